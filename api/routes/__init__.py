@@ -1,0 +1,1 @@
+"""The routes. Each turns a request into a command or a query, and no more."""

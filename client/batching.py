@@ -1,0 +1,39 @@
+"""Cuts any number of submissions into requests that the server's limits allow."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+from ..protocol import limits, wire
+from ..protocol.problems import Results
+from ..protocol.submissions import Submission
+from .connection import Call, given
+
+Submissions = Iterable[Submission | Mapping[str, Any]]
+
+
+def batch_calls(tasks: Submissions) -> Iterator[Call[Results]]:
+    batch: list[wire.RawJson] = []
+    size = 0
+    for task in tasks:
+        item = _encoded(given(task) if isinstance(task, Submission) else task)
+        item_size = len(item.text.encode())
+        if batch and (len(batch) == limits.MAX_BATCH or size + item_size > limits.MAX_BULK_BODY_BYTES // 2):
+            yield _call(batch)
+            batch, size = [], 0
+        batch.append(item)
+        size += item_size
+    if batch:
+        yield _call(batch)
+
+
+def _encoded(task: Mapping[str, Any]) -> wire.RawJson:
+    payload = task.get("payload")
+    if not isinstance(payload, wire.RawJson):
+        return wire.RawJson.of(task)
+    # An exact payload is spliced in, where `of` would parse it.
+    rest = wire.RawJson.of({name: value for name, value in task.items() if name != "payload"}).text[1:-1]
+    return wire.RawJson(f'{{{rest}{"," if rest else ""}"payload":{payload.text}}}')
+
+
+def _call(batch: list[wire.RawJson]) -> Call[Results]:
+    return Call("POST", "/v1/tasks:batch", Results, {"tasks": batch})

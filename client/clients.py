@@ -1,0 +1,141 @@
+"""The two clients. They share every call, and differ only in how they wait."""
+
+import asyncio
+import math
+import time
+from collections.abc import AsyncIterator, Iterator
+from typing import Self, Unpack
+
+import httpx
+
+from ..protocol.problems import ItemResult
+from ..protocol.tasks import Task
+from .admin_calls import AdminCalls
+from .batching import Submissions, batch_calls
+from .connection import Call, Connection, R
+from .errors import Unavailable
+from .operation import Awaiting, Blocking
+from .task_calls import TaskCalls, TaskFilter
+from .work_calls import WorkCalls
+
+
+class Calls(TaskCalls, WorkCalls, AdminCalls):
+    pass
+
+
+class _Patience:
+    """The time left of a wait. A server that has answered once is given time to come back."""
+
+    def __init__(self, id: str | int, timeout: float | None) -> None:
+        self._id = id
+        self._deadline = math.inf if timeout is None else time.monotonic() + timeout
+        self._last: Task | None = None
+
+    def next_wait(self) -> float:
+        if self._last is None:
+            return 0
+        left = self._deadline - time.monotonic()
+        if left <= 0:
+            raise TimeoutError(f"Task {self._id} is still {self._last.status}: {self._last.message}")
+        return min(left, 30)
+
+    def is_over(self, task: Task) -> bool:
+        self._last = task
+        return task.settled
+
+    def pause_after(self, error: Unavailable) -> float:
+        if self._last is None:
+            raise error
+        return min(1, self.next_wait())
+
+
+class Client(Calls, Blocking):
+    """`url` and `token` default to ONWARD_URL and ONWARD_TOKEN, then to the server on this machine."""
+
+    def __init__(self, url: str | None = None, token: str | None = None, *, timeout: float = 30) -> None:
+        self.connection = Connection(url, token, timeout)
+        self._http = httpx.Client(**self.connection.options())
+
+    def send(self, call: Call[R]) -> R:
+        try:
+            response = self._http.request(**self.connection.request(call))
+        except httpx.HTTPError as error:
+            raise self.connection.unreachable(error) from error
+        return self.connection.reply(call, response)
+
+    def submit_many(self, tasks: Submissions) -> list[ItemResult]:
+        """Submit any number of tasks. Each has its own result; a refused one stops no other."""
+        return [result for call in batch_calls(tasks) for result in self.send(call).results]
+
+    def tasks(self, **filters: Unpack[TaskFilter]) -> Iterator[Task]:
+        """Every task that matches, newest first."""
+        cursor = None
+        while True:
+            page = self.list_tasks(limit=1000, cursor=cursor, **filters)
+            yield from page.items
+            if (cursor := page.next_cursor) is None:
+                return
+
+    def wait(self, id: str | int, timeout: float | None = None) -> Task:
+        """The task once it has ended or is in doubt. `TimeoutError` says why it has not."""
+        patience = _Patience(id, timeout)
+        while True:
+            try:
+                if patience.is_over(task := self.await_settled(id, patience.next_wait())):
+                    return task
+            except Unavailable as error:
+                time.sleep(patience.pause_after(error))
+
+    def close(self) -> None:
+        self._http.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+class AsyncClient(Calls, Awaiting):
+    """`Client`, for asyncio."""
+
+    def __init__(self, url: str | None = None, token: str | None = None, *, timeout: float = 30) -> None:
+        self.connection = Connection(url, token, timeout)
+        self._http = httpx.AsyncClient(**self.connection.options())
+
+    async def send(self, call: Call[R]) -> R:
+        try:
+            response = await self._http.request(**self.connection.request(call))
+        except httpx.HTTPError as error:
+            raise self.connection.unreachable(error) from error
+        return self.connection.reply(call, response)
+
+    async def submit_many(self, tasks: Submissions) -> list[ItemResult]:
+        return [result for call in batch_calls(tasks) for result in (await self.send(call)).results]
+
+    async def tasks(self, **filters: Unpack[TaskFilter]) -> AsyncIterator[Task]:
+        cursor = None
+        while True:
+            page = await self.list_tasks(limit=1000, cursor=cursor, **filters)
+            for task in page.items:
+                yield task
+            if (cursor := page.next_cursor) is None:
+                return
+
+    async def wait(self, id: str | int, timeout: float | None = None) -> Task:
+        patience = _Patience(id, timeout)
+        while True:
+            try:
+                if patience.is_over(task := await self.await_settled(id, patience.next_wait())):
+                    return task
+            except Unavailable as error:
+                await asyncio.sleep(patience.pause_after(error))
+
+    async def close(self) -> None:
+        await self._http.aclose()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()

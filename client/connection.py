@@ -1,0 +1,131 @@
+"""Where the server is, and how one call turns into HTTP and back."""
+
+import os
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import Any, Generic, TypeVar
+from urllib.parse import quote
+
+import httpx
+from pydantic import BaseModel
+
+from ..domain.text import storable
+from ..protocol import wire
+from ..protocol.local import DEFAULT_URL, THIS_MACHINE, admin_token_file
+from ..protocol.problems import Problem
+from .errors import OnwardError, Refused, Unavailable
+
+R = TypeVar("R", bound=BaseModel)
+
+
+@dataclass(frozen=True)
+class Call(Generic[R]):
+    method: str
+    path: str
+    reply: type[R]
+    body: object = None
+    query: Mapping[str, Any] = field(default_factory=dict[str, Any])
+    wait: float = 0
+    """How long the server may hold the request on purpose."""
+
+
+def segment(name: str | int) -> str:
+    """A name as one step of a path. Dots are escaped, or `..` would climb."""
+    text = str(name)
+    if not text or "/" in text:
+        detail = f"There is nothing named {text!r}: a name is never empty, and has no '/'."
+        raise Refused(Problem(title="Not Found", status=404, code="not_found", detail=detail))
+    return quote(text, safe="", errors="backslashreplace").replace(".", "%2E")
+
+
+def given(request: BaseModel) -> dict[str, Any]:
+    """Only the fields that were set, so that the server applies its own defaults to the rest."""
+    return request.model_dump(exclude_unset=True)
+
+
+class Connection:
+    def __init__(self, url: str | None, token: str | None, timeout: float) -> None:
+        address = url or os.environ.get("ONWARD_URL") or DEFAULT_URL
+        try:
+            self._base = httpx.URL(address)
+        except httpx.InvalidURL:
+            self._base = httpx.URL()
+        if self._base.scheme not in ("http", "https") or not self._base.host or self._base.userinfo:
+            raise OnwardError(f"The server's URL must look like {DEFAULT_URL}. Check --url or ONWARD_URL.")
+        self.url = str(self._base).rstrip("/")
+        self._token = token or os.environ.get("ONWARD_TOKEN") or os.environ.get("ONWARD_ADMIN_TOKEN")
+        self._timeout = timeout
+
+    @property
+    def is_local(self) -> bool:
+        return self._base.host in THIS_MACHINE
+
+    def options(self) -> dict[str, Any]:
+        """Arguments for an httpx client."""
+        # A proxy named in the environment must not see the token of a server on this machine.
+        return {"trust_env": not self.is_local, "verify": self._base.scheme == "https"}
+
+    def request(self, call: Call[Any]) -> dict[str, Any]:
+        """Arguments for httpx's `request`."""
+        body = given(call.body) if isinstance(call.body, BaseModel) else call.body
+        return {
+            "method": call.method,
+            "url": self.url + call.path,
+            "params": {name: _parameter(value) for name, value in call.query.items() if value is not None},
+            "content": None if body is None else wire.encode(body),
+            "headers": {"Content-Type": "application/json", **self.authorization()},
+            "timeout": httpx.Timeout(self._timeout + call.wait, connect=min(self._timeout, 10)),
+        }
+
+    def reply(self, call: Call[R], response: httpx.Response) -> R:
+        self.check(response)
+        try:
+            return call.reply.model_validate(wire.decode(response.text))
+        except ValueError:
+            raise self._not_onward(response) from None
+
+    def check(self, response: httpx.Response) -> None:
+        if response.is_success:
+            return
+        try:
+            problem = Problem.model_validate_json(response.content)
+        except ValueError:
+            raise self._not_onward(response) from None
+        if problem.status < 500:
+            raise Refused(problem)
+        pause = response.headers.get("Retry-After", "")
+        raise Unavailable(problem.detail, float(pause) if pause.isdecimal() else None)
+
+    def unreachable(self, error: httpx.HTTPError) -> Unavailable:
+        return Unavailable(
+            f"No answer from {self.url} ({str(error) or type(error).__name__}). "
+            "Start a server with `onward serve`, or set ONWARD_URL."
+        )
+
+    def authorization(self) -> dict[str, str]:
+        token = (self._token or self._local_token()).strip()
+        if not re.fullmatch(r"[ -~]*", token):
+            raise OnwardError("The token has characters that no token has. Check ONWARD_TOKEN.")
+        return {"Authorization": f"Bearer {token}"} if token else {}
+
+    def _local_token(self) -> str:
+        # Read on each call: an agent may start before the server has made the file.
+        port = self._base.port or (443 if self._base.scheme == "https" else 80)
+        try:
+            return admin_token_file(self._base.host, port).read_text(encoding="utf-8")
+        except OSError:
+            return ""
+
+    def _not_onward(self, response: httpx.Response) -> Unavailable:
+        return Unavailable(
+            f"{self.url} answered {response.status_code}, but not as Onward does. "
+            "Check the URL, and any proxy in between."
+        )
+
+
+def _parameter(value: object) -> object:
+    if isinstance(value, str):
+        return storable(value)
+    return value.isoformat() if isinstance(value, datetime) else value

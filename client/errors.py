@@ -1,0 +1,36 @@
+"""What a call can raise."""
+
+from collections.abc import Sequence
+
+from ..protocol.fields import FieldError
+from ..protocol.problems import Problem
+
+
+class OnwardError(Exception):
+    pass
+
+
+class Refused(OnwardError):
+    """The request was turned down, and changed nothing. Repeating it will not help."""
+
+    def __init__(self, problem: Problem) -> None:
+        super().__init__(problem.detail)
+        self.problem = problem
+        self.status = problem.status
+        self.code = problem.code
+
+    @classmethod
+    def invalid(cls, errors: Sequence[FieldError]) -> "Refused":
+        """A request that is known to be wrong before it is sent."""
+        detail = "; ".join(map(str, errors))
+        return cls(
+            Problem(title="Invalid request", status=422, code="invalid", detail=detail, errors=[*errors])
+        )
+
+
+class Unavailable(OnwardError):
+    """No answer, or the server cannot serve now. A write may or may not have been committed."""
+
+    def __init__(self, message: str, retry_after: float | None = None) -> None:
+        super().__init__(message)
+        self.retry_after = retry_after

@@ -1,0 +1,104 @@
+"""Calls that submit, read and operate on tasks."""
+
+from collections.abc import Mapping, Sequence
+from datetime import datetime
+from typing import Any, Literal, TypedDict, Unpack
+
+from ..protocol.operations import Intervention, Resolution
+from ..protocol.submissions import Retry, Submission
+from ..protocol.tasks import EventPage, LogPage, Task, TaskPage
+from .connection import Call, segment
+from .operation import operation
+
+
+class SubmitOptions(TypedDict, total=False):
+    id: str | int | None
+    queue: str | None
+    labels: Sequence[str] | None
+    assignee: str | None
+    tags: Sequence[str] | None
+    priority: int | None
+    not_before: datetime | str | None
+    timeout: float | None
+    idempotent: bool | None
+    retry: Retry | Mapping[str, Any] | None
+    trigger: str | None
+
+
+class TaskFilter(TypedDict, total=False):
+    status: str | Sequence[str] | None
+    queue: str | None
+    kind: str | None
+    agent: str | None
+    tag: str | None
+    never_claimed: bool | None
+
+
+def task_path(id: str | int, action: str = "") -> str:
+    return f"/v1/tasks/{segment(id)}{action}"
+
+
+class TaskCalls:
+    @operation
+    def submit(self, kind: str, payload: object = None, **options: Unpack[SubmitOptions]) -> Call[Task]:
+        """Submit a task. With an `id` this is safe to repeat: the same content gives the same task."""
+        return Call("POST", "/v1/tasks", Task, Submission.of(kind=kind, payload=payload, **options))
+
+    @operation
+    def get(self, id: str | int, *, at: datetime | None = None, version: int | None = None) -> Call[Task]:
+        """The task now, or as it stood at a time or version."""
+        return Call("GET", task_path(id), Task, query={"at": at, "version": version})
+
+    @operation
+    def await_settled(self, id: str | int, wait: float) -> Call[Task]:
+        """The task once it is settled, or as it stands after `wait` seconds (at most 60)."""
+        return Call("GET", task_path(id), Task, query={"wait": wait}, wait=wait)
+
+    @operation
+    def list_tasks(
+        self, *, limit: int | None = None, cursor: str | None = None, **filters: Unpack[TaskFilter]
+    ) -> Call[TaskPage]:
+        """One page of tasks, newest first."""
+        return Call("GET", "/v1/tasks", TaskPage, query={**filters, "limit": limit, "cursor": cursor})
+
+    @operation
+    def history(
+        self, id: str | int, *, limit: int | None = None, cursor: str | None = None
+    ) -> Call[EventPage]:
+        """One page of a task's events, oldest first."""
+        return Call("GET", task_path(id, "/history"), EventPage, query={"limit": limit, "cursor": cursor})
+
+    @operation
+    def logs(
+        self, id: str | int, *, attempt: int | None = None, cursor: str | None = None, follow: bool = False
+    ) -> Call[LogPage]:
+        """One page of a task's output. With `follow`, it waits a while for some."""
+        query = {"attempt": attempt, "cursor": cursor, "follow": follow}
+        return Call("GET", task_path(id, "/logs"), LogPage, query=query, wait=30 if follow else 0)
+
+    @operation
+    def events(self, *, after: int = 0, limit: int | None = None, wait: float = 0) -> Call[EventPage]:
+        """The log in order, from the position after `after`."""
+        return Call(
+            "GET", "/v1/events", EventPage, query={"after": after, "limit": limit, "wait": wait}, wait=wait
+        )
+
+    @operation
+    def cancel(
+        self, id: str | int, reason: str | None = None, *, expected_version: int | None = None
+    ) -> Call[Task]:
+        body = Intervention.of(reason=reason, expected_version=expected_version)
+        return Call("POST", task_path(id, "/cancel"), Task, body)
+
+    @operation
+    def resolve(
+        self,
+        id: str | int,
+        outcome: Literal["succeeded", "failed", "retry"],
+        reason: str | None = None,
+        *,
+        expected_version: int | None = None,
+    ) -> Call[Task]:
+        """Settle a task that is in doubt."""
+        body = Resolution.of(outcome=outcome, reason=reason, expected_version=expected_version)
+        return Call("POST", task_path(id, "/resolve"), Task, body)

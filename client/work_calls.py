@@ -1,0 +1,104 @@
+"""Calls that agents make."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal, TypedDict, Unpack
+
+from ..protocol.tasks import Task
+from ..protocol.work import (
+    Accepted,
+    Asking,
+    Assignments,
+    Claim,
+    Error,
+    Exchanged,
+    Finish,
+    Heartbeat,
+    Host,
+    LogWrite,
+    LogWritten,
+    Progress,
+    Pulse,
+    Start,
+    TaskFinish,
+    TaskStart,
+)
+from .connection import Call, given, segment
+from .operation import operation
+from .task_calls import task_path
+
+
+class OfferOptions(TypedDict, total=False):
+    labels: Sequence[str] | None
+    queues: Sequence[str] | None
+    kinds: Sequence[str] | None
+    slots: int | None
+
+
+class WorkCalls:
+    @operation
+    def claim(
+        self, agent: str, *, limit: int = 1, wait: float = 0, **offer: Unpack[OfferOptions]
+    ) -> Call[Assignments]:
+        body = Claim.of(agent=agent, limit=limit, wait=wait, **offer)
+        return Call("POST", "/v1/claims", Assignments, body, wait=wait)
+
+    @operation
+    def start(self, id: str | int, attempt_id: str) -> Call[Task]:
+        return Call("POST", task_path(id, "/start"), Task, Start(attempt_id=attempt_id))
+
+    @operation
+    def finish(
+        self,
+        id: str | int,
+        attempt_id: str,
+        outcome: Literal["succeeded", "failed"] = "succeeded",
+        *,
+        result: object = None,
+        evidence: object = None,
+        error: Error | Mapping[str, Any] | None = None,
+    ) -> Call[Task]:
+        body = Finish.of(
+            attempt_id=attempt_id, outcome=outcome, result=result, evidence=evidence, error=error
+        )
+        return Call("POST", task_path(id, "/finish"), Task, body)
+
+    @operation
+    def exchange(
+        self,
+        agent: str,
+        *,
+        finishes: Sequence[TaskFinish] = (),
+        starts: Sequence[TaskStart] = (),
+        claim: Asking | None = None,
+    ) -> Call[Exchanged]:
+        """Many finishes and starts, and a claim that does not wait, in one round trip."""
+        body = {
+            "finishes": [given(each) for each in finishes],
+            "starts": [given(each) for each in starts],
+            "claim": claim and given(claim),
+        }
+        return Call("POST", f"/v1/agents/{segment(agent)}/exchange", Exchanged, body)
+
+    @operation
+    def heartbeat(
+        self,
+        agent: str,
+        attempts: Sequence[str] = (),
+        *,
+        host: Host | None = None,
+        **offer: Unpack[OfferOptions],
+    ) -> Call[Pulse]:
+        body = Heartbeat.of(attempts=attempts, host=host, **offer)
+        return Call("POST", f"/v1/agents/{segment(agent)}/heartbeat", Pulse, body)
+
+    @operation
+    def send_progress(self, id: str | int, attempt_id: str, progress: object) -> Call[Accepted]:
+        body = Progress.model_validate({"attempt_id": attempt_id, "progress": progress})
+        return Call("POST", task_path(id, "/progress"), Accepted, body)
+
+    @operation
+    def send_log(
+        self, id: str | int, attempt_id: str, text: str, *, sequence: int | None = None
+    ) -> Call[LogWritten]:
+        body = LogWrite.of(attempt_id=attempt_id, text=text, sequence=sequence)
+        return Call("POST", task_path(id, "/logs"), LogWritten, body)

@@ -1,0 +1,37 @@
+"""Who may do what."""
+
+from typing import Literal, NamedTuple
+
+from .errors import Forbidden
+
+Role = Literal["viewer", "submitter", "agent", "operator", "admin"]
+Permission = Literal["read", "submit", "work", "operate", "administer"]
+
+SYSTEM_ACTOR = "onward"
+"""The actor of the events that the server causes by itself."""
+ADMIN_ACTOR = "admin"
+"""The actor of the token that the server was started with."""
+
+GRANTS: dict[Role, frozenset[Permission]] = {
+    "viewer": frozenset({"read"}),
+    "submitter": frozenset({"read", "submit"}),
+    "agent": frozenset({"work"}),
+    "operator": frozenset({"read", "submit", "operate"}),
+    "admin": frozenset({"read", "submit", "work", "operate", "administer"}),
+}
+
+
+class Caller(NamedTuple):
+    name: str
+    role: Role
+    agent: str | None = None
+    """The one agent that it may act as."""
+
+    def require(self, permission: Permission) -> None:
+        if permission not in GRANTS[self.role]:
+            roles = " or ".join(role for role, granted in GRANTS.items() if permission in granted)
+            raise Forbidden(f"Token {self.name} has the role {self.role}. This call needs the role {roles}.")
+
+    def require_agent(self, agent: str) -> None:
+        if self.agent not in (None, agent):
+            raise Forbidden(f"Token {self.name} is bound to agent {self.agent}, and cannot act as {agent}.")

@@ -1,0 +1,34 @@
+"""The kinds of stream in the log, and the one way to replay any of them."""
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from .errors import IllegalHistory
+from .event import Event
+from .folding import evolve
+from .task import Task
+from .task_events import TASK_EVENTS
+
+Aggregate = Task
+
+EVENT_TYPES: dict[str, type[Event]] = {each.type: each for each in TASK_EVENTS}
+
+_EVOLVERS: dict[str, Callable[[Any, Event], Aggregate]] = {"task": evolve}
+
+
+def apply(state: Aggregate | None, event: Event) -> Aggregate:
+    expected = state.version + 1 if state else 1
+    if event.originator_version != expected:
+        raise IllegalHistory(f"expected version {expected}, found {event.originator_version}")
+    if state and event.at < state.updated_at:
+        raise IllegalHistory(f"version {expected} is dated before version {state.version}")
+    evolver = _EVOLVERS.get(event.originator_id.partition("/")[0])
+    if evolver is None:
+        raise IllegalHistory("the stream is of no known kind")
+    return evolver(state, event)
+
+
+def replay(state: Aggregate | None, events: Iterable[Event]) -> Aggregate | None:
+    for event in events:
+        state = apply(state, event)
+    return state

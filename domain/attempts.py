@@ -1,0 +1,99 @@
+"""What an attempt can do. Its `attempt_id` is the fence: only the holder moves the task."""
+
+from typing import NamedTuple
+
+from .errors import Conflict, Forbidden, StaleAttempt
+from .event import Event, Stamp, following
+from .json_text import NULL, same_value
+from .retrying import after_failure, after_loss
+from .task import Attempt, Task
+from .task_events import (
+    CLAIMABLE,
+    HELD_BY_AGENT,
+    Claimed,
+    Decision,
+    Failure,
+    Finished,
+    Outcome,
+    Reaped,
+    ReportRefused,
+    Started,
+)
+
+_SUCCESS = Decision(status="succeeded")
+
+
+class Finish(NamedTuple):
+    """An attempt's report. A failure always has an `error`."""
+
+    attempt_id: str
+    outcome: Outcome
+    result: str | None = None
+    evidence: str | None = None
+    error: Failure | None = None
+    message: str | None = None
+
+
+def claim(task: Task, agent: str, attempt_id: str, stamp: Stamp) -> list[Event]:
+    if task.status not in CLAIMABLE:
+        raise Conflict(f"Task {task.id} is {task.status}, and cannot be claimed.")
+    return [Claimed(**following(task, stamp), attempt_id=attempt_id, agent=agent)]
+
+
+def start(task: Task, attempt_id: str, stamp: Stamp) -> list[Event]:
+    attempt = _known(task, attempt_id)
+    if attempt is not task.last_attempt or task.status not in HELD_BY_AGENT:
+        raise StaleAttempt(f"{_lost(task, attempt)} Do not run it.")
+    return [] if attempt.started_at else [Started(**following(task, stamp), attempt_id=attempt_id)]
+
+
+def finish(task: Task, report: Finish, stamp: Stamp, jitter: float) -> list[Event]:
+    attempt = _known(task, report.attempt_id)
+    if attempt.report and _repeats(report, attempt.report):
+        return []
+    header = following(task, stamp)
+    if attempt is task.last_attempt and not attempt.report:
+        if task.status in ("running", "in_doubt") and attempt.started_at:
+            decision = after_failure(task, report.error, header["at"], jitter) if report.error else _SUCCESS
+            return [Finished(**header, **report._asdict(), **vars(decision))]
+        if task.status == "claimed":
+            raise StaleAttempt(f"Attempt {attempt.number} of task {task.id} has not started. Start it first.")
+    notes = [] if attempt.report_refused else [ReportRefused(**header, **report._asdict())]
+    raise StaleAttempt(f"{_lost(task, attempt)} The report is noted in its history.", notes)
+
+
+def reap(task: Task, attempt_id: str, timed_out: bool, stamp: Stamp, jitter: float) -> list[Event]:
+    if task.status not in HELD_BY_AGENT or task.attempts[-1].attempt_id != attempt_id:
+        return []
+    cause = "not_started" if task.status == "claimed" else "timeout" if timed_out else "lease_lost"
+    header = following(task, stamp)
+    decision = after_loss(task, cause, header["at"], jitter)
+    return [Reaped(**header, cause=cause, attempt_id=attempt_id, **vars(decision))]
+
+
+def at_work(task: Task, attempt_id: str) -> Attempt:
+    """The attempt, if it may still send output. One that was cancelled or reaped may, until it reports."""
+    attempt = _known(task, attempt_id)
+    if attempt.started_at is None or attempt.has_reported:
+        raise StaleAttempt(f"Attempt {attempt.number} of task {task.id} is not running.")
+    return attempt
+
+
+def check_owner(task: Task, attempt_id: str, bound_agent: str | None) -> None:
+    if bound_agent is not None and _known(task, attempt_id).agent != bound_agent:
+        raise Forbidden(f"This token is bound to agent {bound_agent}, and the attempt is another agent's.")
+
+
+def _known(task: Task, attempt_id: str) -> Attempt:
+    attempt = task.attempt(attempt_id)
+    if attempt is None:
+        raise StaleAttempt(f"Task {task.id} has no attempt {attempt_id}. Use the attempt_id from the claim.")
+    return attempt
+
+
+def _lost(task: Task, attempt: Attempt) -> str:
+    return f"Attempt {attempt.number} no longer holds task {task.id}, which is {task.status}."
+
+
+def _repeats(report: Finish, recorded: Finished) -> bool:
+    return report.outcome == recorded.outcome and same_value(report.result or NULL, recorded.result or NULL)

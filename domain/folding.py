@@ -1,0 +1,162 @@
+"""Folds events into a task, and rejects any that would take it backwards."""
+
+from collections.abc import Callable, Collection
+from datetime import datetime
+from typing import Any
+
+from msgspec.structs import replace
+
+from .errors import IllegalHistory
+from .event import Event
+from .task import TASK_PREFIX, Attempt, Budget, Task
+from .task_events import (
+    CLAIMABLE,
+    FINAL,
+    HELD_BY_AGENT,
+    Cancelled,
+    Claimed,
+    Finished,
+    Reaped,
+    ReportRefused,
+    Resolved,
+    Started,
+    Status,
+    Submitted,
+)
+
+UNFINISHED: frozenset[Status] = frozenset({*CLAIMABLE, *HELD_BY_AGENT, "in_doubt"})
+ANY = UNFINISHED | FINAL
+
+
+def evolve(task: Task | None, event: Event) -> Task:
+    if task is None:
+        if not isinstance(event, Submitted):
+            raise IllegalHistory(f"a task cannot begin with {event.type}")
+        return _submitted(event)
+    allowed, apply = _STEPS.get(type(event), ((), None))
+    if apply is None or task.status not in allowed:
+        raise IllegalHistory(f"{event.type} cannot happen to a task that is {task.status}")
+    return apply(replace(task, version=event.originator_version, updated_at=event.at), event)
+
+
+def _submitted(event: Submitted) -> Task:
+    return Task(
+        id=event.originator_id.removeprefix(TASK_PREFIX),
+        version=event.originator_version,
+        submitted=event,
+        spec=event,
+        status="pending",
+        updated_at=event.at,
+        due_at=max(event.at, event.not_before or event.at),
+        size=len(event.payload),
+    )
+
+
+def _claimed(task: Task, event: Claimed) -> Task:
+    attempt = Attempt(len(task.attempts) + 1, event.attempt_id, event.agent, event.at)
+    return replace(task, status="claimed", attempts=(*task.attempts, attempt), note=None)
+
+
+def _started(task: Task, event: Started) -> Task:
+    return replace(
+        task,
+        status="running",
+        started_at=task.started_at or event.at,
+        attempts=_with(task, replace(_holder(task, event.attempt_id), started_at=event.at)),
+        budget=replace(task.budget, runs=task.budget.runs + 1, unstarted_claims=0),
+    )
+
+
+def _finished(task: Task, event: Finished) -> Task:
+    attempt = _holder(task, event.attempt_id)
+    if attempt.report:
+        raise IllegalHistory(f"attempt {attempt.number} has already finished")
+    # A late report keeps the end that the reaper recorded.
+    attempt = replace(attempt, ended_at=attempt.ended_at or event.at, outcome=event.outcome, report=event)
+    task = replace(
+        task,
+        attempts=_with(task, attempt),
+        result=event.result,
+        evidence=event.evidence,
+        size=task.size + len(event.result or "") + len(event.evidence or "") + len(event.message or ""),
+    )
+    if event.error:
+        task = _spend_failure(task, event.at, event.error.requests or 1)
+    return _move(task, event.status, event.reason, event.retry_at)
+
+
+def _report_refused(task: Task, event: ReportRefused) -> Task:
+    attempt = task.attempt(event.attempt_id)
+    if attempt is None:
+        raise IllegalHistory(f"{event.attempt_id} is not one of the task's attempts")
+    return replace(task, attempts=_with(task, replace(attempt, report_refused=True)))
+
+
+def _reaped(task: Task, event: Reaped) -> Task:
+    attempt = replace(
+        _holder(task, event.attempt_id), ended_at=event.at, outcome="reaped", reaped_for=event.cause
+    )
+    task = replace(task, attempts=_with(task, attempt))
+    if attempt.started_at:
+        task = _spend_failure(task, event.at, requests=0)
+    else:
+        task = replace(task, budget=replace(task.budget, unstarted_claims=task.budget.unstarted_claims + 1))
+    return _move(task, event.status, event.reason, event.retry_at)
+
+
+def _cancelled(task: Task, event: Cancelled) -> Task:
+    if task.status in HELD_BY_AGENT:
+        attempt = replace(task.attempts[-1], ended_at=event.at, outcome="cancelled")
+        task = replace(task, attempts=_with(task, attempt))
+    return _move(task, "cancelled", _signed("Cancelled", event.actor, event.reason))
+
+
+def _resolved(task: Task, event: Resolved) -> Task:
+    note = _signed(f"Resolved as {event.outcome}", event.actor, event.reason)
+    if event.outcome == "retry":
+        return _move(replace(task, budget=Budget()), "retrying", note)
+    return _move(task, event.outcome, note)
+
+
+def _move(task: Task, status: Status, note: str | None, retry_at: datetime | None = None) -> Task:
+    if status in FINAL:
+        return replace(task, status=status, note=note, finished_at=task.updated_at)
+    if status in HELD_BY_AGENT:
+        raise IllegalHistory(f"an attempt cannot end in {status}")
+    return replace(task, status=status, note=note, due_at=retry_at or task.updated_at)
+
+
+def _spend_failure(task: Task, at: datetime, requests: int) -> Task:
+    spent = task.budget
+    return replace(
+        task,
+        budget=replace(
+            spent, requests=spent.requests + requests, first_failed_at=spent.first_failed_at or at
+        ),
+    )
+
+
+def _holder(task: Task, attempt_id: str | None) -> Attempt:
+    attempt = task.last_attempt
+    if attempt is None or attempt.attempt_id != attempt_id:
+        raise IllegalHistory(f"attempt {attempt_id} does not hold the task")
+    return attempt
+
+
+def _with(task: Task, attempt: Attempt) -> tuple[Attempt, ...]:
+    return (*task.attempts[: attempt.number - 1], attempt, *task.attempts[attempt.number :])
+
+
+def _signed(action: str, actor: str, reason: str | None) -> str:
+    return f"{action} by {actor}: {reason}" if reason else f"{action} by {actor}."
+
+
+_STEPS: dict[type[Event], tuple[Collection[Status], Callable[[Task, Any], Task]]] = {
+    Claimed: (CLAIMABLE, _claimed),
+    Started: ({"claimed"}, _started),
+    Finished: ({"running", "in_doubt"}, _finished),
+    ReportRefused: (ANY, _report_refused),
+    Reaped: (HELD_BY_AGENT, _reaped),
+    Cancelled: (UNFINISHED, _cancelled),
+    Resolved: ({"in_doubt"}, _resolved),
+}

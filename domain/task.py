@@ -1,0 +1,84 @@
+"""The task aggregate: its state, which only `folding.evolve` changes."""
+
+from datetime import datetime
+from typing import Literal
+
+from msgspec import Struct
+
+from .spec import Spec
+from .task_events import Finished, ReapCause, Status, Submitted
+
+TASK_PREFIX = "task/"
+
+
+def task_stream(task_id: str) -> str:
+    return TASK_PREFIX + task_id
+
+
+class Attempt(Struct, frozen=True):
+    number: int
+    attempt_id: str
+    agent: str
+    claimed_at: datetime
+    started_at: datetime | None = None
+    ended_at: datetime | None = None
+    outcome: Literal["succeeded", "failed", "reaped", "cancelled"] | None = None
+    reaped_for: ReapCause | None = None
+    report: Finished | None = None
+    report_refused: bool = False
+
+    @property
+    def has_reported(self) -> bool:
+        return self.report is not None or self.report_refused
+
+
+class Budget(Struct, frozen=True):
+    """What the retry policy has spent. An operator's retry begins a new one."""
+
+    runs: int = 0
+    unstarted_claims: int = 0
+    requests: int = 0
+    first_failed_at: datetime | None = None
+
+
+class Task(Struct, frozen=True):
+    id: str
+    version: int
+    submitted: Submitted
+    spec: Spec
+    status: Status
+    updated_at: datetime
+    due_at: datetime
+    """When the present wait began, or will."""
+    started_at: datetime | None = None
+    finished_at: datetime | None = None
+    attempts: tuple[Attempt, ...] = ()
+    budget: Budget = Budget()
+    note: str | None = None
+    """Why the task has its status, where the status alone does not say."""
+    result: str | None = None
+    evidence: str | None = None
+    size: int = 0
+    """The length of its content, so that pages and caches can be bounded."""
+
+    @property
+    def stream(self) -> str:
+        return self.submitted.originator_id
+
+    @property
+    def key(self) -> str:
+        return self.id
+
+    @property
+    def created_at(self) -> datetime:
+        return self.submitted.at
+
+    @property
+    def last_attempt(self) -> Attempt | None:
+        return self.attempts[-1] if self.attempts else None
+
+    def attempt(self, attempt_id: str) -> Attempt | None:
+        for attempt in reversed(self.attempts):
+            if attempt.attempt_id == attempt_id:
+                return attempt
+        return None

@@ -1,0 +1,111 @@
+"""Everything that can happen to a task."""
+
+from typing import ClassVar, Literal
+
+from pydantic import AwareDatetime
+
+from .event import Event, Value
+from .spec import Spec
+
+Status = Literal[
+    "pending", "claimed", "running", "retrying", "in_doubt", "succeeded", "failed", "cancelled", "reaped"
+]
+FINAL: frozenset[Status] = frozenset({"succeeded", "failed", "cancelled", "reaped"})
+CLAIMABLE: frozenset[Status] = frozenset({"pending", "retrying"})
+HELD_BY_AGENT: frozenset[Status] = frozenset({"claimed", "running"})
+
+Outcome = Literal["succeeded", "failed"]
+ErrorKind = Literal["transient", "permanent", "unknown"]
+Effects = Literal["none", "unknown"]
+ReapCause = Literal["not_started", "lease_lost", "timeout"]
+
+
+class Failure(Value):
+    """A reported error, classified. Its message is content, and is kept beside it."""
+
+    kind: ErrorKind
+    effects: Effects = "unknown"
+    type: str | None = None
+    http_status: int | None = None
+    retry_after: float | None = None
+    requests: int | None = None
+
+
+class Submitted(Event, Spec):
+    type = "Submitted"
+    content = frozenset({"payload"})
+
+
+class Claimed(Event):
+    type = "Claimed"
+    attempt_id: str
+    agent: str
+
+
+class Started(Event):
+    type = "Started"
+    attempt_id: str
+
+
+class Report(Event):
+    """What an attempt said of its work."""
+
+    content: ClassVar[frozenset[str]] = frozenset({"result", "evidence", "message"})
+    attempt_id: str
+    outcome: Outcome
+    error: Failure | None = None
+    result: str | None = None
+    evidence: str | None = None
+    message: str | None = None
+
+
+class Decision(Value):
+    """Where a task goes when an attempt ends. It is stored, so that no replay runs the rule again."""
+
+    status: Status
+    reason: str | None = None
+    retry_at: AwareDatetime | None = None
+
+
+class Finished(Report, Decision):
+    type = "Finished"
+
+
+class ReportRefused(Report):
+    """A report came from an attempt that no longer held the task. Its effect may be real."""
+
+    type = "ReportRefused"
+
+
+class Reaped(Event, Decision):
+    type = "Reaped"
+    cause: ReapCause
+    attempt_id: str | None = None
+
+
+class Intervention(Event):
+    """Something that an operator did, and why."""
+
+    content: ClassVar[frozenset[str]] = frozenset({"reason"})
+    reason: str | None = None
+
+
+class Cancelled(Intervention):
+    type = "Cancelled"
+
+
+class Resolved(Intervention):
+    type = "Resolved"
+    outcome: Literal["succeeded", "failed", "retry"]
+
+
+TASK_EVENTS: tuple[type[Event], ...] = (
+    Submitted,
+    Claimed,
+    Started,
+    Finished,
+    ReportRefused,
+    Reaped,
+    Cancelled,
+    Resolved,
+)

@@ -1,0 +1,1 @@
+"""The event-sourced application: commands, the writer and background duties."""

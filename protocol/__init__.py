@@ -1,0 +1,1 @@
+"""The request and reply models of the HTTP API."""

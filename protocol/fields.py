@@ -1,0 +1,181 @@
+"""The types of the fields that requests share, each with its checks."""
+
+import re
+from collections.abc import Iterable, Mapping
+from datetime import UTC, datetime
+from itertools import islice
+from typing import Annotated, Any, Self, cast
+
+from pydantic import (
+    AfterValidator,
+    AwareDatetime,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    ValidationError,
+    model_validator,
+)
+from pydantic_core import PydanticCustomError
+
+from ..domain.json_text import deeper_than
+from ..domain.text import fold, near_miss, storable
+from . import limits
+from .wire import RawJson
+
+_UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f]")
+
+
+def _name(text: str) -> str:
+    if not text.strip():
+        raise ValueError("must not be empty; leave the field out instead")
+    if _UNPRINTABLE.search(text):
+        raise ValueError("must not contain control characters")
+    return text
+
+
+def _path_segment(text: str) -> str:
+    if "/" in text or text in (".", ".."):
+        raise ValueError("must not contain '/', or be '.' or '..', since it is used in URLs")
+    return text
+
+
+def _digits(value: object) -> object:
+    return str(value) if type(value) is int else value
+
+
+def _label(text: str) -> str:
+    label = _name(fold(text))
+    if len(label) > limits.MAX_NAME:
+        raise ValueError(f"must have at most {limits.MAX_NAME} characters once normalised")
+    return label
+
+
+def _as_set(items: tuple[str, ...]) -> tuple[str, ...]:
+    return tuple(sorted(set(items)))
+
+
+def _escaped(value: object) -> object:
+    return storable(value) if isinstance(value, str) else value
+
+
+def _shortened(value: object) -> object:
+    # A report is never refused for a long message, since the refusal would lose the outcome.
+    if not isinstance(value, str):
+        return value
+    text, mark = storable(value), " [cut] "
+    half = (limits.MAX_TEXT - len(mark)) // 2
+    return text if len(text) <= limits.MAX_TEXT else text[:half] + mark + text[-half:]
+
+
+def _written_out(value: object) -> object:
+    if isinstance(value, datetime) or (isinstance(value, str) and re.match(r"\d{4}-", value)):
+        return value
+    raise ValueError("must be an RFC 3339 time with an offset, such as 2027-01-31T09:00:00+08:00")
+
+
+def _in_utc(at: datetime) -> datetime:
+    if not 1900 <= at.year <= 9000:
+        raise ValueError("must lie between the years 1900 and 9000")
+    return at.astimezone(UTC)
+
+
+def _json_within(max_bytes: int) -> AfterValidator:
+    def check(raw: RawJson) -> RawJson:
+        size = len(raw.text) if raw.text.isascii() else len(raw.text.encode())
+        if size > max_bytes:
+            problem = f"is {size:,} bytes, over the limit of {max_bytes:,}; send a reference instead"
+            raise PydanticCustomError("too_large", "{problem}", {"problem": problem})
+        if deeper_than(raw.text, limits.MAX_JSON_DEPTH):
+            raise ValueError(f"is nested more than {limits.MAX_JSON_DEPTH} levels deep")
+        return raw
+
+    return AfterValidator(check)
+
+
+_Short = Annotated[str, Field(strict=True, max_length=limits.MAX_NAME)]
+Name = Annotated[_Short, AfterValidator(_name)]
+Key = Annotated[Name, AfterValidator(_path_segment)]
+"""A name that also stands in URLs."""
+TaskId = Annotated[Key, BeforeValidator(_digits)]
+Label = Annotated[_Short, AfterValidator(_label)]
+Labels = Annotated[tuple[Label, ...], Field(max_length=limits.MAX_LABELS), AfterValidator(_as_set)]
+Tags = Annotated[tuple[Name, ...], Field(max_length=limits.MAX_TAGS), AfterValidator(_as_set)]
+OfferedLabels = Annotated[tuple[Label, ...], Field(max_length=limits.MAX_OFFERED)]
+OfferedNames = Annotated[tuple[Name, ...], Field(max_length=limits.MAX_OFFERED)]
+Text = Annotated[str, Field(strict=True, max_length=limits.MAX_TEXT), BeforeValidator(_escaped)]
+Message = Annotated[str, Field(strict=True), BeforeValidator(_shortened)]
+Output = Annotated[str, Field(strict=True, max_length=4 * limits.MAX_LOG_CHUNK), BeforeValidator(_escaped)]
+Flag = Annotated[bool, Field(strict=True)]
+Priority = Annotated[int, Field(strict=True, ge=-(2**31), lt=2**31)]
+Count = Annotated[int, Field(strict=True, ge=0, lt=2**31)]
+Positive = Annotated[int, Field(strict=True, ge=1, lt=2**31)]
+Seconds = Annotated[float, Field(strict=True, ge=0, le=limits.MAX_SECONDS)]
+Duration = Annotated[float, Field(strict=True, gt=0, le=limits.MAX_SECONDS)]
+Instant = Annotated[AwareDatetime, BeforeValidator(_written_out), AfterValidator(_in_utc)]
+Json = Annotated[RawJson, _json_within(limits.MAX_JSON_BYTES)]
+SmallJson = Annotated[RawJson, _json_within(limits.MAX_PROGRESS_BYTES)]
+
+
+class Request(BaseModel):
+    """A request body. An unknown field is an error, with a suggestion."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _refuse_unknown_fields(cls, given: Any) -> Any:
+        known = cls.__pydantic_fields__
+        if isinstance(given, dict):
+            for field in cast(dict[str, Any], given):
+                if field not in known:
+                    raise unknown_field(str(field), known)
+        return cast(Any, given)
+
+    @classmethod
+    def of(cls, **fields: Any) -> Self:
+        """Build a request from the arguments that are not None."""
+        return cls.model_validate({name: value for name, value in fields.items() if value is not None})
+
+
+class Reply(BaseModel):
+    """A reply body. Unknown fields are ignored, so that an older client can read a newer server."""
+
+    model_config = ConfigDict(frozen=True)
+
+
+def unknown_field(field: str, known: Iterable[str]) -> PydanticCustomError:
+    field = storable(field[: limits.MAX_NAME])
+    meant = near_miss(field, known)
+    hint = f"did you mean {meant}?" if meant else f"the fields are {', '.join(known)}"
+    return PydanticCustomError("unknown_field", "unknown field; {hint}", {"field": field, "hint": hint})
+
+
+class FieldError(Reply):
+    field: str
+    message: str
+
+    def __str__(self) -> str:
+        return f"{self.field}: {self.message}"
+
+
+def field_errors(errors: ValidationError | Iterable[Mapping[str, Any]]) -> list[FieldError]:
+    """Pydantic's errors in our words. They never repeat the input, which may be large or secret."""
+    found: list[FieldError] = []
+    for error in islice(errors.errors() if isinstance(errors, ValidationError) else errors, 20):
+        path = [str(step) for step in error["loc"]]
+        if error["type"] == "unknown_field":
+            path.append(error.get("ctx", {})["field"])
+        message = _PLAINER.get(error["type"]) or str(error["msg"]).removeprefix("Value error, ")
+        found.append(FieldError(field=storable(".".join(path)) or "body", message=storable(message)))
+    return found
+
+
+_PLAINER = {
+    "missing": "is required",
+    "tuple_type": "must be a list",
+    "model_type": "must be an object",
+    "model_attributes_type": "must be an object",
+    "string_unicode": "must not contain lone surrogates",
+    "timezone_aware": "needs an offset, such as Z or +08:00",
+}

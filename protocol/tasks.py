@@ -1,0 +1,130 @@
+"""A task and its history, as they are read."""
+
+from datetime import datetime
+from typing import Any, Literal
+
+from pydantic import Field
+
+from ..domain.task_events import FINAL, Effects, ErrorKind, Status
+from .fields import Reply
+from .wire import JSON_NULL, RawJson
+
+
+class AttemptError(Reply):
+    message: str | None
+    kind: ErrorKind
+    effects: Effects
+    type: str | None = None
+    http_status: int | None = None
+    retry_after: float | None = None
+    requests: int | None = None
+
+
+class Attempt(Reply):
+    number: int
+    attempt_id: str
+    agent: str
+    claimed_at: datetime
+    started_at: datetime | None
+    ended_at: datetime | None
+    outcome: Literal["succeeded", "failed", "reaped", "cancelled"] | None
+    error: AttemptError | None
+
+
+class RetryRules(Reply):
+    max_attempts: int
+    backoff: float
+    max_backoff: float
+    deadline: float
+    max_requests: int | None
+    on: list[str]
+
+
+class Task(Reply):
+    """`payload`, `result`, `evidence` and `progress` are Python values; `…_json` is their exact text."""
+
+    id: str
+    key: str
+    status: Status
+    message: str
+    version: int
+    kind: str
+    payload_json: RawJson = Field(alias="payload")
+    queue: str
+    labels: list[str]
+    assignee: str | None
+    tags: list[str]
+    priority: int
+    not_before: datetime | None
+    timeout: float | None
+    idempotent: bool
+    retry: RetryRules
+    trigger: str
+    submitted_by: str
+    created_at: datetime
+    started_at: datetime | None
+    finished_at: datetime | None
+    progress_json: RawJson = Field(JSON_NULL, alias="progress")
+    result_json: RawJson = Field(JSON_NULL, alias="result")
+    evidence_json: RawJson = Field(JSON_NULL, alias="evidence")
+    stage: str | None = None
+    attempts: list[Attempt]
+
+    @property
+    def payload(self) -> Any:
+        return self.payload_json.value
+
+    @property
+    def progress(self) -> Any:
+        return self.progress_json.value
+
+    @property
+    def result(self) -> Any:
+        return self.result_json.value
+
+    @property
+    def evidence(self) -> Any:
+        return self.evidence_json.value
+
+    @property
+    def settled(self) -> bool:
+        """It has ended, or is in doubt: either way, no agent will take it."""
+        return self.status in FINAL or self.status == "in_doubt"
+
+
+class TaskPage(Reply):
+    items: list[Task]
+    next_cursor: str | None
+
+
+class Event(Reply):
+    """Users' JSON in `data`, such as the payload, is `RawJson`."""
+
+    position: int
+    stream: str
+    version: int
+    type: str
+    at: datetime
+    actor: str
+    data: dict[str, Any]
+
+
+class EventPage(Reply):
+    items: list[Event]
+    next_cursor: str | None
+
+
+class LogChunk(Reply):
+    attempt: int
+    at: datetime
+    text: str
+
+
+class LogPage(Reply):
+    items: list[LogChunk]
+    next_cursor: str
+    """Where to go on from, now or later."""
+    more: bool
+    """More output is stored already."""
+    done: bool
+    """The task is settled, and this is the end of its output."""

@@ -1,0 +1,142 @@
+"""JSON on the wire. Users' values pass through as the text that they were sent in."""
+
+import json
+import re
+from collections import deque
+from dataclasses import dataclass
+from typing import Any, NoReturn, Self
+
+import msgspec
+from pydantic import BaseModel, GetCoreSchemaHandler
+from pydantic_core import CoreSchema, core_schema, to_jsonable_python
+
+from ..domain.json_text import NULL, OPAQUE_FIELDS
+
+
+class RawJson:
+    """A JSON value, held as its exact text."""
+
+    __slots__ = ("text",)
+
+    def __init__(self, text: str) -> None:
+        """`text` must be valid JSON. `parse` checks it."""
+        self.text = text
+
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        try:
+            _SKIMMER.decode(text)
+        except RecursionError:
+            raise ValueError("it is nested too deeply") from None
+        return cls(_escape_surrogates(text.strip()))
+
+    @classmethod
+    def of(cls, value: object) -> "RawJson":
+        """From anything that pydantic can write as JSON: plain values, models, dataclasses, times."""
+        if isinstance(value, RawJson):
+            return value
+        try:
+            text = json.dumps(
+                value, ensure_ascii=False, allow_nan=False, separators=(",", ":"), default=_plain
+            )
+        except RecursionError:
+            raise ValueError("it is nested too deeply") from None
+        except TypeError as error:
+            raise ValueError(f"it cannot be written as JSON: {error}") from None
+        return cls(_escape_surrogates(text))
+
+    @property
+    def value(self) -> Any:
+        return json.loads(self.text)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, RawJson) and self.text == other.text
+
+    def __hash__(self) -> int:
+        return hash(self.text)
+
+    def __repr__(self) -> str:
+        return f"RawJson({self.text!r})"
+
+    @classmethod
+    def __get_pydantic_core_schema__(cls, source: type, handler: GetCoreSchemaHandler) -> CoreSchema:
+        def write(raw: RawJson, info: core_schema.SerializationInfo) -> Any:
+            return raw.value if info.mode_is_json() else raw
+
+        return core_schema.no_info_after_validator_function(
+            cls.of,
+            core_schema.any_schema(),
+            serialization=core_schema.plain_serializer_function_ser_schema(write, info_arg=True),
+        )
+
+
+JSON_NULL = RawJson(NULL)
+
+
+@dataclass
+class MalformedJson(ValueError):
+    field: str
+    problem: str
+
+    def __str__(self) -> str:
+        return f"{self.field}: {self.problem}"
+
+
+def decode(text: str) -> Any:
+    """Parse a document, leaving the value of each of `OPAQUE_FIELDS` as `RawJson`."""
+    # Each opaque value is cut out, and NaN, which JSON does not have, marks its place.
+    pieces: list[str] = []
+    cut: deque[RawJson] = deque()
+    field, end = "body", 0
+
+    def restore(constant: str) -> RawJson:
+        return cut.popleft() if cut else _refuse_constant(constant)
+
+    try:
+        while found := _OPAQUE_KEY.search(text, end):
+            field, start = found[1], found.end()
+            pieces.append(text[end:start])
+            end = _SKIMMER.raw_decode(text, start)[1]
+            cut.append(RawJson(text[start:end]))
+        field = "body"
+        pieces.append(text[end:])
+        try:
+            return json.loads("NaN".join(pieces), parse_constant=restore)
+        except ValueError:
+            _SKIMMER.decode(text)  # Fails at the position that the sender can find.
+            raise
+    except RecursionError:
+        raise MalformedJson(field, "it is nested too deeply") from None
+    except ValueError as error:
+        raise MalformedJson(field, f"it is not valid JSON: {error}") from None
+
+
+def encode(document: object) -> bytes:
+    return _ENCODER.encode(document)
+
+
+def _refuse_constant(constant: str) -> NoReturn:
+    raise ValueError("JSON has no NaN or Infinity")
+
+
+def _escape_surrogates(text: str) -> str:
+    # They can stand only inside a string, where Python's escape is also JSON's.
+    return text if text.isascii() else text.encode("utf-8", "backslashreplace").decode()
+
+
+def _plain(value: object) -> Any:
+    return value.value if isinstance(value, RawJson) else to_jsonable_python(value)
+
+
+def _encodable(value: object) -> Any:
+    if isinstance(value, RawJson):
+        return msgspec.Raw(value.text)
+    if isinstance(value, BaseModel):
+        return value.model_dump(by_alias=True)
+    raise TypeError(f"{type(value).__name__} cannot be written as JSON")
+
+
+_OPAQUE_KEY = re.compile(rf'[{{,]\s*+"({"|".join(OPAQUE_FIELDS)})"\s*+:[ \t\r\n]*+')
+# Checks a value and finds its end. Numbers are not converted, so none is too long.
+_SKIMMER = json.JSONDecoder(parse_int=len, parse_float=len, parse_constant=_refuse_constant)
+_ENCODER = msgspec.json.Encoder(enc_hook=_encodable)

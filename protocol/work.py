@@ -1,0 +1,163 @@
+"""What agents send and receive."""
+
+from datetime import datetime
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import Field, SkipValidation, model_validator
+
+from ..domain.task_events import Effects, ErrorKind
+from . import limits
+from .fields import (
+    Count,
+    Json,
+    Key,
+    Message,
+    Name,
+    OfferedLabels,
+    OfferedNames,
+    Output,
+    Reply,
+    Request,
+    Seconds,
+    SmallJson,
+    TaskId,
+)
+from .problems import ItemResult
+from .wire import RawJson
+
+
+class Offering(Request):
+    """What an agent will take. No `queues` or `kinds` means any."""
+
+    labels: OfferedLabels | None = None
+    queues: OfferedNames | None = None
+    kinds: OfferedNames | None = None
+    slots: Count | None = None
+
+
+class Asking(Offering):
+    limit: Annotated[int, Field(strict=True, ge=1, le=limits.MAX_BATCH)] = 1
+
+
+class Claim(Asking):
+    agent: Key
+    wait: Annotated[float, Field(strict=True, ge=0, le=limits.MAX_WAIT)] = 0
+
+
+class Assignment(Reply):
+    """A claimed task. Its agent must have the start acknowledged before it runs anything."""
+
+    id: str
+    key: str
+    attempt_id: str
+    attempt: int
+    kind: str
+    queue: str
+    payload_json: RawJson = Field(alias="payload")
+    timeout: float | None = None
+    stage: str | None = None
+
+    @property
+    def payload(self) -> Any:
+        return self.payload_json.value
+
+
+class Assignments(Reply):
+    items: list[Assignment]
+    lease: float
+
+
+class Start(Request):
+    attempt_id: Name
+
+
+class Error(Request):
+    message: Message
+    type: Name | None = None
+    kind: ErrorKind | None = None
+    http_status: Annotated[int, Field(strict=True, ge=100, le=599)] | None = None
+    retry_after: Seconds | None = None
+    effects: Effects = "unknown"
+    requests: Count | None = None
+
+
+class Ending(Request):
+    """How an attempt's work ended."""
+
+    outcome: Literal["succeeded", "failed"]
+    result: Json | None = None
+    evidence: Json | None = None
+    error: Error | None = None
+
+    @model_validator(mode="after")
+    def _error_means_failure(self) -> Self:
+        if self.error and self.outcome != "failed":
+            raise ValueError("error goes only with the outcome failed")
+        return self
+
+
+class Finish(Ending):
+    attempt_id: Name
+
+
+class TaskStart(Start):
+    id: TaskId
+
+
+class TaskFinish(Finish):
+    id: TaskId
+
+
+class Exchange(Request):
+    """Many finishes and starts, and a claim that does not wait, in one round trip and one commit."""
+
+    finishes: Annotated[list[SkipValidation[TaskFinish]], Field(max_length=limits.MAX_BATCH)] = []
+    starts: Annotated[list[SkipValidation[TaskStart]], Field(max_length=limits.MAX_BATCH)] = []
+    claim: Asking | None = None
+
+
+class Exchanged(Assignments):
+    """`finishes` and `starts` are in the order of the request."""
+
+    finishes: list[ItemResult]
+    starts: list[ItemResult]
+
+
+class Host(Request):
+    name: Name | None = None
+    system: Name | None = None
+    cpus: Count | None = None
+    load: Annotated[float, Field(ge=0, le=1e6)] | None = None
+    memory_total: Annotated[int, Field(ge=0, lt=2**63)] | None = None
+    memory_available: Annotated[int, Field(ge=0, lt=2**63)] | None = None
+
+
+class Heartbeat(Offering):
+    """What it leaves out of the offering stays as the agent last gave it."""
+
+    attempts: Annotated[tuple[Name, ...], Field(max_length=10 * limits.MAX_BATCH)] = ()
+    host: Host | Name | None = None
+
+
+class Pulse(Reply):
+    stop: list[str]
+    lease: float
+
+
+class Progress(Start):
+    progress: SmallJson
+
+
+class LogWrite(Start):
+    text: Output
+    sequence: Count | None = None
+    """Number an attempt's writes in rising order, and a repeated one is stored once."""
+
+
+class LogWritten(Reply):
+    full: bool
+    """The attempt's log has reached its cap, and further output is dropped."""
+
+
+class Accepted(Reply):
+    at: datetime

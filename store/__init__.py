@@ -1,0 +1,1 @@
+"""The event log and the operational tables, on PostgreSQL and SQLite."""
