@@ -1,0 +1,55 @@
+"""The agent's hold on a server that may come and go."""
+
+import asyncio
+import logging
+import random
+from collections.abc import Awaitable, Callable
+from typing import TypeVar
+
+from ..client import AsyncClient, Unavailable
+
+T = TypeVar("T")
+
+FIRST_PAUSE = 0.1
+LONGEST_PAUSE = 3.0
+OUTPUT_REQUESTS = 8
+
+log = logging.getLogger(__name__)
+
+
+def backoff(failures: int, longest: float = LONGEST_PAUSE) -> float:
+    """Seconds before the next try. The jitter keeps a fleet from returning all at once."""
+    return min(FIRST_PAUSE * 2 ** min(failures, 16), longest) * random.uniform(0.5, 1)
+
+
+class Link:
+    """Says once that the server is lost and once that it is back, however many calls notice."""
+
+    def __init__(self, client: AsyncClient) -> None:
+        self.client = client
+        # Talkative scripts must leave connections for heartbeats and results.
+        self.output_turn = asyncio.Semaphore(OUTPUT_REQUESTS)
+        self._lost = False
+
+    async def attempt(self, call: Awaitable[T], within: float | None = None) -> T | None:
+        """The reply, or None if there was no answer. A refusal is raised."""
+        try:
+            async with asyncio.timeout(within):
+                reply = await call
+        except (Unavailable, TimeoutError) as error:
+            if not self._lost:
+                log.warning("%s Trying again until it answers.", str(error) or "The server is slow.")
+            self._lost = True
+            return None
+        if self._lost:
+            log.info("Connected to %s.", self.client.connection.url)
+        self._lost = False
+        return reply
+
+    async def persist(self, call: Callable[[], Awaitable[T]]) -> T:
+        """Repeat a call until it is answered."""
+        failures = 0
+        while (reply := await self.attempt(call())) is None:
+            await asyncio.sleep(backoff(failures))
+            failures += 1
+        return reply

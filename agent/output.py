@@ -1,0 +1,90 @@
+"""Sends one attempt's log and progress, without ever making its work wait for the server."""
+
+import asyncio
+import codecs
+import logging
+from contextlib import suppress
+from functools import partial
+
+from ..client import RawJson, Refused
+from ..domain.text import storable
+from ..protocol import limits
+from ..protocol.work import Assignment
+from .link import Link
+from .waiting import wait_at_most
+
+SERVER_CAP = 10 * limits.MIB
+GATHER = 0.2
+"""Seconds between requests, so that a script that prints line by line does not send each one."""
+
+log = logging.getLogger(__name__)
+
+
+class Output:
+    def __init__(self, link: Link, assignment: Assignment, tasks: asyncio.TaskGroup) -> None:
+        self._link = link
+        self._ids = (assignment.id, assignment.attempt_id)
+        self._tasks = tasks
+        self._unsent = bytearray()
+        # The server drops what follows its cap. One chunk more lets it see the cut, and mark it.
+        self._room = SERVER_CAP + limits.MAX_LOG_CHUNK
+        self._whole_characters = codecs.getincrementaldecoder("utf-8")()
+        self._sequence = 0
+        self._progress: RawJson | None = None
+        self._hurry = asyncio.Event()
+        self._sender: asyncio.Task[None] | None = None
+
+    def write(self, text: str) -> None:
+        if self._room > 0:
+            data = storable(text[: self._room]).encode()[: self._room]
+            self._room -= len(data)
+            self._unsent += data
+            self._wake()
+
+    def set_progress(self, progress: RawJson) -> None:
+        self._progress = progress
+        self._wake()
+
+    async def flush(self) -> None:
+        self._hurry.set()
+        if self._sender:
+            await self._sender
+
+    def _wake(self) -> None:
+        if self._sender is None or self._sender.done():
+            sending = self._send()
+            try:
+                self._sender = self._tasks.create_task(sending)
+            except RuntimeError:  # The worker has failed, and this is a script's last word.
+                sending.close()
+
+    async def _send(self) -> None:
+        try:
+            while self._unsent or self._progress:
+                async with self._link.output_turn:
+                    await self._send_log()
+                    await self._send_progress()
+                if len(self._unsent) < limits.MAX_LOG_CHUNK:
+                    await wait_at_most(GATHER, self._hurry)
+        except Refused as refusal:
+            log.warning("Task %s: its output was refused. %s", self._ids[0], refusal)
+            self._close_log()
+
+    async def _send_log(self) -> None:
+        text = self._whole_characters.decode(self._unsent[: limits.MAX_LOG_CHUNK])
+        del self._unsent[: limits.MAX_LOG_CHUNK]
+        if text:
+            self._sequence += 1
+            write = partial(self._link.client.send_log, *self._ids, text, sequence=self._sequence)
+            if (await self._link.persist(write)).full:
+                self._close_log()
+
+    async def _send_progress(self) -> None:
+        progress, self._progress = self._progress, None
+        if progress:
+            with suppress(Refused):  # A cancelled attempt has no progress, but its log is still wanted.
+                await self._link.persist(partial(self._link.client.send_progress, *self._ids, progress))
+
+    def _close_log(self) -> None:
+        self._room = 0
+        self._unsent.clear()

@@ -1,0 +1,61 @@
+"""A script and all that it starts, on POSIX: held together by `supervisor.py`."""
+
+import asyncio
+import os
+import signal
+import socket
+import sys
+from contextlib import suppress
+from pathlib import Path
+from typing import Self
+
+from .process import Launch, Listener
+
+assert sys.platform != "win32"
+
+_SUPERVISOR = (sys.executable, "-I", "-S", str(Path(__file__).with_name("supervisor.py")))
+
+
+class ProcessTree:
+    def __init__(self, transport: asyncio.SubprocessTransport, lifeline: socket.socket) -> None:
+        self.transport = transport
+        self._lifeline = lifeline
+
+    @classmethod
+    async def start(cls, launch: Launch, listener: Listener) -> Self:
+        ours, theirs = socket.socketpair()
+        arguments = (str(theirs.fileno()), str(launch.kill_after), str(launch.folder), launch.command)
+        try:
+            transport, _ = await asyncio.get_running_loop().subprocess_exec(
+                lambda: listener,
+                *_SUPERVISOR,
+                *arguments,
+                pass_fds=[theirs.fileno()],
+                start_new_session=True,  # Out of reach of Ctrl-C at the agent's terminal.
+                **launch.options(),
+            )
+        except BaseException:
+            ours.close()
+            raise
+        finally:
+            theirs.close()
+        ours.setblocking(False)
+        return cls(transport, ours)
+
+    def end(self) -> None:
+        with suppress(OSError):
+            self._lifeline.send(b"!")
+
+    def collect(self) -> int | None:
+        """After the exit: the script's status, or None if it was `end` that ended it."""
+        said = b""
+        with self._lifeline, suppress(OSError):
+            said = self._lifeline.recv(64)
+        numbers = [int(line) for line in said.split()]
+        if len(numbers) == 2:
+            return numbers[1]
+        supervisor_status = self.transport.get_returncode()
+        if supervisor_status and numbers:  # The supervisor was killed, and its work falls to us.
+            with suppress(OSError):
+                os.killpg(numbers[0], signal.SIGKILL)
+        return supervisor_status or None

@@ -1,0 +1,141 @@
+"""The runner for a shell command."""
+
+import asyncio
+import json
+import os
+import re
+import signal
+import sys
+import tempfile
+from contextlib import ExitStack, suppress
+from pathlib import Path
+
+from ..protocol import wire
+from ..protocol.work import Assignment, Ending
+from .attempt import Attempt, failure
+from .process import Launch, Listener
+from .script_files import ProgressFile, overridden
+from .transcript import Transcript, checked_encoding
+from .waiting import wait_at_most
+
+if sys.platform == "win32":
+    from .windows_tree import ProcessTree
+else:
+    from .posix_tree import ProcessTree
+
+TRY_LATER = 75
+SECRETS = frozenset({"ONWARD_TOKEN", "ONWARD_ADMIN_TOKEN", "ONWARD_DATABASE"})
+PROGRESS_INTERVAL = 0.25
+LAST_OUTPUT = 1.0
+"""Seconds to wait for the end of the output, in case a process outside the tree holds the pipe."""
+
+_CONTEXT, _RESULT, _PROGRESS = "context.json", "result.json", "progress.json"
+
+
+class Script:
+    """Runs `command` in the system's shell. `kill_after` is the time from SIGTERM to SIGKILL."""
+
+    def __init__(self, command: str, *, encoding: str = "utf-8", kill_after: float = 5) -> None:
+        self._command = command
+        self._encoding = checked_encoding(encoding)
+        self._kill_after = kill_after
+
+    async def __call__(self, assignment: Assignment, attempt: Attempt, /) -> Ending:
+        transcript = Transcript(self._encoding, attempt)
+        listener = Listener(transcript.feed)
+        with ExitStack() as files:
+            try:
+                launch = self._prepare(assignment, files)
+                tree = await ProcessTree.start(launch, listener)
+            except OSError as error:
+                message = f"The agent could not start the script: {error}"
+                return failure(message, "not_started", "transient", "none")
+            progress = ProgressFile(launch.folder / _PROGRESS, attempt)
+            status = await _follow(tree, listener, attempt, progress)
+            transcript.feed(b"", final=True)
+            progress.check()
+            if progress.problem:
+                attempt.log(f"\n[onward] The progress file was not sent: {progress.problem}\n")
+            if status is None:
+                return _cut_short(attempt, launch.folder / _RESULT)
+            return _ending(status, launch.folder / _RESULT, transcript)
+
+    def _prepare(self, assignment: Assignment, files: ExitStack) -> Launch:
+        scratch = tempfile.TemporaryDirectory(prefix="onward-attempt-", ignore_cleanup_errors=True)
+        folder = Path(files.enter_context(scratch))
+        (folder / _CONTEXT).write_bytes(wire.encode(assignment.model_dump(exclude={"payload_json"})))
+        # A file, unlike a pipe, cannot fill up while the script is not reading.
+        stdin = files.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
+        stdin.write(self._readable(assignment.payload_json.text).encode())
+        stdin.seek(0)
+        environment = {name: value for name, value in os.environ.items() if name not in SECRETS} | {
+            "ONWARD_TASK_ID": assignment.id,
+            "ONWARD_TASK_KEY": assignment.key,
+            "ONWARD_ATTEMPT_ID": assignment.attempt_id,
+            "ONWARD_CONTEXT_FILE": str(folder / _CONTEXT),
+            "ONWARD_RESULT_FILE": str(folder / _RESULT),
+            "ONWARD_PROGRESS_FILE": str(folder / _PROGRESS),
+            "PYTHONUNBUFFERED": "1",
+            "PYTHONIOENCODING": f"{self._encoding}:backslashreplace",
+        }
+        return Launch(self._command, environment, stdin, folder, self._kill_after)
+
+    def _readable(self, payload: str) -> str:
+        # A script that writes GBK reads GBK too, and would garble UTF-8. Escapes read the same in both.
+        if self._encoding == "utf-8":
+            return payload
+        return re.sub(r"[^\x00-\x7f]+", lambda found: json.dumps(found[0])[1:-1], payload)
+
+
+async def _follow(
+    tree: ProcessTree, listener: Listener, attempt: Attempt, progress: ProgressFile
+) -> int | None:
+    """Returns once the whole tree has ended, even when cancelled."""
+
+    async def end_when_told() -> None:
+        await attempt.stopping.wait()
+        tree.end()
+
+    ender = asyncio.create_task(end_when_told())
+    try:
+        while not await wait_at_most(PROGRESS_INTERVAL, listener.exited):
+            progress.check()
+    finally:
+        ender.cancel()
+        tree.end()
+        await listener.exited.wait()
+        status = tree.collect()
+        await wait_at_most(LAST_OUTPUT, listener.drained)
+        tree.transport.close()
+    return status
+
+
+def _cut_short(attempt: Attempt, result_file: Path) -> Ending:
+    """Whatever its result file says, a script that had to be ended did not succeed."""
+    assert attempt.interruption
+    with suppress(ValueError):
+        if result := overridden(attempt.interruption, result_file).result:
+            return attempt.interruption.model_copy(update={"result": result})
+    return attempt.interruption
+
+
+def _ending(status: int, result_file: Path, transcript: Transcript) -> Ending:
+    exited = f"The script {_describe(status)}"
+    if status == 0:
+        by_exit = Ending(outcome="succeeded")
+    elif status == TRY_LATER:
+        message = transcript.after(f"{exited}: nothing was written, try later.")
+        by_exit = failure(message, "exit_status", "transient", "none")
+    else:
+        by_exit = failure(transcript.after(f"{exited}."), "exit_status")
+    try:
+        return overridden(by_exit, result_file)
+    except ValueError as problem:
+        message = transcript.after(f"{exited}, but its ONWARD_RESULT_FILE cannot be used: {problem}")
+        return failure(message, "bad_result_file", "permanent")
+
+
+def _describe(status: int) -> str:
+    if status >= 0:
+        return f"exited with status {status}"
+    return f"was ended by signal {-status} ({signal.strsignal(-status)})"

@@ -1,0 +1,174 @@
+"""Stands between an agent and one script on POSIX, and leaves none of the script's processes behind.
+
+It is a program of its own, so that it can act after the agent was killed. It starts once for each
+attempt, so it imports little, and only from the standard library.
+
+Its arguments are LIFELINE KILL_AFTER FOLDER COMMAND. LIFELINE is a socket to the agent: a byte on it
+asks for the script's end, and its closing means that the agent is gone. The supervisor writes to it
+the script's pid and then, if the script ended by itself, its exit status.
+"""
+
+import os
+import select
+import signal
+import sys
+import time
+from contextlib import suppress
+
+assert sys.platform != "win32"
+
+LINGER = 0.5
+"""Seconds for what a finished script left running, such as a `tee`, to end by itself."""
+KILL_ORPHANS_AFTER = 1.0
+_PR_SET_CHILD_SUBREAPER = 36
+
+
+class Supervisor:
+    def __init__(self, lifeline: int, command: str) -> None:
+        self._lifeline = lifeline
+        self._status: int | None = None
+        self._asked_to_end = False
+        self.agent_is_gone = False
+        self._signals = _signal_pipe()
+        os.set_inheritable(lifeline, False)
+        _adopt_orphans()
+        self._script = os.posix_spawn(
+            "/bin/sh",
+            ["/bin/sh", "-c", command],
+            os.environ,
+            setpgroup=0,
+            setsigdef=(signal.SIGPIPE, signal.SIGXFSZ),  # Python ignores these, which children inherit.
+        )
+        self._tell(self._script)
+
+    def watch(self) -> None:
+        while self._status is None and not self._asked_to_end:
+            self._wait(None)
+        if self._status is not None:
+            self._tell(self._status)
+            self._wait_until_empty(LINGER)
+
+    def end_tree(self, kill_after: float) -> None:
+        if self._is_empty():
+            return
+        self._signal_tree(signal.SIGTERM)
+        self._wait_until_empty(kill_after)
+        # More than one round, since a process can fork between the listing and the kill.
+        for _ in range(40):
+            if self._is_empty():
+                return
+            self._signal_tree(signal.SIGKILL)
+            self._wait(0.05)
+
+    def _wait_until_empty(self, seconds: float) -> None:
+        deadline = time.monotonic() + seconds
+        while not self._is_empty() and time.monotonic() < deadline:
+            if self.agent_is_gone:
+                deadline = min(deadline, time.monotonic() + KILL_ORPHANS_AFTER)
+            self._wait(0.05)
+
+    def _wait(self, seconds: float | None) -> None:
+        sources = [self._signals] if self.agent_is_gone else [self._signals, self._lifeline]
+        ready = select.select(sources, [], [], seconds)[0]
+        if self._signals in ready:
+            os.read(self._signals, 4096)
+        if self._lifeline in ready:
+            self._asked_to_end = True
+            try:
+                self.agent_is_gone = not os.read(self._lifeline, 16)
+            except ConnectionError:
+                self.agent_is_gone = True
+        self._reap()
+
+    def _reap(self) -> bool:
+        """Whether any child is left."""
+        try:
+            while (child := os.waitpid(-1, os.WNOHANG))[0]:
+                if child[0] == self._script:
+                    self._status = os.waitstatus_to_exitcode(child[1])
+        except ChildProcessError:
+            return False
+        return True
+
+    def _is_empty(self) -> bool:
+        return not self._reap() and not _send(-self._script, 0)
+
+    def _signal_tree(self, number: int) -> None:
+        strays = [pid for pid, group in _descendants() if group != self._script]
+        for target in (-self._script, *strays):
+            _send(target, number)
+
+    def _tell(self, number: int) -> None:
+        with suppress(ConnectionError):
+            os.write(self._lifeline, b"%d\n" % number)
+
+
+def _send(target: int, number: int) -> bool:
+    try:
+        os.kill(target, number)
+    except (ProcessLookupError, PermissionError):
+        return False
+    return True
+
+
+def _signal_pipe() -> int:
+    """Readable when a child has ended. Signals that were meant for the agent are let pass."""
+    reader, writer = os.pipe()
+    os.set_blocking(writer, False)
+    signal.set_wakeup_fd(writer, warn_on_full_buffer=False)
+    for number in (signal.SIGCHLD, signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+        signal.signal(number, lambda number, frame: None)
+    return reader
+
+
+def _adopt_orphans() -> None:
+    """On Linux, a process whose parent ends becomes our child, and so cannot leave the tree."""
+    if sys.platform == "linux":
+        import ctypes
+
+        ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, *map(ctypes.c_ulong, (1, 0, 0, 0)))
+
+
+def _descendants() -> list[tuple[int, int]]:
+    """The pid and process group of each."""
+    children: dict[int, list[tuple[int, int]]] = {}
+    for pid, parent, group in _processes():
+        children.setdefault(parent, []).append((pid, group))
+    found = children.pop(os.getpid(), [])
+    for pid, _ in found:
+        found.extend(children.pop(pid, []))
+    return found
+
+
+def _processes() -> list[tuple[int, ...]]:
+    """The pid, parent and process group of each."""
+    if sys.platform != "linux":
+        import subprocess
+
+        listing = subprocess.check_output(["/bin/ps", "-A", "-o", "pid=", "-o", "ppid=", "-o", "pgid="])
+        return [tuple(map(int, line.split())) for line in listing.splitlines()]
+    found: list[tuple[int, ...]] = []
+    for pid in filter(str.isdecimal, os.listdir("/proc")):
+        with suppress(OSError, ValueError), open(f"/proc/{pid}/stat", "rb") as stat:
+            _, parent, group = stat.read().rpartition(b")")[2].split()[:3]
+            found.append((int(pid), int(parent), int(group)))
+    return found
+
+
+def main(lifeline: str, kill_after: str, folder: str, command: str) -> None:
+    # A busy agent's descriptors go higher than `select` can watch.
+    low = os.dup(int(lifeline))
+    os.close(int(lifeline))
+    supervisor = Supervisor(low, command)
+    try:
+        supervisor.watch()
+    finally:
+        supervisor.end_tree(float(kill_after))
+    if supervisor.agent_is_gone:
+        import shutil
+
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

@@ -1,0 +1,187 @@
+"""Takes each attempt from its claim to its finish. What the work is, is a runner's affair."""
+
+import asyncio
+import logging
+import os
+import socket
+from collections.abc import Mapping, Sequence
+
+from ..client import AsyncClient, OnwardError, Unavailable
+from ..client.operation import refusing_invalid
+from ..client.work_calls import OfferOptions
+from ..domain.text import count, span
+from ..protocol import limits
+from ..protocol.problems import ItemResult
+from ..protocol.work import Assignment, Claim, Ending, TaskFinish, TaskStart
+from .attempt import Attempt, Runner, failure
+from .courier import INVALID, Courier
+from .heartbeat import Heart
+from .link import Link
+from .waiting import wait_at_most
+
+MAX_SLOTS = 10 * limits.MAX_BATCH
+"""As many attempts as one heartbeat can list."""
+
+_AGENT_LEFT = failure("It was ended because its agent was told to stop.", "agent_stopped", "transient")
+_NEVER_RAN = failure("Its agent was told to stop before running it.", "agent_stopped", "transient", "none")
+
+log = logging.getLogger(__name__)
+
+
+class Worker:
+    """`grace` bounds the wait after `stop`, and `parting` the wait for the server after `abort`."""
+
+    def __init__(
+        self,
+        client: AsyncClient,
+        runners: Mapping[str, Runner],
+        *,
+        name: str | None = None,
+        labels: Sequence[str] = (),
+        queues: Sequence[str] = (),
+        slots: int = 1,
+        grace: float | None = None,
+        parting: float = 10,
+    ) -> None:
+        if not runners:
+            raise ValueError("an agent needs at least one kind of task to run")
+        if not 1 <= slots <= MAX_SLOTS:
+            raise ValueError(f"slots must be from 1 to {MAX_SLOTS:,}, not {slots}")
+        self.name = f"{socket.gethostname()}-{os.getpid()}" if name is None else name
+        offer = OfferOptions(labels=labels, queues=queues, kinds=list(runners), slots=slots)
+        with refusing_invalid():
+            Claim.of(agent=self.name, **offer)
+        self._runners = runners
+        self._grace = grace
+        self._parting = parting
+        self._held: dict[str, Attempt] = {}
+        self._stopping = asyncio.Event()
+        self._aborting = asyncio.Event()
+        self._tasks = asyncio.TaskGroup()
+        self._link = Link(client)
+        self._heart = Heart(self._link, self.name, offer, self._held)
+        self._courier = Courier(
+            self._link,
+            self.name,
+            offer,
+            on_lease=self._heart.note_lease,
+            on_claimed=self._hold,
+            on_start=self._start_answered,
+            on_finish=self._finish_answered,
+        )
+
+    async def run(self) -> None:
+        """Work until stopped. Raises `Refused` if turned away, `Unavailable` if reports are left unsent."""
+        kinds, url = ", ".join(self._runners), self._link.client.connection.url
+        log.info("Agent %s runs %s for %s.", self.name, kinds, url)
+        try:
+            async with self._tasks:
+                polling = self._tasks.create_task(self._courier.poll())
+                beating = self._tasks.create_task(self._heart.beat())
+                leaving = self._tasks.create_task(self._leave_when_told(polling))
+                await self._courier.exchange()
+                for duty in (polling, beating, leaving):
+                    duty.cancel()
+        except ExceptionGroup as errors:
+            if isinstance(first := errors.exceptions[0], OnwardError):
+                raise first from None
+            raise
+
+    @property
+    def stopping(self) -> bool:
+        return self._stopping.is_set()
+
+    def stop(self) -> None:
+        """Claim no more. What is already claimed is still run and reported."""
+        self._courier.stop_claiming()
+        self._stopping.set()
+
+    def abort(self) -> None:
+        """Stop, and end the running work too."""
+        self.stop()
+        self._aborting.set()
+
+    async def _leave_when_told(self, polling: asyncio.Task[None]) -> None:
+        await self._stopping.wait()
+        polling.cancel()
+        if self._held:
+            log.info("Waiting for %s. Press Ctrl-C again to stop now.", count(len(self._held), "attempt"))
+        await wait_at_most(self._grace, self._aborting)
+        self.abort()
+        for attempt in self._held.values():
+            attempt.stop(_AGENT_LEFT)
+        await asyncio.sleep(self._parting)
+        ids = [attempt.assignment.id for attempt in self._held.values()]
+        raise Unavailable(
+            f"Stopped with {count(len(ids), 'attempt')} not reported to the server, which reaps them "
+            f"when their leases end. Check these tasks: {', '.join(ids) or 'none'}."
+        )
+
+    def _hold(self, assignment: Assignment) -> None:
+        self._held[assignment.attempt_id] = Attempt(assignment, self._link, self._tasks)
+
+    def _let_go(self, attempt_id: str) -> None:
+        del self._held[attempt_id]
+        self._courier.release()
+
+    def _start_answered(self, start: TaskStart, answer: ItemResult) -> None:
+        if answer.ok:
+            self._tasks.create_task(self._work(self._held[start.attempt_id]))
+        else:
+            log.info("Task %s was not run. %s", start.id, answer.detail)
+            self._let_go(start.attempt_id)
+
+    async def _work(self, attempt: Attempt) -> None:
+        ending = _NEVER_RAN if self._aborting.is_set() else attempt.interruption or await self._run(attempt)
+        # The server takes an attempt's output only until its finish.
+        await attempt.flush()
+        ids = attempt.assignment
+        self._courier.send(TaskFinish.of(id=ids.id, attempt_id=ids.attempt_id, **vars(ending)))
+
+    async def _run(self, attempt: Attempt) -> Ending:
+        assignment, timer = attempt.assignment, None
+        log.info("Task %s (%s) started, attempt %d.", assignment.id, assignment.kind, assignment.attempt)
+        if assignment.timeout:
+            timer = asyncio.get_running_loop().call_later(assignment.timeout, _time_out, attempt)
+        try:
+            return await self._runners[assignment.kind](assignment, attempt)
+        except Exception as error:
+            return failure(str(error) or repr(error), type(error).__name__)
+        finally:
+            if timer:
+                timer.cancel()
+
+    def _finish_answered(self, finish: TaskFinish, answer: ItemResult) -> None:
+        if answer.status in INVALID and (bare := _outcome_only(finish)) != finish:
+            self._tasks.create_task(self._finish_again(bare, answer.detail))
+            return
+        if not answer.ok:
+            log.warning("Task %s: its report (%s) was refused. %s", finish.id, finish.outcome, answer.detail)
+        elif finish.error:
+            log.info("Task %s: the attempt failed. %s", finish.id, finish.error.message.partition("\n")[0])
+        else:
+            log.info("Task %s succeeded.", finish.id)
+        self._let_go(finish.attempt_id)
+
+    async def _finish_again(self, bare: TaskFinish, cause: str | None) -> None:
+        note = f"The server refused this attempt's report, so only its outcome is recorded. {cause}"
+        log.warning("Task %s: %s", bare.id, note)
+        attempt = self._held[bare.attempt_id]
+        attempt.log(f"\n[onward] {note}\n")
+        await attempt.flush()
+        self._courier.send(bare)
+
+
+def _time_out(attempt: Attempt) -> None:
+    limit = span(attempt.assignment.timeout or 0)
+    attempt.stop(failure(f"It was ended after its timeout of {limit}.", "timeout", "transient"))
+
+
+def _outcome_only(finish: TaskFinish) -> TaskFinish:
+    """The least that still lets the server decide about a retry."""
+    error = finish.error and {
+        "message": finish.error.message[: limits.MAX_NAME],
+        "kind": finish.error.kind,
+        "effects": finish.error.effects,
+    }
+    return TaskFinish.of(id=finish.id, attempt_id=finish.attempt_id, outcome=finish.outcome, error=error)
