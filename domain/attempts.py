@@ -79,6 +79,12 @@ def at_work(task: Task, attempt_id: str) -> Attempt:
     return attempt
 
 
+def check_progress(task: Task, attempt_id: str) -> None:
+    attempt = at_work(task, attempt_id)
+    if attempt is not task.last_attempt or task.status not in ("running", "in_doubt"):
+        raise StaleAttempt(_lost(task, attempt))
+
+
 def check_owner(task: Task, attempt_id: str, bound_agent: str | None) -> None:
     if bound_agent is not None and _known(task, attempt_id).agent != bound_agent:
         raise Forbidden(f"This token is bound to agent {bound_agent}, and the attempt is another agent's.")

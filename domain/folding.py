@@ -93,9 +93,7 @@ def _report_refused(task: Task, event: ReportRefused) -> Task:
 
 
 def _reaped(task: Task, event: Reaped) -> Task:
-    attempt = replace(
-        _holder(task, event.attempt_id), ended_at=event.at, outcome="reaped", reaped_for=event.cause
-    )
+    attempt = replace(_holder(task, event.attempt_id), ended_at=event.at, outcome="reaped", reaped_for=event.cause)
     task = replace(task, attempts=_with(task, attempt))
     if attempt.started_at:
         task = _spend_failure(task, event.at, requests=0)
@@ -130,9 +128,7 @@ def _spend_failure(task: Task, at: datetime, requests: int) -> Task:
     spent = task.budget
     return replace(
         task,
-        budget=replace(
-            spent, requests=spent.requests + requests, first_failed_at=spent.first_failed_at or at
-        ),
+        budget=replace(spent, requests=spent.requests + requests, first_failed_at=spent.first_failed_at or at),
     )
 
 

@@ -7,10 +7,10 @@ from pydantic import AwareDatetime
 from .event import Event, Value
 from .spec import Spec
 
-Status = Literal[
-    "pending", "claimed", "running", "retrying", "in_doubt", "succeeded", "failed", "cancelled", "reaped"
-]
+Status = Literal["pending", "claimed", "running", "retrying", "in_doubt", "succeeded", "failed", "cancelled", "reaped"]
 FINAL: frozenset[Status] = frozenset({"succeeded", "failed", "cancelled", "reaped"})
+SETTLED: frozenset[Status] = frozenset({*FINAL, "in_doubt"})
+"""No agent will take it, unless a person says so."""
 CLAIMABLE: frozenset[Status] = frozenset({"pending", "retrying"})
 HELD_BY_AGENT: frozenset[Status] = frozenset({"claimed", "running"})
 

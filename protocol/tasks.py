@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 from pydantic import Field
 
-from ..domain.task_events import FINAL, Effects, ErrorKind, Status
+from ..domain.task_events import SETTLED, Effects, ErrorKind, Status
 from .fields import Reply
 from .wire import JSON_NULL, RawJson
 
@@ -89,7 +89,7 @@ class Task(Reply):
     @property
     def settled(self) -> bool:
         """It has ended, or is in doubt: either way, no agent will take it."""
-        return self.status in FINAL or self.status == "in_doubt"
+        return self.status in SETTLED
 
 
 class TaskPage(Reply):

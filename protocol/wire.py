@@ -36,9 +36,7 @@ class RawJson:
         if isinstance(value, RawJson):
             return value
         try:
-            text = json.dumps(
-                value, ensure_ascii=False, allow_nan=False, separators=(",", ":"), default=_plain
-            )
+            text = json.dumps(value, ensure_ascii=False, allow_nan=False, separators=(",", ":"), default=_plain)
         except RecursionError:
             raise ValueError("it is nested too deeply") from None
         except TypeError as error:

@@ -1,0 +1,44 @@
+"""The one place that wires the HTTP application."""
+
+from importlib.metadata import version
+
+from fastapi import FastAPI
+
+from ..engine.engine import Engine
+from . import openapi, problems
+from .auth import Authenticator, RequireToken
+from .routes import events, health, operating, reading, submitting, tokens, working
+
+# Routes are tried in order, so the busiest come first.
+_ROUTERS = (
+    submitting.router,
+    working.bulk_router,
+    working.router,
+    submitting.bulk_router,
+    reading.router,
+    operating.router,
+    events.router,
+    tokens.router,
+    health.router,
+)
+
+
+def create_app(engine: Engine, admin_token: str) -> FastAPI:
+    app = FastAPI(
+        title="Onward",
+        summary="An event-sourced task dispatcher.",
+        version=version("onward"),
+        lifespan=lambda _: engine.running(),
+        docs_url=None,
+        redoc_url=None,
+        redirect_slashes=False,
+        generate_unique_id_function=lambda route: route.name,
+    )
+    app.state.engine = engine
+    app.state.authenticator = Authenticator(engine, admin_token)
+    app.add_middleware(RequireToken, authenticator=app.state.authenticator)
+    for router in _ROUTERS:
+        app.include_router(router)
+    problems.install(app)
+    openapi.install(app)
+    return app

@@ -1,0 +1,99 @@
+"""Who is calling. This runs before routing, so no body is read for a stranger."""
+
+import hmac
+from collections.abc import Callable, Coroutine
+from typing import Annotated, Any
+
+from cachetools import TTLCache
+from fastapi import Depends, Request
+from starlette.types import ASGIApp, Receive, Scope, Send
+
+from ..domain.access import ADMIN_ACTOR, Caller, Permission
+from ..engine.engine import Engine
+from ..engine.writer import Overloaded
+from ..store import tokens
+from ..store.database import StoreError
+from .problems import HttpProblem, response_for
+
+OPEN_PATHS = frozenset({"/healthz"})
+REVOCATION_SECONDS = 1
+"""How long another server may go on honouring a revoked token."""
+
+
+class Authenticator:
+    def __init__(self, engine: Engine, admin_token: str) -> None:
+        self._engine = engine
+        self._admin_hash = tokens.hashed(admin_token)
+        self.forget()
+
+    def forget(self) -> None:
+        self._known = TTLCache[str, Caller](maxsize=10_000, ttl=REVOCATION_SECONDS)
+
+    async def identify(self, secret: str) -> Caller:
+        secret_hash = tokens.hashed(secret)
+        if hmac.compare_digest(secret_hash, self._admin_hash):
+            return Caller(ADMIN_ACTOR, "admin")
+        known = self._known  # A look-up that a revocation overtakes fills only the forgotten cache.
+        if caller := known.get(secret_hash):
+            return caller
+        if caller := await self._engine.read(tokens.holder, secret_hash):
+            known[secret_hash] = caller
+            return caller
+        raise HttpProblem(401, "unauthorized", "The token is unknown or revoked. Check ONWARD_TOKEN.")
+
+    async def of_request(self, scope: Scope) -> Caller:
+        header: bytes = next((value for name, value in scope["headers"] if name == b"authorization"), b"")
+        scheme, _, secret = header.decode("latin-1").partition(" ")
+        if scheme.lower() != "bearer" or not secret.strip():
+            detail = "A token is needed. Set ONWARD_TOKEN, or send the header Authorization: Bearer TOKEN."
+            raise HttpProblem(401, "unauthorized", detail)
+        return await self.identify(secret.strip())
+
+
+class RequireToken:
+    def __init__(self, app: ASGIApp, authenticator: Authenticator) -> None:
+        self._app = app
+        self._authenticator = authenticator
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] == "http" and scope["path"] not in OPEN_PATHS:
+            try:
+                scope["caller"] = await self._authenticator.of_request(scope)
+            except (HttpProblem, StoreError, Overloaded) as error:
+                return await response_for(error)(scope, receive, send)
+        return await self._app(scope, receive, send)
+
+
+class Context:
+    """What a route works with."""
+
+    __slots__ = ("caller", "engine", "request")
+
+    def __init__(self, request: Request) -> None:
+        self.request = request
+        self.caller: Caller = request.scope["caller"]
+        self.engine: Engine = request.app.state.engine
+
+    @property
+    def actor(self) -> str:
+        return self.caller.name
+
+    @property
+    def authenticator(self) -> Authenticator:
+        return self.request.app.state.authenticator
+
+
+def _may(permission: Permission) -> Callable[[Request], Coroutine[Any, Any, Context]]:
+    async def check(request: Request) -> Context:
+        context = Context(request)
+        context.caller.require(permission)
+        return context
+
+    return check
+
+
+Reader = Annotated[Context, Depends(_may("read"))]
+Submitter = Annotated[Context, Depends(_may("submit"))]
+Worker = Annotated[Context, Depends(_may("work"))]
+Operator = Annotated[Context, Depends(_may("operate"))]
+Admin = Annotated[Context, Depends(_may("administer"))]

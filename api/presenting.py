@@ -1,0 +1,97 @@
+"""From aggregates and records to replies."""
+
+from typing import Any
+
+from ..domain import task as domain
+from ..domain.event import Event as DomainEvent
+from ..domain.json_text import NULL, OPAQUE_FIELDS
+from ..domain.messages import own_message
+from ..engine.reading import Shown
+from ..protocol import tasks, work
+from ..protocol.wire import RawJson
+from ..store.codec import to_event
+from ..store.log import Record
+from ..store.streams import describe
+from ..store.times import instant
+
+_HEADER = set(DomainEvent.model_fields)
+
+
+def task(shown: Shown) -> tasks.Task:
+    of = shown.task
+    fields: dict[str, Any] = {
+        **vars(of.spec),
+        "id": of.id,
+        "key": of.key,
+        "status": of.status,
+        "message": own_message(of),
+        "version": of.version,
+        "payload": RawJson(of.spec.payload),
+        "retry": vars(of.spec.retry),
+        "submitted_by": of.submitted.actor,
+        "created_at": of.created_at,
+        "started_at": of.started_at,
+        "finished_at": of.finished_at,
+        "progress": RawJson(shown.progress or NULL),
+        "result": RawJson(of.result or NULL),
+        "evidence": RawJson(of.evidence or NULL),
+        "attempts": [_attempt(each) for each in of.attempts],
+    }
+    return tasks.Task.model_validate(fields)
+
+
+def bare(of: domain.Task) -> tasks.Task:
+    """The task as a write left it."""
+    return task(Shown(of))
+
+
+def _attempt(attempt: domain.Attempt) -> tasks.Attempt:
+    report = attempt.report
+    error = tasks.AttemptError(message=report.message, **vars(report.error)) if report and report.error else None
+    return tasks.Attempt(
+        number=attempt.number,
+        attempt_id=attempt.attempt_id,
+        agent=attempt.agent,
+        claimed_at=attempt.claimed_at,
+        started_at=attempt.started_at,
+        ended_at=attempt.ended_at,
+        outcome=attempt.outcome,
+        error=error,
+    )
+
+
+def assignment(of: domain.Task) -> work.Assignment:
+    attempt, spec = of.attempts[-1], of.spec
+    return work.Assignment(
+        id=of.id,
+        key=of.key,
+        attempt_id=attempt.attempt_id,
+        attempt=attempt.number,
+        kind=spec.kind,
+        queue=spec.queue,
+        payload=RawJson(spec.payload),
+        timeout=spec.timeout,
+    )
+
+
+def event(record: Record) -> tasks.Event:
+    try:
+        data = _with_raw_json(to_event(record).model_dump(exclude=_HEADER))
+    except ValueError as error:
+        data = {"damaged": describe(error)}  # One bad event must not stop a reader of the log.
+    return tasks.Event(
+        position=record.position,
+        stream=record.stream,
+        version=record.version,
+        type=record.type,
+        at=instant(record.at),
+        actor=record.actor,
+        data=data,
+    )
+
+
+def _with_raw_json(fields: dict[str, Any]) -> dict[str, Any]:
+    return {
+        name: RawJson(value) if name in OPAQUE_FIELDS and isinstance(value, str) else value
+        for name, value in fields.items()
+    }

@@ -1,0 +1,73 @@
+"""The query strings of the routes. As in a body, an unknown name is an error."""
+
+from base64 import urlsafe_b64decode, urlsafe_b64encode
+from typing import Annotated, Any
+
+from pydantic import BeforeValidator, Field, TypeAdapter
+
+from ..domain.errors import Invalid
+from ..domain.task_events import Status
+from ..projections.tasks import Cursor, TaskFilter
+from ..protocol import limits
+from ..protocol.fields import Instant, Name, Request, TaskId
+
+
+def _split_commas(values: Any) -> list[str]:
+    return [part.strip() for value in values for part in value.split(",")]
+
+
+Limit = Annotated[int, Field(ge=1, le=limits.MAX_PAGE)]
+Wait = Annotated[float, Field(ge=0, le=limits.MAX_WAIT, description="Seconds to wait for news.")]
+Position = Annotated[int, Field(ge=0, lt=2**63)]
+Number = Annotated[int, Field(ge=1, lt=2**31)]
+
+
+class TaskQuery(Request):
+    at: Instant | None = None
+    version: Number | None = None
+    wait: Wait = 0
+
+
+class ListQuery(Request):
+    status: Annotated[list[Status], BeforeValidator(_split_commas)] = []
+    queue: Name | None = None
+    kind: Name | None = None
+    agent: Name | None = None
+    tag: Name | None = None
+    never_claimed: bool | None = None
+    limit: Limit = 100
+    cursor: str | None = None
+
+    def wanted(self) -> TaskFilter:
+        return TaskFilter(self.status, self.queue, self.kind, self.agent, self.tag, self.never_claimed)
+
+
+class HistoryQuery(Request):
+    limit: Limit = 100
+    cursor: Position = 0
+
+
+class LogQuery(Request):
+    attempt: Number | None = None
+    cursor: Position = 0
+    follow: bool = False
+
+
+class EventQuery(Request):
+    after: Position = 0
+    limit: Limit = 100
+    wait: Wait = 0
+
+
+_CURSOR = TypeAdapter(tuple[Annotated[int, Field(ge=-(2**63), lt=2**63)], TaskId])
+
+
+def read_cursor(text: str | None) -> Cursor | None:
+    try:
+        return _CURSOR.validate_json(urlsafe_b64decode(text + "==")) if text else None
+    except ValueError:
+        raise Invalid("cursor", "is not one that this server gave; use a page's next_cursor") from None
+
+
+def write_cursor(cursor: Cursor | None) -> str | None:
+    return urlsafe_b64encode(_CURSOR.dump_json(cursor)).decode().rstrip("=") if cursor else None

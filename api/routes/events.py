@@ -1,0 +1,64 @@
+"""The log as a feed."""
+
+from collections.abc import AsyncIterator
+from typing import Annotated, cast
+
+from fastapi import APIRouter, Header, Query, Response
+from fastapi.responses import StreamingResponse
+
+from ...engine.writer import Overloaded
+from ...protocol import wire
+from ...protocol.tasks import Event, EventPage
+from ...store.database import StoreError
+from ...store.log import Record
+from ...store.recorder import Entry
+from .. import presenting
+from ..auth import Context, Reader
+from ..bodies import JsonRoute, reply
+from ..problems import HttpProblem
+from ..queries import EventQuery, Position
+
+router = APIRouter(route_class=JsonRoute, tags=["Reading"])
+
+_KEEP_ALIVE_SECONDS = 15
+
+
+@router.get("/v1/events", response_model=EventPage, responses={200: {"content": {"text/event-stream": {}}}})
+async def events(
+    query: Annotated[EventQuery, Query()],
+    context: Reader,
+    last_event_id: Annotated[Position | None, Header()] = None,
+) -> Response:
+    """The log in order, with no gaps. Ask for `text/event-stream` to follow it as server-sent events."""
+    if "text/event-stream" in context.request.headers.get("accept", ""):
+        after = query.after if last_event_id is None else last_event_id
+        headers = {"Cache-Control": "no-store", "X-Accel-Buffering": "no"}
+        return StreamingResponse(_follow(context, after, query), media_type="text/event-stream", headers=headers)
+    items = await _next_events(context, query.after, query, query.wait)
+    return reply(EventPage(items=items, next_cursor=str(items[-1].position) if items else None))
+
+
+async def _next_events(context: Context, after: int, query: EventQuery, wait: float) -> list[Event]:
+    def select() -> list[Event]:
+        found = context.engine.application.notification_log.select(after, query.limit, inclusive_of_start=False)
+        return [presenting.event(cast(Record, cast(Entry, each).row)) for each in found]
+
+    return await context.engine.watch(lambda: context.engine.offload(select), bool, wait)
+
+
+async def _follow(context: Context, after: int, query: EventQuery) -> AsyncIterator[bytes]:
+    yield b"retry: 1000\n\n"
+    while not context.engine.closing:
+        try:
+            items = await _next_events(context, after, query, _KEEP_ALIVE_SECONDS)
+            await context.authenticator.of_request(context.request.scope)  # It may have been revoked since.
+        except (HttpProblem, StoreError, Overloaded):
+            return  # The reader reconnects with Last-Event-ID, and then gets the error.
+        yield b"".join(map(_message, items)) or b": waiting\n\n"
+        after = items[-1].position if items else after
+
+
+def _message(event: Event) -> bytes:
+    # A line break in JSON is only spacing, but here it would end the message.
+    data = wire.encode(event).replace(b"\n", b" ").replace(b"\r", b" ")
+    return b"id: %d\ndata: %s\n\n" % (event.position, data)

@@ -1,0 +1,65 @@
+"""Reading tasks."""
+
+from typing import Annotated
+
+from fastapi import APIRouter, Query, Response
+
+from ...domain.task_events import SETTLED
+from ...engine import reading
+from ...protocol.fields import TaskId
+from ...protocol.tasks import EventPage, LogChunk, LogPage, Task, TaskPage
+from ...store.times import instant
+from .. import presenting
+from ..auth import Reader
+from ..bodies import JsonRoute, reply
+from ..queries import HistoryQuery, ListQuery, LogQuery, TaskQuery, read_cursor, write_cursor
+
+router = APIRouter(route_class=JsonRoute, tags=["Reading"])
+
+_FOLLOW_SECONDS = 25
+
+
+@router.get("/v1/tasks", response_model=TaskPage)
+async def list_tasks(query: Annotated[ListQuery, Query()], context: Reader) -> Response:
+    """Newest first. A page of large tasks may be shorter than `limit`: follow `next_cursor`."""
+    after = read_cursor(query.cursor)
+    shown, following = await context.engine.read(reading.list_tasks, query.wanted(), after, query.limit)
+    return reply(TaskPage(items=[presenting.task(each) for each in shown], next_cursor=write_cursor(following)))
+
+
+@router.get("/v1/tasks/{id}", response_model=Task)
+async def get_task(id: TaskId, query: Annotated[TaskQuery, Query()], context: Reader) -> Response:
+    """The task now, or as it stood `at` a time or `version`. With `wait`, once it is settled."""
+    engine = context.engine
+    if query.at or query.version:
+        past = await engine.offload(lambda: reading.task_as_of(engine.application, id, query.at, query.version))
+        return reply(presenting.bare(past))
+    shown = await engine.watch(
+        lambda: engine.read(reading.show_task, id), lambda seen: seen.task.status in SETTLED, query.wait
+    )
+    return reply(presenting.task(shown))
+
+
+@router.get("/v1/tasks/{id}/history", response_model=EventPage)
+async def history(id: TaskId, query: Annotated[HistoryQuery, Query()], context: Reader) -> Response:
+    """The task's events, oldest first."""
+    records, more = await context.engine.read(reading.history, id, query.cursor, query.limit)
+    following = str(records[-1].version) if more else None
+    return reply(EventPage(items=[presenting.event(each) for each in records], next_cursor=following))
+
+
+@router.get("/v1/tasks/{id}/logs", response_model=LogPage)
+async def logs(id: TaskId, query: Annotated[LogQuery, Query()], context: Reader) -> Response:
+    """The output of its attempts. With `follow`, the reply waits up to 25 seconds for some."""
+
+    async def look() -> LogPage:
+        task, chunks, more = await context.engine.read(reading.read_log, id, query.attempt, query.cursor)
+        return LogPage(
+            items=[LogChunk(attempt=each.attempt, at=instant(each.at), text=each.text) for each in chunks],
+            next_cursor=str(chunks[-1].position if chunks else query.cursor),
+            more=more,
+            done=task.status in SETTLED and not more,
+        )
+
+    wait = _FOLLOW_SECONDS if query.follow else 0
+    return reply(await context.engine.watch(look, lambda page: bool(page.items) or page.done, wait))

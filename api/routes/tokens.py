@@ -1,0 +1,43 @@
+"""Managing tokens."""
+
+from typing import Any
+
+from fastapi import APIRouter, Response
+
+from ...engine.tokens import CreateToken, RevokeToken
+from ...protocol.fields import Key
+from ...protocol.tokens import NewToken, Token, TokenRequest, Tokens
+from ...store import tokens
+from ...store.times import instant, maybe_instant
+from ..auth import Admin
+from ..bodies import JsonRoute, reply
+
+router = APIRouter(route_class=JsonRoute, tags=["Tokens"])
+
+
+@router.post("/v1/tokens", response_model=NewToken, status_code=201)
+async def create_token(body: TokenRequest, context: Admin) -> Response:
+    """The reply is the only place where the secret is ever shown."""
+    token, secret = await context.engine.run(CreateToken(body.name, body.role, body.agent, context.actor))
+    return reply(NewToken(**_fields(token), token=secret), 201)
+
+
+@router.get("/v1/tokens", response_model=Tokens)
+async def list_tokens(context: Admin) -> Response:
+    return reply(Tokens(items=[Token(**_fields(each)) for each in await context.engine.read(tokens.every)]))
+
+
+@router.delete("/v1/tokens/{name}", response_model=Token)
+async def revoke_token(name: Key, context: Admin) -> Response:
+    """It stops working at once on this server, and within a second on others."""
+    token = await context.engine.run(RevokeToken(name))
+    context.authenticator.forget()
+    return reply(Token(**_fields(token)))
+
+
+def _fields(token: tokens.TokenRow) -> dict[str, Any]:
+    return {
+        **token._asdict(),
+        "created_at": instant(token.created_at),
+        "revoked_at": maybe_instant(token.revoked_at),
+    }

@@ -1,0 +1,124 @@
+"""What agents call."""
+
+import asyncio
+from typing import Any
+
+from fastapi import APIRouter, Request, Response
+
+from ...domain import attempts
+from ...domain.access import Caller
+from ...domain.matching import Offer
+from ...domain.task import Task as DomainTask
+from ...domain.task_events import Failure
+from ...engine import claiming, heartbeats, reporting
+from ...engine.command import Command
+from ...protocol import work
+from ...protocol.fields import Key, TaskId
+from ...protocol.problems import ItemResult
+from ...protocol.tasks import Task
+from .. import presenting
+from ..auth import Worker
+from ..bodies import BulkRoute, JsonRoute, reply
+from ..bulk import Items
+
+router = APIRouter(route_class=JsonRoute, tags=["Working"])
+bulk_router = APIRouter(route_class=BulkRoute, tags=["Working"])
+
+
+@router.post("/v1/claims", response_model=work.Assignments)
+async def claim(body: work.Claim, context: Worker) -> Response:
+    """Take up to `limit` tasks, waiting up to `wait` seconds for the first."""
+    context.caller.require_agent(body.agent)
+    claimed = asyncio.ensure_future(context.engine.claim(_claim(body.agent, body, context.actor), body.wait))
+    # A task given to an agent that has hung up would sit out a whole lease.
+    hung_up = asyncio.ensure_future(_until_hung_up(context.request))
+    try:
+        await asyncio.wait((claimed, hung_up), return_when=asyncio.FIRST_COMPLETED)
+        items = [presenting.assignment(task) for task in claimed.result()] if claimed.done() else []
+    finally:
+        claimed.cancel()
+        hung_up.cancel()
+    return reply(work.Assignments(items=items, lease=context.engine.settings.lease))
+
+
+@router.post("/v1/tasks/{id}/start", response_model=Task)
+async def start(id: TaskId, body: work.Start, context: Worker) -> Response:
+    """Run nothing until this gives 200. It can be repeated while the attempt holds the task."""
+    return reply(presenting.bare(await context.engine.run(reporting.Start(id, body.attempt_id, context.caller))))
+
+
+@router.post("/v1/tasks/{id}/finish", response_model=Task)
+async def finish(id: TaskId, body: work.Finish, context: Worker) -> Response:
+    """Report how the attempt ended. It can be repeated."""
+    return reply(presenting.bare(await context.engine.run(_finish(id, body, context.caller))))
+
+
+@bulk_router.post("/v1/agents/{name}/exchange", response_model=work.Exchanged)
+async def exchange(name: Key, body: work.Exchange, context: Worker) -> Response:
+    """Many finishes and starts, and a claim that does not wait, in one commit."""
+    caller = context.caller
+    caller.require_agent(name)
+    finishes = Items(body.finishes, work.TaskFinish, lambda each: _finish(each.id, each, caller))
+    starts = Items(body.starts, work.TaskStart, lambda each: reporting.Start(each.id, each.attempt_id, caller))
+    commands: list[Command[Any]] = [*finishes.commands, *starts.commands]
+    if body.claim:
+        commands.append(_claim(name, body.claim, caller.name))
+    outcomes = iter(await context.engine.run_all(commands))
+    finished, started = finishes.results(outcomes, _accepted), starts.results(outcomes, _accepted)
+    claimed = next(outcomes, None)  # A claim that broke must not hide what the reports did.
+    items = [] if claimed is None or isinstance(claimed, Exception) else list(map(presenting.assignment, claimed))
+    return reply(work.Exchanged(finishes=finished, starts=started, items=items, lease=context.engine.settings.lease))
+
+
+@router.post("/v1/agents/{name}/heartbeat", response_model=work.Pulse)
+async def heartbeat(name: Key, body: work.Heartbeat, context: Worker) -> Response:
+    """Renew the leases of the listed attempts, and learn which of them to stop."""
+    context.caller.require_agent(name)
+    host = work.Host(name=body.host) if isinstance(body.host, str) else body.host
+    command = heartbeats.Heartbeat(name, body.attempts, _offered(body), body.slots, host and host.model_dump())
+    return reply(work.Pulse(stop=await context.engine.run(command), lease=context.engine.settings.lease))
+
+
+@router.post("/v1/tasks/{id}/progress", response_model=work.Accepted)
+async def send_progress(id: TaskId, body: work.Progress, context: Worker) -> Response:
+    """Replace the attempt's progress."""
+    command = reporting.SetProgress(id, body.attempt_id, context.caller, body.progress.text)
+    return reply(work.Accepted(at=await context.engine.run(command)))
+
+
+@router.post("/v1/tasks/{id}/logs", response_model=work.LogWritten)
+async def send_log(id: TaskId, body: work.LogWrite, context: Worker) -> Response:
+    """Add to the attempt's output, at any time between its start and its finish."""
+    command = reporting.WriteLog(id, body.attempt_id, context.caller, body.text, body.sequence)
+    return reply(work.LogWritten(full=await context.engine.run(command)))
+
+
+async def _until_hung_up(request: Request) -> None:
+    while (await request.receive())["type"] != "http.disconnect":
+        pass
+
+
+def _offered(body: work.Offering) -> dict[str, frozenset[str]]:
+    given = {"labels": body.labels, "queues": body.queues, "kinds": body.kinds}
+    return {field: frozenset(values) for field, values in given.items() if values is not None}
+
+
+def _claim(agent: str, body: work.Asking, actor: str) -> claiming.Claim:
+    return claiming.Claim(Offer(agent, **_offered(body)), body.limit, actor, body.slots)
+
+
+def _finish(task_id: str, body: work.Finish, caller: Caller) -> reporting.Finish:
+    error = (body.error or work.Error(message="It failed, and gave no error.")) if body.outcome == "failed" else None
+    report = attempts.Finish(
+        body.attempt_id,
+        body.outcome,
+        body.result and body.result.text,
+        body.evidence and body.evidence.text,
+        error and Failure(**error.model_dump(exclude={"message", "kind"}), kind=error.kind or "unknown"),
+        error and error.message,
+    )
+    return reporting.Finish(task_id, body.attempt_id, caller, report)
+
+
+def _accepted(task: DomainTask) -> ItemResult:
+    return ItemResult(id=task.id, status=200)

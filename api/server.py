@@ -1,0 +1,69 @@
+"""Runs the application under uvicorn."""
+
+import socket
+import threading
+from collections.abc import Callable, Generator
+from contextlib import contextmanager
+
+import uvicorn
+
+from ..engine.engine import Engine
+from .app import create_app
+
+
+def listen(host: str, port: int) -> socket.socket:
+    """Raises OSError. Binding comes first, so that a second server fails before it touches anything."""
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    listener = socket.create_server((host, port), family=family, backlog=2048)
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener
+
+
+def url_of(listener: socket.socket) -> str:
+    host, port = listener.getsockname()[:2]
+    host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host) or str(host)
+    return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+
+
+class Server(uvicorn.Server):
+    def __init__(self, engine: Engine, admin_token: str, listener: socket.socket) -> None:
+        config = uvicorn.Config(
+            create_app(engine, admin_token),
+            log_config=None,
+            access_log=False,
+            server_header=False,
+            ws="none",
+            lifespan="on",
+            timeout_keep_alive=75,  # Longer than clients keep a connection, so that they close first.
+            timeout_graceful_shutdown=10,
+        )
+        super().__init__(config)
+        self.url = url_of(listener)
+        self._engine = engine
+        self._listener = listener
+        self._on_ready: Callable[[], None] = lambda: None
+
+    def run_until_stopped(self, on_ready: Callable[[], None]) -> None:
+        self._on_ready = on_ready
+        self.run([self._listener])
+
+    @contextmanager
+    def in_background(self) -> Generator[None]:
+        ready = threading.Event()
+        thread = threading.Thread(target=self.run_until_stopped, args=(ready.set,), name="onward-server", daemon=True)
+        thread.start()
+        try:
+            if not ready.wait(60):
+                raise RuntimeError("The server did not start.")
+            yield
+        finally:
+            self.should_exit = True
+            thread.join()
+
+    async def startup(self, sockets: list[socket.socket] | None = None) -> None:
+        await super().startup(sockets)
+        self._on_ready()
+
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        self._engine.begin_closing()
+        await super().shutdown(sockets)

@@ -1,0 +1,36 @@
+"""A real server for the length of a block: for the demo, and for tests."""
+
+from collections.abc import Generator, Sequence
+from contextlib import closing, contextmanager
+from typing import NamedTuple
+
+from ..engine.duties import standard_duties
+from ..engine.engine import Duty, Engine
+from ..engine.settings import Settings
+from ..engine.setup import prepare
+from ..engine.tokens import new_secret
+from ..protocol.local import DEFAULT_HOST
+from ..store.database import Clock
+from ..store.opening import open_database
+from .server import Server, listen
+
+
+class Running(NamedTuple):
+    url: str
+    token: str
+    engine: Engine
+
+
+@contextmanager
+def temporary_server(
+    database_url: str, settings: Settings, clock: Clock | None = None, duties: Sequence[Duty] | None = None
+) -> Generator[Running]:
+    with closing(open_database(database_url, clock)) as database, listen(DEFAULT_HOST, 0) as listener:
+        prepare(database)
+        engine, token = (
+            Engine(database, settings, standard_duties() if duties is None else duties),
+            new_secret(),
+        )
+        server = Server(engine, token, listener)
+        with server.in_background():
+            yield Running(server.url, token, engine)

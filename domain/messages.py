@@ -1,0 +1,26 @@
+"""One line on how a task stands, from its own history alone."""
+
+from .task import Task
+from .text import moment
+
+
+def own_message(task: Task) -> str:
+    attempt = task.last_attempt
+    if task.status == "pending" and task.due_at > task.updated_at:
+        return f"Waiting until {moment(task.due_at)}."
+    if task.status == "pending":
+        return "Waiting for an agent to claim it."
+    if attempt and task.status == "claimed":
+        return f"Claimed by {attempt.agent}, which has not started it yet."
+    if attempt and task.status == "running":
+        return f"Running on {attempt.agent}."
+    error = attempt and attempt.report and attempt.report.message
+    if error and task.status != "cancelled" and task.status != "succeeded":
+        return f"{gist(error)} {task.note or ''}".strip()
+    return task.note or "Succeeded."
+
+
+def gist(text: str) -> str:
+    """The first line, as a short sentence."""
+    line = text.strip().partition("\n")[0].strip()
+    return line[:200] + "…" if len(line) > 200 else line.rstrip(".:") + "."

@@ -1,0 +1,120 @@
+"""One transaction: commands decide against it, and it appends and projects what they record."""
+
+from collections.abc import Iterable, Sequence
+from datetime import datetime
+from typing import TypeVar, cast
+
+from ..domain.aggregates import Aggregate, apply
+from ..domain.errors import NotFound
+from ..domain.event import Event, Stamp
+from ..domain.task import Task, task_stream
+from ..projections.projecting import Change, project
+from ..store import log, streams
+from ..store.database import Connection
+from ..store.leases import LeaseChanges
+from ..store.streams import Damage
+from ..store.times import SECOND, instant
+from .application import Dispatcher
+from .cache import AggregateCache
+from .lease_keeping import keep_lease
+from .settings import Settings
+
+A = TypeVar("A", bound=Aggregate)
+
+
+def no_such_task(task_id: str) -> NotFound:
+    return NotFound(f"No task has the id {task_id}. It was never submitted to this server.")
+
+
+class Batch:
+    def __init__(self, db: Connection, application: Dispatcher, cache: AggregateCache, settings: Settings) -> None:
+        self.db = db
+        self.settings = settings
+        self.leases = LeaseChanges()
+        self.changed: dict[str, Aggregate] = {}
+        self.clock_needed = False
+        """The lease clock must be stored even if no event is."""
+        self._application = application
+        self._cache = cache
+        self._appender = log.Appender(db)
+        self._loaded: dict[str, Aggregate | Damage | None] = {}
+        self._unwritten: list[Event] = []
+        self._unprojected: dict[str, Change] = {}
+
+        head = self._appender.head
+        cache.catch_up(db, head)
+        # Stamps run a little ahead of the clock, so that no two are equal and age is a total order.
+        self.now = head.at if 0 < head.at - db.now < SECOND else db.now
+        # A longer gap than a few ticks is an outage or a clock jump, and counts against no lease.
+        self.uptime = head.uptime + min(max(self.now - head.at, 0), int(3 * settings.tick * SECOND))
+        self.lease_end = self.uptime + int(settings.lease * SECOND)
+
+    @property
+    def time(self) -> datetime:
+        return instant(self.now)
+
+    @property
+    def head(self) -> log.Head:
+        return self._appender.head
+
+    def stamp(self, actor: str) -> Stamp:
+        self.now += 1
+        return Stamp(instant(self.now), actor)
+
+    def new_id(self) -> str:
+        """Ids sort by time, so that indexes grow at one end."""
+        return f"{self.now // 1000:011x}{self.settings.random.getrandbits(64):016x}"
+
+    def load(self, wanted: Iterable[str]) -> None:
+        """Fetch, with one query, the streams that are not at hand."""
+        missing: list[str] = []
+        for stream in wanted:
+            if stream not in self._loaded:
+                cached = self._loaded[stream] = self._cache.get(stream)
+                if cached is None:
+                    missing.append(stream)
+        self._loaded.update(streams.load(self.db, missing))
+
+    def find(self, kind: type[A], stream: str) -> A | None:
+        if stream not in self._loaded:
+            self.load([stream])
+        found = self._loaded[stream]
+        if isinstance(found, Damage):
+            raise found.refusal()
+        return cast(A | None, found)
+
+    def task(self, task_id: str) -> Task:
+        task = self.find(Task, task_stream(task_id))
+        if task is None:
+            raise no_such_task(task_id)
+        return task
+
+    def sound_tasks(self, task_ids: Sequence[str]) -> list[Task]:
+        """Those of the tasks that exist and can be replayed. A view may name others."""
+        wanted = [task_stream(task_id) for task_id in task_ids]
+        self.load(wanted)
+        return [task for stream in wanted if isinstance(task := self._loaded[stream], Task)]
+
+    def record(self, events: Iterable[Event]) -> None:
+        for event in events:
+            stream = event.originator_id
+            before = cast(Aggregate | None, self._loaded.get(stream))
+            after = self._loaded[stream] = self.changed[stream] = apply(before, event)
+            self._unwritten.append(event)
+            earlier = self._unprojected.get(stream)
+            self._unprojected[stream] = (earlier[0] if earlier else before, after)
+            if isinstance(after, Task):
+                keep_lease(self.leases, after, event, self.now, self.uptime, self.lease_end)
+
+    def flush(self) -> None:
+        """Bring the leases and views up to date, for a command that reads them."""
+        self.leases.write(self.db)
+        if self._unprojected:
+            project(self.db, self._unprojected.values())
+            self._unprojected = {}
+
+    def close(self) -> None:
+        self._application.events.put(self._unwritten, appender=self._appender)
+        self.flush()
+        if self._unwritten or self.clock_needed:
+            self._appender.seal(self.now, self.uptime)

@@ -1,0 +1,51 @@
+"""Aggregates that the writer has already folded."""
+
+from collections.abc import Iterable
+
+from cachetools import LRUCache
+
+from ..domain.aggregates import Aggregate
+from ..domain.task import Task
+from ..domain.task_events import FINAL
+from ..store import log
+from ..store.database import Connection
+
+_MAX_BYTES = 48 * 1024 * 1024
+_MAX_CATCH_UP = 5000
+
+
+def _weight(aggregate: Aggregate) -> int:
+    return 4096 + 2 * getattr(aggregate, "size", 0)
+
+
+class AggregateCache:
+    """It holds only committed state, as of one head of the log."""
+
+    def __init__(self) -> None:
+        self._held: LRUCache[str, Aggregate] = LRUCache(_MAX_BYTES, _weight)
+        self._position, self._digest = 0, b""
+
+    def get(self, stream: str) -> Aggregate | None:
+        return self._held.get(stream)
+
+    def catch_up(self, db: Connection, head: log.Head) -> None:
+        """Forget what other writers have changed. Call it with the lock held."""
+        if (head.position, head.digest) == (self._position, self._digest):
+            return
+        # After a failover or a restore, the log may not be the one that was cached.
+        near = 0 < head.position - self._position <= _MAX_CATCH_UP
+        if near and log.digest_at(db, self._position) == self._digest:
+            for stream in log.streams_changed(db, self._position, head.position):
+                self._held.pop(stream, None)
+        else:
+            self._held.clear()
+        self._position, self._digest = head.position, head.digest
+
+    def keep(self, committed: Iterable[Aggregate], head: log.Head) -> None:
+        for aggregate in committed:
+            ended = isinstance(aggregate, Task) and aggregate.status in FINAL
+            if ended or _weight(aggregate) > _MAX_BYTES // 16:
+                self._held.pop(aggregate.stream, None)
+            else:
+                self._held[aggregate.stream] = aggregate
+        self._position, self._digest = head.position, head.digest

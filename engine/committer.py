@@ -1,0 +1,55 @@
+"""Runs commands as one transaction: begin, lock, load, decide, append, project, commit."""
+
+import logging
+from collections.abc import Sequence
+from typing import Any
+
+from ..domain.errors import Refusal
+from ..store.database import DatabaseUnavailable
+from .application import Dispatcher
+from .batch import Batch
+from .cache import AggregateCache
+from .command import Command
+from .settings import Settings
+
+log = logging.getLogger("onward.engine")
+
+
+class Committer:
+    def __init__(self, application: Dispatcher, settings: Settings) -> None:
+        self.position = 0
+        """The head of the log as of the last commit."""
+        self._application = application
+        self._settings = settings
+        self._cache = AggregateCache()
+
+    def commit(self, commands: Sequence[Command[Any]]) -> list[Any]:
+        """Each command's result, or its exception. A result is returned only once it is durable."""
+        try:
+            return self._commit_together(commands)
+        except DatabaseUnavailable as error:
+            # The commit may have landed, so nothing is run again: the callers can repeat safely.
+            return [error] * len(commands)
+        except Exception as error:
+            if len(commands) == 1:
+                log.exception("%s failed", type(commands[0]).__name__)
+                return [error]
+        half = len(commands) // 2
+        return self.commit(commands[:half]) + self.commit(commands[half:])
+
+    def _commit_together(self, commands: Sequence[Command[Any]]) -> list[Any]:
+        results: list[Any] = [None] * len(commands)
+        with self._application.database.write() as db:
+            batch = Batch(db, self._application, self._cache, self._settings)
+            batch.load(stream for command in commands for stream in command.streams())
+            for index in sorted(range(len(commands)), key=lambda each: commands[each].reads_tables):
+                try:
+                    results[index] = commands[index].run(batch)
+                except Refusal as refusal:
+                    results[index] = refusal.with_traceback(None)
+            batch.close()
+        self._cache.keep(batch.changed.values(), batch.head)
+        self.position = batch.head.position
+        if batch.changed:
+            self._application.database.hint()
+        return results

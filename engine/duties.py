@@ -1,0 +1,13 @@
+"""The background work of a server."""
+
+from .engine import Duty, Engine
+from .heartbeats import Reap
+
+
+async def reap(engine: Engine) -> float:
+    more = await engine.run(Reap())
+    return 0 if more else engine.settings.tick
+
+
+def standard_duties() -> list[Duty]:
+    return [reap]

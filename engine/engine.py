@@ -1,0 +1,161 @@
+"""The engine as asyncio sees it: commands in, results out, and the duties that run beside them."""
+
+import asyncio
+import logging
+import time
+from collections.abc import AsyncGenerator, Awaitable, Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import asynccontextmanager, suppress
+from typing import Any, Concatenate, ParamSpec, TypeVar, cast
+
+from ..domain.errors import Refusal
+from ..domain.task import Task
+from ..store.database import Connection, Database, DatabaseUnavailable
+from .application import Dispatcher
+from .claiming import Claim
+from .command import Command
+from .committer import Committer
+from .settings import Settings
+from .writer import Answers, Job, Overloaded, Writer
+
+log = logging.getLogger("onward.engine")
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+Duty = Callable[["Engine"], Awaitable[float]]
+"""Does one round of background work, and returns the seconds until the next."""
+
+_READERS = 6
+_MAX_WAITING_READS = 2000
+_MIN_WATCH_GAP = 0.02
+
+
+class Engine:
+    def __init__(self, database: Database, settings: Settings, duties: Sequence[Duty] = ()) -> None:
+        self.database = database
+        self.settings = settings
+        self.application = Dispatcher(database)
+        self.closing = False
+        self._duties = duties
+        self._writer = Writer(Committer(self.application, settings), settings, self._deliver)
+        self._readers = ThreadPoolExecutor(_READERS, "onward-reader")
+        self._reads = 0
+        self._position = 0
+        self._changed = asyncio.Event()
+
+    @asynccontextmanager
+    async def running(self) -> AsyncGenerator[None]:
+        self._loop = asyncio.get_running_loop()
+        self._writer.start()
+        self.database.listen(self._hinted)
+        duties = [asyncio.create_task(self._repeat(duty)) for duty in self._duties]
+        try:
+            yield
+        finally:
+            self.begin_closing()
+            for duty in duties:
+                duty.cancel()
+            await asyncio.gather(*duties, return_exceptions=True)
+            await asyncio.to_thread(self._writer.stop)
+            await asyncio.to_thread(self._readers.shutdown)
+
+    def begin_closing(self) -> None:
+        """End long polls, so that the server can stop."""
+        self.closing = True
+        self._writer.release_claims()
+        self._announce()
+
+    async def run(self, command: Command[T]) -> T:
+        return cast(T, _unwrapped((await self._submit([command]))[0]))
+
+    async def run_all(self, commands: Sequence[Command[T]]) -> list[T | Exception]:
+        """In one commit. A command that is refused or breaks fails alone."""
+        results = await self._submit(commands) if commands else []
+        for result in results:
+            if isinstance(result, DatabaseUnavailable):
+                raise result
+        return results
+
+    async def claim(self, claim: Claim, wait: float) -> list[Task]:
+        """Cancelling this withdraws the claim."""
+        return _unwrapped((await self._submit([claim], time.monotonic() + wait if wait else 0))[0])
+
+    async def read(self, query: Callable[Concatenate[Connection, P], T], *args: P.args, **kwargs: P.kwargs) -> T:
+        """Run a query on one snapshot, off the event loop."""
+
+        def on_snapshot() -> T:
+            with self.database.read() as db:
+                return query(db, *args, **kwargs)
+
+        return await self.offload(on_snapshot)
+
+    async def offload(self, work: Callable[[], T]) -> T:
+        if self._reads >= _MAX_WAITING_READS:
+            raise Overloaded("The server has too many requests waiting.")
+        self._reads += 1
+        try:
+            return await self._loop.run_in_executor(self._readers, work)
+        finally:
+            self._reads -= 1
+
+    async def watch(self, look: Callable[[], Awaitable[T]], enough: Callable[[T], bool], wait: float) -> T:
+        """Look again whenever the log grows, and each tick, until it is enough or `wait` has passed."""
+        deadline = time.monotonic() + wait
+        while True:
+            changed = self._changed
+            seen = await look()
+            left = deadline - time.monotonic()
+            if enough(seen) or left <= 0 or self.closing:
+                return seen
+            await asyncio.sleep(min(left, _MIN_WATCH_GAP))
+            with suppress(TimeoutError):
+                await asyncio.wait_for(changed.wait(), min(left, self.settings.tick))
+
+    async def _submit(self, commands: Sequence[Command[Any]], wait_until: float = 0) -> list[Any]:
+        answer: asyncio.Future[list[Any]] = self._loop.create_future()
+        job = Job(commands, answer, wait_until)
+        self._writer.put(job)
+        try:
+            return await answer
+        finally:
+            job.abandoned = True
+
+    def _deliver(self, answers: Answers, position: int) -> None:
+        if answers or position != self._position:
+            self._loop.call_soon_threadsafe(self._answer, answers, position)
+
+    def _answer(self, answers: Answers, position: int) -> None:
+        for job, results in answers:
+            if not job.reply_to.done():
+                job.reply_to.set_result(results)
+        if position != self._position:
+            self._position = position
+            self._announce()
+
+    def _hinted(self) -> None:
+        if not self.closing:
+            self._writer.poll_now()
+            self._loop.call_soon_threadsafe(self._announce)
+
+    def _announce(self) -> None:
+        self._changed.set()
+        self._changed = asyncio.Event()
+
+    async def _repeat(self, duty: Duty) -> None:
+        failing = False
+        while True:
+            try:
+                pause, failing = await duty(self), False
+            except Exception as error:
+                passing = isinstance(error, DatabaseUnavailable | Overloaded | Refusal)
+                if not failing:
+                    log.warning("A background duty failed, and will keep trying: %s", error, exc_info=not passing)
+                pause, failing = self.settings.tick if passing else 10 * self.settings.tick, True
+            await asyncio.sleep(pause)
+
+
+def _unwrapped(result: Any) -> Any:
+    if isinstance(result, Exception):
+        raise result
+    return result

@@ -1,0 +1,29 @@
+"""What each event of a task means for its lease."""
+
+from ..domain.event import Event
+from ..domain.task import Task
+from ..domain.task_events import Cancelled, Claimed, Finished, Reaped, Resolved, Started
+from ..store.leases import Lease, LeaseChanges
+from ..store.times import SECOND
+
+
+def keep_lease(leases: LeaseChanges, task: Task, event: Event, now: int, uptime: int, lease_end: int) -> None:
+    """`task` is as the event has left it."""
+    attempt = task.last_attempt
+    if attempt is None:
+        return
+    kind, attempt_id = type(event), attempt.attempt_id
+    if kind is Claimed or kind is Started:
+        timeout = task.spec.timeout
+        deadline = uptime + int(timeout * SECOND) if timeout and kind is Started else None
+        state = "running" if kind is Started else "claimed"
+        leases.put(Lease(attempt_id, task.id, task.spec.queue, attempt.agent, state, lease_end, deadline, now))
+    elif kind is Finished:
+        leases.drop(attempt_id)
+    elif kind is Reaped or kind is Cancelled or kind is Resolved:
+        if attempt.outcome == "cancelled" or (kind is Reaped and attempt.reaped_for == "timeout"):
+            leases.mark(attempt_id, "stopping")  # It may still be at work, so it keeps its slot.
+        elif task.status == "in_doubt":
+            leases.mark(attempt_id, "lapsed")
+        elif attempt.reaped_for != "timeout":
+            leases.drop(attempt_id)

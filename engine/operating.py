@@ -1,0 +1,29 @@
+"""The command by which an operator changes a task."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+
+from ..domain.event import Event, Stamp
+from ..domain.operating import check_version
+from ..domain.task import Task, task_stream
+from .batch import Batch
+from .command import Command
+
+Decide = Callable[[Task, Stamp], list[Event]]
+
+
+@dataclass(slots=True)
+class Operate(Command[Task]):
+    task_id: str
+    decide: Decide
+    actor: str
+    expected_version: int | None = None
+
+    def streams(self) -> Iterable[str]:
+        return (task_stream(self.task_id),)
+
+    def run(self, batch: Batch) -> Task:
+        task = batch.task(self.task_id)
+        check_version(task, self.expected_version)
+        batch.record(self.decide(task, batch.stamp(self.actor)))
+        return batch.task(self.task_id)

@@ -1,0 +1,16 @@
+"""How a server is set."""
+
+from dataclasses import dataclass, field
+from random import Random, SystemRandom
+
+
+@dataclass(frozen=True)
+class Settings:
+    lease: float = 30
+    random: Random = field(default_factory=SystemRandom)
+    """The source of ids and jitter. Tests give a seeded one."""
+
+    @property
+    def tick(self) -> float:
+        """Seconds between looks for what no request announces: lapsed leases, tasks that fall due."""
+        return min(0.5, self.lease / 10)

@@ -1,0 +1,97 @@
+"""`onward_lanes`: a row for each lane that has tasks, so that a claim seeks instead of scanning."""
+
+from collections.abc import Collection, Sequence
+from functools import lru_cache
+from hashlib import blake2b
+from typing import NamedTuple
+
+import msgspec
+
+from ..domain.matching import Lane, Offer
+from ..store.database import Connection, Row, Where
+from .view import Table
+
+LANES = Table(
+    name="onward_lanes",
+    columns={
+        "id": "{int}",
+        "queue": "{key}",
+        "kind": "{key}",
+        "assignee": "{key}",
+        "label": "{key}",
+        "priority": "INTEGER",
+        "routing": "TEXT",
+        "next_due": "{int}",
+    },
+    key="id",
+    indexes={"offer": "(assignee, label, kind, next_due)"},
+)
+
+_ROUTING = msgspec.json.Decoder(Lane)
+
+
+class OpenLane(NamedTuple):
+    id: int
+    lane: Lane
+    next_due: int
+
+
+@lru_cache(maxsize=4096)
+def lane_id(lane: Lane) -> int:
+    return int.from_bytes(blake2b(msgspec.json.encode(lane), digest_size=8).digest(), signed=True)
+
+
+@lru_cache(maxsize=4096)
+def decode_lane(routing: str) -> Lane:
+    return _ROUTING.decode(routing)
+
+
+@lru_cache(maxsize=4096)
+def lane_row(lane: Lane) -> Row:
+    """All but `next_due`."""
+    # One label stands for all in the index. The longest is the likeliest to be rare.
+    label = max(lane.labels, key=len, default="")
+    routing = msgspec.json.encode(lane).decode()
+    return (lane_id(lane), lane.queue, lane.kind, lane.assignee or "", label, lane.priority, routing)
+
+
+def refresh(db: Connection, lanes: Collection[Lane], suffix: str = "") -> None:
+    """Make these lanes' rows agree with `onward_tasks`. An empty lane has no row."""
+    if not lanes:
+        return
+    by_id = {lane_id(lane): lane for lane in lanes}
+    wanted = "unnest(?::bigint[]) AS wanted(value)" if db.dialect == "postgres" else "json_each(?) AS wanted"
+    heads = db.rows(
+        f"SELECT value, (SELECT min(due_at) FROM onward_tasks{suffix} WHERE lane = wanted.value) FROM {wanted}",
+        list(by_id),
+    )
+    db.run(f"DELETE FROM onward_lanes{suffix} WHERE id = ANY(?)", list(by_id))
+    rows = [(*lane_row(by_id[found]), due) for found, due in heads if due is not None]
+    db.insert(LANES.name + suffix, LANES.columns, rows)
+
+
+def due_for(db: Connection, offers: Sequence[Offer], now: int, skipped: Collection[int], limit: int) -> list[OpenLane]:
+    """Lanes with due tasks that these offers, which differ only in name, might serve. The best come first."""
+    offer = offers[0]
+    where = Where().among("assignee", ["", *(each.agent for each in offers)]).among("label", ["", *offer.labels])
+    where.among("kind", offer.kinds).among("queue", offer.queues).add("next_due <= ?", now)
+    where.add("NOT id = ANY(?)", list(skipped) or None)
+    rows = db.rows(
+        f"SELECT id, routing, next_due FROM onward_lanes {where} ORDER BY priority DESC, next_due LIMIT ?",
+        *where.parameters,
+        limit,
+    )
+    return [OpenLane(found, decode_lane(routing), due) for found, routing, due in rows]
+
+
+def first_due(db: Connection, lane_ids: Sequence[int], now: int, limit: int) -> list[tuple[str, int]]:
+    """The ids and sizes of the tasks that have been due for longest in these lanes."""
+    order = "ORDER BY due_at, created_at LIMIT ?"
+    if db.dialect == "sqlite":  # It stops reading a lane by itself once the lane can add nothing.
+        sql = f"SELECT id, size FROM onward_tasks WHERE lane = ANY(?) AND due_at <= ? {order}"
+        return db.rows(sql, list(lane_ids), now, limit)
+    sql = f"""SELECT id, size FROM unnest(?::bigint[]) AS wanted(value), LATERAL (
+                  SELECT id, size, due_at, created_at FROM onward_tasks
+                  WHERE lane = wanted.value AND due_at <= ? {order}
+              ) AS heads {order}"""
+    return db.rows(sql, list(lane_ids), now, limit, limit)

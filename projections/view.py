@@ -1,0 +1,36 @@
+"""A view is a plain table whose rows are a pure function of aggregates."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from ..store.database import Connection, Row
+
+
+@dataclass(frozen=True)
+class Table:
+    name: str
+    columns: Mapping[str, str]
+    key: str
+    indexes: Mapping[str, str]
+    """By name: what follows `ON table`."""
+
+    def create(self, db: Connection, name: str, generation: str) -> None:
+        """SQLite cannot rename an index, so each generation of a table names its own."""
+        columns = ", ".join(f"{column} {kind}" for column, kind in self.columns.items())
+        db.script(f"CREATE TABLE {name} ({columns}, PRIMARY KEY ({self.key}));")
+        for index, definition in self.indexes.items():
+            db.script(f"CREATE INDEX {self.name}_{index}_{generation} ON {name} {definition};")
+
+
+@dataclass(frozen=True)
+class View(Table):
+    source: type
+    """The kind of aggregate. The first column holds its `id`."""
+    rows: Callable[[Any], Sequence[Row]]
+    sparse: bool = False
+    """Most events leave its rows as they are, so it pays to compare before writing."""
+
+    @property
+    def owner(self) -> str:
+        return next(iter(self.columns))

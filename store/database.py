@@ -1,0 +1,122 @@
+"""What the rest of Onward needs of a database. SQL is written once, with `?` for parameters."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import AbstractContextManager
+from typing import Any, ClassVar, Literal
+
+Row = tuple[Any, ...]
+Clock = Callable[[], int]
+"""Microseconds since 1970. Only tests give one; otherwise time comes from the database."""
+
+
+class StoreError(Exception):
+    pass
+
+
+class BadDatabase(StoreError):
+    """The database cannot be used as it is given. The message says what to do."""
+
+
+class DatabaseUnavailable(StoreError):
+    """Trying again later may work. A commit that was under way may have landed."""
+
+
+class Rejected(StoreError):
+    """The database refused a statement, and the transaction will not commit."""
+
+
+class Duplicate(Rejected):
+    pass
+
+
+class Connection(ABC):
+    """One open transaction. `column = ANY(?)` takes a list on both databases."""
+
+    dialect: ClassVar[Literal["postgres", "sqlite"]]
+    types: ClassVar[dict[str, str]]
+    """This dialect's column types for `{key}` (text compared bytewise), `{int}` and `{bytes}`."""
+
+    def __init__(self, now: int) -> None:
+        self.now = now
+        """Microseconds since 1970, read as the transaction began: for a writer, once it had the lock."""
+
+    @abstractmethod
+    def run(self, sql: str, *parameters: object) -> int:
+        """Run one statement, and count the rows that it changed."""
+
+    @abstractmethod
+    def rows(self, sql: str, *parameters: object) -> list[Row]: ...
+
+    @abstractmethod
+    def insert(self, table: str, columns: Iterable[str], rows: Sequence[Row]) -> None: ...
+
+    @abstractmethod
+    def script(self, sql: str) -> None:
+        """Run several statements of DDL, with `types` filled in."""
+
+    @abstractmethod
+    def tables(self) -> set[str]: ...
+
+    def row(self, sql: str, *parameters: object) -> Row | None:
+        found = self.rows(sql, *parameters)
+        return found[0] if found else None
+
+    def value(self, sql: str, *parameters: object) -> Any:
+        found = self.rows(sql, *parameters)
+        return found[0][0] if found else None
+
+    def column(self, sql: str, *parameters: object) -> list[Any]:
+        return [row[0] for row in self.rows(sql, *parameters)]
+
+    def _with_types(self, sql: str) -> str:
+        for name, column_type in self.types.items():
+            sql = sql.replace(f"{{{name}}}", column_type)
+        return sql
+
+
+class Database(ABC):
+    name: str
+    """Where it is, fit to print: it holds no password."""
+
+    @abstractmethod
+    def write(self) -> AbstractContextManager[Connection]:
+        """A transaction that holds the log's one lock, and is durable once the block has ended."""
+
+    @abstractmethod
+    def read(self) -> AbstractContextManager[Connection]:
+        """A consistent, read-only snapshot. It neither waits for writers nor delays them."""
+
+    @abstractmethod
+    def close(self) -> None: ...
+
+    def hint(self) -> None:  # noqa: B027 - with one server there is nobody to tell
+        """Tell other servers that the log has grown. It may be lost; they also poll."""
+
+    def listen(self, on_hint: Callable[[], None]) -> None:  # noqa: B027
+        """Call `on_hint`, from another thread, when another server gives a hint."""
+
+
+class Where:
+    """Builds the WHERE clause of a query with optional filters."""
+
+    def __init__(self) -> None:
+        self._conditions: list[str] = []
+        self.parameters: list[object] = []
+
+    def add(self, condition: str, *parameters: object) -> "Where":
+        """Add a condition, unless one of its parameters is None."""
+        if None not in parameters:
+            self._conditions.append(condition)
+            self.parameters.extend(parameters)
+        return self
+
+    def among(self, column: str, values: Iterable[object]) -> "Where":
+        """Add a condition, unless there are no values."""
+        listed = list(values)
+        if len(listed) == 1:
+            return self.add(f"{column} = ?", listed[0])
+        return self.add(f"{column} = ANY(?)", listed or None)
+
+    def __str__(self) -> str:
+        return "WHERE " + " AND ".join(self._conditions) if self._conditions else ""

@@ -1,0 +1,30 @@
+"""The chain that ties each event to all before it. `docs/storage.md` gives the format."""
+
+import struct
+from hashlib import sha256
+
+SALT_BYTES = 16
+
+_LENGTHS = struct.Struct(">qqqqIIIII")
+
+
+def content_hash(salt: bytes, content: str) -> bytes:
+    """Salted, so that once the salt is erased the hash cannot confirm a guess at the content."""
+    return sha256(salt + content.encode()).digest()
+
+
+def link(
+    previous: bytes,
+    position: int,
+    at: int,
+    version: int,
+    schema_version: int,
+    stream: str,
+    type: str,
+    actor: str,
+    data: str,
+    content_hash: bytes | None,
+) -> bytes:
+    texts = (stream.encode(), type.encode(), actor.encode(), data.encode(), content_hash or b"")
+    prefix = _LENGTHS.pack(position, at, version, schema_version, *map(len, texts))
+    return sha256(b"".join((previous, prefix, *texts))).digest()

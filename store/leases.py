@@ -1,0 +1,78 @@
+"""Leases: which attempts hold a slot, and until when."""
+
+from collections.abc import Sequence
+from typing import Literal, NamedTuple
+
+from .database import Connection
+
+State = Literal["claimed", "running", "stopping", "told", "lapsed"]
+"""`stopping`: the attempt is over but its agent may not know; `told`: the agent has been sent word.
+`lapsed`: its task is in doubt because heartbeats stopped. Only that one holds no slot."""
+
+
+class Lease(NamedTuple):
+    attempt_id: str
+    task_id: str
+    queue: str
+    agent: str
+    state: State
+    expires: int
+    deadline: int | None
+    active_at: int
+    """The time of its last output or progress."""
+
+
+_SELECT = f"SELECT {', '.join(Lease._fields)} FROM onward_leases"
+
+
+class LeaseChanges:
+    """Gathers a batch's changes. A lease only ever goes put, marked, dropped, so they are written so."""
+
+    def __init__(self) -> None:
+        self._put: dict[str, Lease] = {}
+        self._marked: dict[State, list[str]] = {}
+        self._dropped: list[str] = []
+
+    def put(self, lease: Lease) -> None:
+        self._put[lease.attempt_id] = lease
+
+    def mark(self, attempt_id: str, state: State) -> None:
+        self._marked.setdefault(state, []).append(attempt_id)
+
+    def drop(self, attempt_id: str) -> None:
+        self._put.pop(attempt_id, None)
+        self._dropped.append(attempt_id)
+
+    def write(self, db: Connection) -> None:
+        if gone := [*self._put, *self._dropped]:
+            db.run("DELETE FROM onward_leases WHERE attempt_id = ANY(?)", gone)
+        db.insert("onward_leases", Lease._fields, list(self._put.values()))
+        for state, attempt_ids in self._marked.items():
+            db.run("UPDATE onward_leases SET state = ? WHERE attempt_id = ANY(?)", state, attempt_ids)
+        self._put, self._marked, self._dropped = {}, {}, []
+
+
+def of_agent(db: Connection, agent: str) -> list[Lease]:
+    return _select(db, "WHERE agent = ?", agent)
+
+
+def overdue(db: Connection, uptime: int, limit: int) -> list[Lease]:
+    condition = "state <> 'lapsed' AND (expires <= ? OR (state = 'running' AND deadline <= ?))"
+    return _select(db, f"WHERE {condition} LIMIT ?", uptime, uptime, limit)
+
+
+def any_ticking(db: Connection) -> bool:
+    return db.row("SELECT 1 FROM onward_leases WHERE state <> 'lapsed' LIMIT 1") is not None
+
+
+def renew(db: Connection, attempt_ids: Sequence[str], expires: int) -> None:
+    if attempt_ids:
+        db.run("UPDATE onward_leases SET expires = ? WHERE attempt_id = ANY(?)", expires, list(attempt_ids))
+
+
+def note_activity(db: Connection, attempt_id: str, at: int) -> None:
+    db.run("UPDATE onward_leases SET active_at = ? WHERE attempt_id = ?", at, attempt_id)
+
+
+def _select(db: Connection, tail: str, *parameters: object) -> list[Lease]:
+    return list(map(Lease._make, db.rows(f"{_SELECT} {tail}", *parameters)))

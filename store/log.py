@@ -1,0 +1,127 @@
+"""The rows of the event log."""
+
+import os
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from . import digests
+from .database import Connection, Where
+
+PAGE_BYTES = 4 * 1024 * 1024
+"""A page ends once it holds this much of users' content, whatever its limit in rows."""
+
+
+class Draft(NamedTuple):
+    """An event that has no place in the log yet."""
+
+    at: int
+    version: int
+    schema_version: int
+    stream: str
+    type: str
+    actor: str
+    data: str
+    content: str | None
+
+
+class Record(NamedTuple):
+    position: int
+    at: int
+    version: int
+    schema_version: int
+    stream: str
+    type: str
+    actor: str
+    data: str
+    content_hash: bytes | None
+    content: str | None
+    salt: bytes | None
+    digest: bytes
+
+
+class Head(NamedTuple):
+    position: int
+    digest: bytes
+    at: int
+    uptime: int
+
+
+_SELECT = f"SELECT {', '.join(Record._fields)} FROM onward_events"
+
+
+def read_head(db: Connection) -> Head:
+    position, digest, at, uptime = db.rows("SELECT position, digest, at, uptime FROM onward_head WHERE id = 1")[0]
+    return Head(position, digest or b"", at, uptime)
+
+
+def write_head(db: Connection, head: Head) -> None:
+    db.run("UPDATE onward_head SET position = ?, digest = ?, at = ?, uptime = ? WHERE id = 1", *head)
+
+
+class Appender:
+    """Adds to the log within a transaction that holds its lock. `seal` records the new head."""
+
+    def __init__(self, db: Connection) -> None:
+        self._db = db
+        self.head = read_head(db)
+
+    def append(self, drafts: Iterable[Draft]) -> list[int]:
+        position, digest = self.head.position, self.head.digest
+        records: list[Record] = []
+        for draft in drafts:
+            position += 1
+            salt = content_hash = None
+            if draft.content is not None:
+                salt = os.urandom(digests.SALT_BYTES)
+                content_hash = digests.content_hash(salt, draft.content)
+            digest = digests.link(digest, position, *draft[:-1], content_hash)
+            records.append(Record(position, *draft[:-1], content_hash, draft.content, salt, digest))
+        insert(self._db, records)
+        self.head = self.head._replace(position=position, digest=digest)
+        return [record.position for record in records]
+
+    def seal(self, at: int, uptime: int) -> None:
+        self.head = self.head._replace(at=at, uptime=uptime)
+        write_head(self._db, self.head)
+
+
+def insert(db: Connection, records: Sequence[Record]) -> None:
+    db.insert("onward_events", Record._fields, records)
+
+
+def select(db: Connection, where: Where, order: str, limit: int | None = None) -> list[Record]:
+    tail = "" if limit is None else f" LIMIT {int(limit)}"
+    return list(map(Record._make, db.rows(f"{_SELECT} {where} ORDER BY {order}{tail}", *where.parameters)))
+
+
+def of_streams(db: Connection, streams: Sequence[str]) -> list[Record]:
+    return select(db, Where().among("stream", streams), "stream, version") if streams else []
+
+
+def page(db: Connection, where: Where, order: str, limit: int) -> tuple[list[Record], bool]:
+    """Up to `limit` records and about `PAGE_BYTES`, and whether more follow."""
+    length = "octet_length" if db.dialect == "postgres" else "length"
+    sizes = db.column(
+        f"SELECT coalesce({length}(content), 0) FROM onward_events {where} ORDER BY {order} LIMIT {limit + 1}",
+        *where.parameters,
+    )
+    taken = fitting(sizes[:limit])
+    return select(db, where, order, taken), taken < len(sizes)
+
+
+def fitting(sizes: Iterable[int]) -> int:
+    """How many items of these sizes make a page: always at least one."""
+    taken = total = 0
+    for size in sizes:
+        if total >= PAGE_BYTES:
+            break
+        taken, total = taken + 1, total + size
+    return taken
+
+
+def streams_changed(db: Connection, after: int, up_to: int) -> set[str]:
+    return set(db.column("SELECT stream FROM onward_events WHERE position > ? AND position <= ?", after, up_to))
+
+
+def digest_at(db: Connection, position: int) -> bytes | None:
+    return db.value("SELECT digest FROM onward_events WHERE position = ?", position)

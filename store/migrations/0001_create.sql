@@ -1,0 +1,76 @@
+-- Times are microseconds since 1970 (UTC). The views are not here: projections make them.
+
+CREATE TABLE onward_events (
+    position       {int} PRIMARY KEY,
+    at             {int} NOT NULL,
+    version        INTEGER NOT NULL,
+    schema_version INTEGER NOT NULL,
+    stream         {key} NOT NULL,
+    type           TEXT NOT NULL,
+    actor          TEXT NOT NULL,
+    data           TEXT NOT NULL,
+    digest         {bytes} NOT NULL,
+    content_hash   {bytes},
+    salt           {bytes},
+    content        TEXT,
+    UNIQUE (stream, version)
+);
+
+-- The end of the log, and the clock that leases run on.
+CREATE TABLE onward_head (
+    id       INTEGER PRIMARY KEY CHECK (id = 1),
+    position {int} NOT NULL,
+    digest   {bytes},
+    at       {int} NOT NULL,
+    uptime   {int} NOT NULL
+);
+INSERT INTO onward_head (id, position, at, uptime) VALUES (1, 0, 0, 0);
+
+-- `expires` and `deadline` are in uptime.
+CREATE TABLE onward_leases (
+    attempt_id {key} PRIMARY KEY,
+    task_id    {key} NOT NULL,
+    queue      {key} NOT NULL,
+    agent      {key} NOT NULL,
+    state      TEXT NOT NULL,
+    expires    {int} NOT NULL,
+    deadline   {int},
+    active_at  {int} NOT NULL
+);
+
+CREATE TABLE onward_agents (
+    name       {key} PRIMARY KEY,
+    offer      TEXT NOT NULL,
+    slots      INTEGER,
+    host       TEXT,
+    seen_at    {int} NOT NULL,
+    engaged_at {int} NOT NULL
+);
+
+CREATE TABLE onward_logs (
+    task_id  {key} NOT NULL,
+    position INTEGER NOT NULL,
+    attempt  INTEGER NOT NULL,
+    sequence INTEGER NOT NULL,
+    size     INTEGER NOT NULL,
+    total    INTEGER NOT NULL,
+    at       {int} NOT NULL,
+    text     TEXT NOT NULL,
+    PRIMARY KEY (task_id, position)
+);
+
+CREATE TABLE onward_progress (
+    task_id    {key} PRIMARY KEY,
+    attempt_id TEXT NOT NULL,
+    progress   TEXT NOT NULL
+);
+
+CREATE TABLE onward_tokens (
+    name       {key} PRIMARY KEY,
+    hash       {key} NOT NULL UNIQUE,
+    role       TEXT NOT NULL,
+    agent      TEXT,
+    created_at {int} NOT NULL,
+    created_by TEXT NOT NULL,
+    revoked_at {int}
+);

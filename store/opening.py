@@ -1,0 +1,25 @@
+"""From a URL to a database."""
+
+from pathlib import Path
+
+from .database import BadDatabase, Clock, Database
+
+DEFAULT_DATABASE = "sqlite:///onward.db"
+
+
+def open_database(url: str, clock: Clock | None = None, *, create: bool = True) -> Database:
+    if url.startswith("sqlite:///"):
+        from .sqlite import Sqlite
+
+        name = url.removeprefix("sqlite:///")
+        if name in ("", ":memory:"):
+            raise BadDatabase("Onward keeps what it acknowledges, so SQLite needs a file: sqlite:///onward.db")
+        path = Path(name).expanduser().absolute()
+        if not create and not path.exists():
+            raise BadDatabase(f"There is no database at {path}. Name yours with --database.")
+        return Sqlite(path, clock)
+    if url.startswith(("postgresql://", "postgres://")) or ("=" in url and "://" not in url):
+        from .postgres import Postgres
+
+        return Postgres(url, clock)
+    raise BadDatabase("The database must be sqlite:///PATH or postgresql://USER:PASSWORD@HOST:PORT/NAME.")

@@ -1,0 +1,234 @@
+"""PostgreSQL: any number of servers, and one log to a schema. No state outlives a transaction,
+so a transaction pooler can sit in between."""
+
+import logging
+from collections.abc import Callable, Generator, Iterable, Sequence
+from contextlib import contextmanager, suppress
+from functools import lru_cache
+from typing import Any
+
+import psycopg
+from psycopg.conninfo import conninfo_to_dict
+from psycopg_pool import ConnectionPool
+
+from .database import (
+    BadDatabase,
+    Clock,
+    Connection,
+    Database,
+    DatabaseUnavailable,
+    Duplicate,
+    Rejected,
+    Row,
+)
+from .postgres_hints import Hints
+
+log = logging.getLogger("onward.store")
+
+Raw = psycopg.Connection[Row]
+
+_LOCK_CLASS = 0x4F4E5744  # "ONWD"
+_POOL_SECONDS = 2
+_NOW = "SELECT (extract(epoch FROM clock_timestamp()) * 1000000)::bigint"
+# A peer that vanishes without closing its socket must not hang a request for hours.
+_CONNECTION_DEFAULTS = {
+    "application_name": "onward",
+    "connect_timeout": 5,
+    "keepalives_idle": 10,
+    "keepalives_interval": 3,
+    "keepalives_count": 3,
+    "tcp_user_timeout": 20_000,
+}
+
+
+class PostgresConnection(Connection):
+    dialect = "postgres"
+    types = {"key": 'TEXT COLLATE "C"', "int": "BIGINT", "bytes": "BYTEA"}
+
+    def __init__(self, cursor: psycopg.Cursor[Row], now: int) -> None:
+        super().__init__(now)
+        self._cursor = cursor
+
+    def run(self, sql: str, *parameters: object) -> int:
+        with _translated():
+            return self._cursor.execute(_in_dialect(sql), parameters).rowcount
+
+    def rows(self, sql: str, *parameters: object) -> list[Row]:
+        with _translated():
+            return self._cursor.execute(_in_dialect(sql), parameters).fetchall()
+
+    def insert(self, table: str, columns: Iterable[str], rows: Sequence[Row]) -> None:
+        if rows:
+            statement = f"COPY {table} ({', '.join(columns)}) FROM STDIN".encode()
+            with _translated(), self._cursor.copy(statement) as copy:
+                for row in rows:
+                    copy.write_row(row)
+
+    def script(self, sql: str) -> None:
+        with _translated():
+            self._cursor.execute(self._with_types(sql).encode())
+
+    def tables(self) -> set[str]:
+        return set(self.column("SELECT tablename FROM pg_tables WHERE schemaname = current_schema()"))
+
+
+class Postgres(Database):
+    def __init__(self, url: str, clock: Clock | None = None, lock_seconds: float = 5) -> None:
+        self._clock = clock
+        self._lock_ms = int(lock_seconds * 1000)
+        self._options = _connection_options(url)
+        self.name, self._schema = self._identify()
+        self._readers = self._pool(max_size=8)
+        self._writers = self._pool(max_size=3)
+        self._hints = Hints(self._connect, channel=f"onward_{self._schema}")
+
+    @contextmanager
+    def write(self) -> Generator[Connection]:
+        # The lock has a statement to itself: one that also read would miss the previous commit.
+        # Every statement of a writer has an index made for it, so stale statistics get no say.
+        begin = f"""
+            BEGIN ISOLATION LEVEL READ COMMITTED;
+            SET LOCAL lock_timeout = {self._lock_ms};
+            SET LOCAL enable_seqscan = off; SET LOCAL enable_bitmapscan = off; SET LOCAL jit = off;
+            SELECT set_config('synchronous_commit', 'on', true)
+                WHERE current_setting('synchronous_commit') = 'off';
+            SELECT pg_advisory_xact_lock({_LOCK_CLASS}, {self._schema}::oid::int);
+            {_NOW}"""
+        yield from self._transaction(self._writers, begin)
+
+    @contextmanager
+    def read(self) -> Generator[Connection]:
+        begin = f"BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; SET LOCAL jit = off; {_NOW}"
+        yield from self._transaction(self._readers, begin)
+
+    def hint(self) -> None:
+        self._hints.send()
+
+    def listen(self, on_hint: Callable[[], None]) -> None:
+        self._hints.start(on_hint)
+
+    def close(self) -> None:
+        self._hints.stop()
+        self._readers.close()
+        self._writers.close()
+
+    def _transaction(self, pool: ConnectionPool[Raw], begin: str) -> Generator[Connection]:
+        with _translated():
+            cursor, now = self._begin(pool, begin)
+        try:
+            yield PostgresConnection(cursor, self._clock() if self._clock else now)
+            with _translated():
+                # After an error that the caller swallowed, COMMIT succeeds and keeps nothing.
+                if cursor.execute(b"COMMIT").statusmessage != "COMMIT":
+                    raise Rejected("the transaction had already failed")
+        finally:
+            _give_back(pool, cursor.connection)
+
+    def _begin(self, pool: ConnectionPool[Raw], begin: str, retry: bool = True) -> tuple[psycopg.Cursor[Row], int]:
+        raw = pool.getconn()
+        try:
+            cursor = raw.execute(begin.encode()).set_result(-1)
+            return cursor, cursor.fetchall()[0][0]
+        except psycopg.Error as error:
+            if isinstance(error, psycopg.errors.LockNotAvailable):
+                self._evict_lock_holder(raw)
+            elif raw.broken:
+                pool.drain()  # After a restart, every idle connection is as dead as this one.
+            else:
+                retry = False
+            _give_back(pool, raw)
+            if not retry:
+                raise
+        return self._begin(pool, begin, retry=False)
+
+    def _evict_lock_holder(self, raw: Raw) -> None:
+        """No timeout of PostgreSQL's ends a holder that froze while sending or receiving."""
+        with suppress(psycopg.Error):
+            raw.rollback()
+            evicted = raw.execute(
+                """SELECT pid, pg_terminate_backend(pid) FROM pg_locks l JOIN pg_stat_activity a USING (pid)
+                   WHERE locktype = 'advisory' AND granted AND classid = %s::oid AND objid = %s::oid
+                     AND objsubid = 2 AND a.datname = current_database()
+                     AND a.xact_start < clock_timestamp() - %s * interval '1 millisecond'""",
+                (_LOCK_CLASS, self._schema, self._lock_ms),
+            )
+            for pid, _ in evicted:
+                log.warning("Ended PostgreSQL process %s, which held the log's lock for too long.", pid)
+
+    def _identify(self) -> tuple[str, int]:
+        try:
+            with self._connect() as raw:
+                info = raw.info
+                name = f"postgresql://{info.host}:{info.port}/{info.dbname}"
+                encoding = info.parameter_status("server_encoding")
+                schema = raw.execute("SELECT oid FROM pg_namespace WHERE nspname = current_schema()").fetchone()
+        except psycopg.Error as error:
+            raise BadDatabase(f"Cannot connect to PostgreSQL: {_first_line(error)}. Check --database.") from None
+        if encoding != "UTF8":
+            raise BadDatabase(f"{name} has the encoding {encoding}. Create the database with ENCODING 'UTF8'.")
+        if schema is None:
+            raise BadDatabase(f"No schema on the search_path exists in {name}. Create it first.")
+        return name, schema[0]
+
+    def _connect(self) -> Raw:
+        return psycopg.connect(**self._options)
+
+    def _pool(self, max_size: int) -> ConnectionPool[Raw]:
+        # The pool's own backoff grows to minutes. Giving up early lets the next request try at once.
+        return ConnectionPool[Raw](
+            kwargs=self._options,
+            min_size=1,
+            max_size=max_size,
+            timeout=_POOL_SECONDS,
+            reconnect_timeout=1,
+            open=True,
+        )
+
+
+def _connection_options(url: str) -> dict[str, Any]:
+    try:
+        given = conninfo_to_dict(url)
+    except psycopg.Error:
+        given = None
+    # libpq's messages quote the URL, and a password with a bare @ in it is read as part of the host.
+    if given is None or "@" in str(given.get("host", ""))[1:] or str(given.get("port", "")).strip("0123456789,"):
+        raise BadDatabase(
+            "The PostgreSQL URL cannot be read. Write it as postgresql://USER:PASSWORD@HOST:PORT/NAME, "
+            "and percent-encode any of @ / : ? % in the password."
+        )
+    return {
+        **_CONNECTION_DEFAULTS,
+        **given,
+        "client_encoding": "UTF8",
+        "autocommit": True,
+        "prepare_threshold": None,
+    }
+
+
+def _give_back(pool: ConnectionPool[Raw], raw: Raw) -> None:
+    with suppress(psycopg.Error):
+        raw.rollback()
+    pool.putconn(raw)
+
+
+@lru_cache(maxsize=512)
+def _in_dialect(sql: str) -> bytes:
+    return sql.replace("%", "%%").replace("?", "%s").encode()
+
+
+@contextmanager
+def _translated() -> Generator[None]:
+    try:
+        yield
+    except psycopg.errors.UniqueViolation as error:
+        raise Duplicate(_first_line(error)) from error
+    except psycopg.errors.ProgramLimitExceeded as error:
+        raise Rejected(_first_line(error)) from error
+    except (psycopg.OperationalError, psycopg.InterfaceError, psycopg.errors.ReadOnlySqlTransaction) as error:
+        raise DatabaseUnavailable(_first_line(error)) from error
+    except psycopg.Error as error:
+        raise Rejected(_first_line(error)) from error
+
+
+def _first_line(error: Exception) -> str:
+    return " ".join(str(error).strip().partition("\n")[0].split())

@@ -1,0 +1,152 @@
+"""SQLite: one file, in WAL mode, synced at every commit."""
+
+import json
+import sqlite3
+import threading
+import time
+from collections.abc import Generator, Iterable, Sequence
+from contextlib import contextmanager, suppress
+from functools import lru_cache
+from pathlib import Path
+
+from .database import (
+    BadDatabase,
+    Clock,
+    Connection,
+    Database,
+    DatabaseUnavailable,
+    Duplicate,
+    Rejected,
+    Row,
+    StoreError,
+)
+
+_BUSY_SECONDS = 10
+_PASSING = {
+    sqlite3.SQLITE_BUSY,
+    sqlite3.SQLITE_LOCKED,
+    sqlite3.SQLITE_IOERR,
+    sqlite3.SQLITE_FULL,
+    sqlite3.SQLITE_CANTOPEN,
+    sqlite3.SQLITE_READONLY,
+    sqlite3.SQLITE_NOMEM,
+    sqlite3.SQLITE_PROTOCOL,
+}
+
+
+class SqliteConnection(Connection):
+    dialect = "sqlite"
+    types = {"key": "TEXT", "int": "INTEGER", "bytes": "BLOB"}
+
+    def __init__(self, raw: sqlite3.Connection, now: int) -> None:
+        super().__init__(now)
+        self._raw = raw
+
+    def run(self, sql: str, *parameters: object) -> int:
+        with _translated():
+            return self._execute(sql, parameters).rowcount
+
+    def rows(self, sql: str, *parameters: object) -> list[Row]:
+        with _translated():
+            return self._execute(sql, parameters).fetchall()
+
+    def insert(self, table: str, columns: Iterable[str], rows: Sequence[Row]) -> None:
+        if rows:
+            marks = ", ".join("?" * len(rows[0]))
+            with _translated():
+                self._raw.executemany(f"INSERT INTO {table} ({', '.join(columns)}) VALUES ({marks})", rows)
+
+    def script(self, sql: str) -> None:
+        # `executescript` would commit the open transaction.
+        statement = ""
+        for line in self._with_types(sql).splitlines(keepends=True):
+            statement += line
+            if sqlite3.complete_statement(statement):
+                self.run(statement)
+                statement = ""
+
+    def tables(self) -> set[str]:
+        return set(self.column("SELECT name FROM sqlite_master WHERE type = 'table'"))
+
+    def _execute(self, sql: str, parameters: tuple[object, ...]) -> sqlite3.Cursor:
+        values = [json.dumps(each) if isinstance(each, list) else each for each in parameters]
+        return self._raw.execute(_in_dialect(sql), values)
+
+
+class Sqlite(Database):
+    def __init__(self, path: Path, clock: Clock | None = None) -> None:
+        self.name = f"sqlite:///{path}"
+        self._path = path
+        self._clock = clock or (lambda: time.time_ns() // 1000)
+        self._writing = threading.Lock()
+        self._idle: list[sqlite3.Connection] = []
+        try:
+            with suppress(FileExistsError):
+                path.touch(mode=0o600, exist_ok=False)  # Payloads and logs are for this user alone.
+            self._writer = self._connect()
+            self._writer.execute("PRAGMA journal_mode = WAL")
+        except (OSError, sqlite3.Error) as error:
+            raise BadDatabase(f"Cannot open {path} as a SQLite database: {error}. Check --database.") from error
+
+    @contextmanager
+    def write(self) -> Generator[Connection]:
+        with self._writing:
+            yield from self._transaction(self._writer, "BEGIN IMMEDIATE")
+
+    @contextmanager
+    def read(self) -> Generator[Connection]:
+        try:
+            raw = self._idle.pop()
+        except IndexError:
+            with _translated():
+                raw = self._connect()
+                raw.execute("PRAGMA query_only = ON")
+        try:
+            yield from self._transaction(raw, "BEGIN")
+        finally:
+            self._idle.append(raw)
+
+    def close(self) -> None:
+        while self._idle:
+            self._idle.pop().close()
+        with self._writing:
+            self._writer.close()
+
+    def _transaction(self, raw: sqlite3.Connection, begin: str) -> Generator[Connection]:
+        with _translated():
+            raw.execute(begin)
+        try:
+            yield SqliteConnection(raw, self._clock())
+            with _translated():
+                raw.commit()
+        finally:
+            if raw.in_transaction:
+                raw.rollback()
+
+    def _connect(self) -> sqlite3.Connection:
+        raw = sqlite3.connect(self._path, timeout=_BUSY_SECONDS, isolation_level=None, check_same_thread=False)
+        raw.execute("PRAGMA synchronous = FULL")
+        raw.execute("PRAGMA fullfsync = ON")  # On macOS a plain fsync stops at the drive's cache.
+        raw.execute("PRAGMA secure_delete = ON")  # Erased content must not linger in free pages.
+        return raw
+
+
+@lru_cache(maxsize=512)
+def _in_dialect(sql: str) -> str:
+    return sql.replace(" = ANY(?)", " IN (SELECT value FROM json_each(?))")
+
+
+@contextmanager
+def _translated() -> Generator[None]:
+    try:
+        yield
+    except sqlite3.Error as error:
+        raise _translate(error) from error
+
+
+def _translate(error: sqlite3.Error) -> StoreError:
+    code: int = getattr(error, "sqlite_errorcode", 0)
+    if code & 0xFF in _PASSING:
+        return DatabaseUnavailable(str(error))
+    unique = code in (sqlite3.SQLITE_CONSTRAINT_UNIQUE, sqlite3.SQLITE_CONSTRAINT_PRIMARYKEY)
+    return Duplicate(str(error)) if unique or "already recorded" in str(error) else Rejected(str(error))

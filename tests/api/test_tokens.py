@@ -1,0 +1,51 @@
+import re
+
+import pytest
+
+from onward.client import Client, Refused
+from support.sql import sql
+
+
+def status_of(call):
+    with pytest.raises(Refused) as refused:
+        call()
+    return refused.value.status
+
+
+def test_no_request_works_without_a_token(sqlite_server):
+    paths = sqlite_server.http.get("/openapi.json").json()["paths"]
+    calls = [(method, re.sub(r"{\w+}", "x", path)) for path in paths for method in paths[path] if path != "/healthz"]
+    assert len(calls) > 15
+    for header in ("", "Bearer", "Bearer wrong", f"Basic {sqlite_server.token}"):
+        for method, path in [*calls, ("get", "/openapi.json")]:
+            response = sqlite_server.http.request(method, path, headers={"Authorization": header})
+            assert (response.status_code, response.json()["code"]) == (401, "unauthorized"), path
+    assert sqlite_server.http.get("/healthz", headers={"Authorization": ""}).status_code == 200
+
+
+def test_a_token_is_the_actor_is_hashed_at_rest_and_can_be_revoked(server):
+    secret = server.client.create_token("ci", "submitter").token
+    with Client(server.url, secret) as ci:
+        assert ci.submit("job", id="a").submitted_by == "ci"
+        assert status_of(lambda: ci.cancel("a")) == status_of(lambda: ci.claim("x")) == status_of(ci.tokens) == 403
+        assert secret not in str(sql(server.database_url, "SELECT * FROM onward_tokens"))
+        server.client.revoke_token("ci")
+        assert status_of(lambda: ci.get("a")) == 401
+    for taken in ("ci", "admin", "Onward"):
+        assert status_of(lambda taken=taken: server.client.create_token(taken, "viewer")) == 409
+
+
+def test_a_bound_token_acts_only_as_its_agent(server):
+    server.client.submit("job", id="a")
+    item = server.start_one("ann")
+    with Client(server.url, server.client.create_token("bob-key", "agent", agent="bob").token) as bob:
+        assert bob.claim("bob").items == []
+        for call in (
+            lambda: bob.claim("ann"),
+            lambda: bob.heartbeat("ann"),
+            lambda: bob.exchange("ann"),
+            lambda: bob.start("a", item.attempt_id),
+            lambda: bob.finish("a", item.attempt_id),
+            lambda: bob.send_log("a", item.attempt_id, "x"),
+        ):
+            assert status_of(call) == 403

@@ -1,0 +1,111 @@
+"""The real engine on a real database, driven one commit at a time by a clock that tests move."""
+
+from random import Random
+
+from onward.domain import attempts
+from onward.domain.access import Caller
+from onward.domain.matching import Offer
+from onward.domain.task_events import Failure
+from onward.engine import reading, reporting
+from onward.engine.application import Dispatcher
+from onward.engine.claiming import Claim
+from onward.engine.committer import Committer
+from onward.engine.heartbeats import Heartbeat, Reap
+from onward.engine.operating import Operate
+from onward.engine.settings import Settings
+from onward.engine.setup import prepare
+from onward.engine.submitting import Submit
+from onward.store.opening import open_database
+
+ADMIN = Caller("admin", "admin")
+START = 1_798_761_600_000_000  # Friday 2027-01-01, 00:00 UTC
+
+
+class FakeClock:
+    def __init__(self):
+        self.now = START
+
+    def __call__(self):
+        return self.now
+
+    def advance(self, seconds):
+        self.now += int(seconds * 1_000_000)
+
+
+def offer(agent="worker", **sets):
+    return Offer(agent, **{name: frozenset(values) for name, values in sets.items()})
+
+
+class Workbench:
+    def __init__(self, url, clock=None, seed=0, **settings):
+        self.url = url
+        self.clock = clock or FakeClock()
+        self.database = open_database(url, self.clock)
+        prepare(self.database)
+        self.settings = Settings(**{"lease": 3, "random": Random(seed), **settings})
+        self.committer = Committer(Dispatcher(self.database), self.settings)
+
+    def close(self):
+        self.database.close()
+
+    def run(self, command):
+        (result,) = self.committer.commit([command])
+        if isinstance(result, Exception):
+            raise result
+        return result
+
+    def read(self, query, *arguments, **options):
+        with self.database.read() as db:
+            return query(db, *arguments, **options)
+
+    def task(self, task_id):
+        return self.read(reading.load_task, task_id)
+
+    def types(self, task_id):
+        return [record.type for record in self.read(reading.history, task_id, 0, 1000)[0]]
+
+    def submit(self, task_id=None, kind="job", **fields):
+        return self.run(Submit(task_id, {"kind": kind, **fields}, "admin")).task
+
+    def claim(self, agent="worker", limit=1, slots=None, **sets):
+        return self.run(Claim(offer(agent, **sets), limit, "admin", slots))
+
+    def claimed_ids(self, *arguments, **options):
+        return [task.id for task in self.claim(*arguments, **options)]
+
+    def start(self, task):
+        return self.run(reporting.Start(task.id, task.attempts[-1].attempt_id, ADMIN))
+
+    def running(self, task_id, agent="worker", **fields):
+        self.submit(task_id, **fields)
+        return self.start_next(agent)
+
+    def start_next(self, agent="worker", **sets):
+        (task,) = self.claim(agent, **sets)
+        return self.start(task)
+
+    def finish(self, task, outcome="succeeded", **report):
+        attempt_id = task.attempts[-1].attempt_id
+        return self.run(reporting.Finish(task.id, attempt_id, ADMIN, attempts.Finish(attempt_id, outcome, **report)))
+
+    def fail(self, task, kind="unknown", **error):
+        return self.finish(task, "failed", error=Failure(kind=kind, **error), message="It broke.")
+
+    def heartbeat(self, *tasks, agent="worker", **options):
+        return self.run(Heartbeat(agent, [task.attempts[-1].attempt_id for task in tasks], **options))
+
+    def operate(self, task_id, rule, reason="test", **arguments):
+        return self.run(Operate(task_id, lambda task, stamp: rule(task, stamp, reason, **arguments), "operator"))
+
+    def live(self, seconds, each_tick=lambda: None):
+        """Let time pass with the server up."""
+        step = 3 * self.settings.tick
+        while seconds > 0:
+            self.clock.advance(min(step, seconds))
+            seconds -= step
+            each_tick()
+            while self.run(Reap()):
+                pass
+
+    def lose_leases(self):
+        self.live(self.settings.lease + 0.1)
