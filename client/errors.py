@@ -23,9 +23,7 @@ class Refused(OnwardError):
     def invalid(cls, errors: Sequence[FieldError]) -> "Refused":
         """A request that is known to be wrong before it is sent."""
         detail = "; ".join(map(str, errors))
-        return cls(
-            Problem(title="Invalid request", status=422, code="invalid", detail=detail, errors=[*errors])
-        )
+        return cls(Problem(title="Invalid request", status=422, code="invalid", detail=detail, errors=[*errors]))
 
 
 class Unavailable(OnwardError):

@@ -62,9 +62,7 @@ class TaskCalls:
         return Call("GET", "/v1/tasks", TaskPage, query={**filters, "limit": limit, "cursor": cursor})
 
     @operation
-    def history(
-        self, id: str | int, *, limit: int | None = None, cursor: str | None = None
-    ) -> Call[EventPage]:
+    def history(self, id: str | int, *, limit: int | None = None, cursor: str | None = None) -> Call[EventPage]:
         """One page of a task's events, oldest first."""
         return Call("GET", task_path(id, "/history"), EventPage, query={"limit": limit, "cursor": cursor})
 
@@ -79,14 +77,10 @@ class TaskCalls:
     @operation
     def events(self, *, after: int = 0, limit: int | None = None, wait: float = 0) -> Call[EventPage]:
         """The log in order, from the position after `after`."""
-        return Call(
-            "GET", "/v1/events", EventPage, query={"after": after, "limit": limit, "wait": wait}, wait=wait
-        )
+        return Call("GET", "/v1/events", EventPage, query={"after": after, "limit": limit, "wait": wait}, wait=wait)
 
     @operation
-    def cancel(
-        self, id: str | int, reason: str | None = None, *, expected_version: int | None = None
-    ) -> Call[Task]:
+    def cancel(self, id: str | int, reason: str | None = None, *, expected_version: int | None = None) -> Call[Task]:
         body = Intervention.of(reason=reason, expected_version=expected_version)
         return Call("POST", task_path(id, "/cancel"), Task, body)
 

@@ -36,9 +36,7 @@ class OfferOptions(TypedDict, total=False):
 
 class WorkCalls:
     @operation
-    def claim(
-        self, agent: str, *, limit: int = 1, wait: float = 0, **offer: Unpack[OfferOptions]
-    ) -> Call[Assignments]:
+    def claim(self, agent: str, *, limit: int = 1, wait: float = 0, **offer: Unpack[OfferOptions]) -> Call[Assignments]:
         body = Claim.of(agent=agent, limit=limit, wait=wait, **offer)
         return Call("POST", "/v1/claims", Assignments, body, wait=wait)
 
@@ -57,9 +55,7 @@ class WorkCalls:
         evidence: object = None,
         error: Error | Mapping[str, Any] | None = None,
     ) -> Call[Task]:
-        body = Finish.of(
-            attempt_id=attempt_id, outcome=outcome, result=result, evidence=evidence, error=error
-        )
+        body = Finish.of(attempt_id=attempt_id, outcome=outcome, result=result, evidence=evidence, error=error)
         return Call("POST", task_path(id, "/finish"), Task, body)
 
     @operation
@@ -97,8 +93,6 @@ class WorkCalls:
         return Call("POST", task_path(id, "/progress"), Accepted, body)
 
     @operation
-    def send_log(
-        self, id: str | int, attempt_id: str, text: str, *, sequence: int | None = None
-    ) -> Call[LogWritten]:
+    def send_log(self, id: str | int, attempt_id: str, text: str, *, sequence: int | None = None) -> Call[LogWritten]:
         body = LogWrite.of(attempt_id=attempt_id, text=text, sequence=sequence)
         return Call("POST", task_path(id, "/logs"), LogWritten, body)

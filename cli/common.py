@@ -1,0 +1,74 @@
+"""What the commands share: options, errors and plain output."""
+
+import math
+import re
+import sys
+from datetime import UTC, datetime, timedelta
+from typing import Annotated
+
+import typer
+
+from ..domain.text import inert
+
+Url = Annotated[
+    str | None,
+    typer.Option("--url", envvar="ONWARD_URL", help="The server. Default: this machine's.", rich_help_panel="Server"),
+]
+Token = Annotated[
+    str | None,
+    typer.Option(
+        "--token",
+        envvar="ONWARD_TOKEN",
+        help="Default: this machine's admin token.",
+        rich_help_panel="Server",
+    ),
+]
+DatabaseUrl = Annotated[
+    str, typer.Option("--database", envvar="ONWARD_DATABASE", help="sqlite:///PATH, or a libpq URL.")
+]
+AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+TaskId = Annotated[str, typer.Argument(metavar="ID", help="The task's id.")]
+Reason = Annotated[str | None, typer.Option("--reason", "-r", help="Why. It is kept in the history.")]
+
+_UNITS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400}
+_PART = r"(\d+(?:\.\d+)?)\s*(ms|[smhd])\s*"
+
+
+class BadUse(Exception):
+    """Ends the command with one line, and exit status 2."""
+
+
+def Duration(text: str | float) -> float:
+    """Parses 90, 90s, 10m, 2h or 1h30m into seconds."""
+    spelled = str(text).strip().lower()
+    if re.fullmatch(r"\d+(\.\d+)?", spelled):
+        spelled += "s"
+    if re.fullmatch(f"(?:{_PART})+", spelled):
+        seconds = sum(float(number) * _UNITS[unit] for number, unit in re.findall(_PART, spelled))
+        if math.isfinite(seconds) and seconds < 1e10:
+            return seconds
+    raise typer.BadParameter(f"{text!r} is not a duration. Write it as 90s, 10m or 2h.")
+
+
+def parse_time(text: str, direction: int = 1) -> datetime:
+    """A time with an offset, or a duration: from now, or with `direction` -1, ago."""
+    try:
+        at = datetime.fromisoformat(text.strip().upper())
+    except ValueError:
+        try:
+            return datetime.now(UTC) + direction * timedelta(seconds=Duration(text))
+        except typer.BadParameter:
+            raise typer.BadParameter(
+                f"{text!r} is not a time. Write it as 2027-01-31T09:00:00+08:00, or as a duration such as 10m."
+            ) from None
+    if at.tzinfo is None:
+        raise typer.BadParameter(f"{text!r} has no offset. Write {at.isoformat()}Z for UTC, or add your own.")
+    return at
+
+
+def say(text: str = "") -> None:
+    print(inert(text), flush=True)
+
+
+def warn(text: str) -> None:
+    print(inert(text), file=sys.stderr, flush=True)

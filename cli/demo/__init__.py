@@ -1,0 +1,1 @@
+"""`onward demo`: the incidents that Onward exists to prevent, played against a real server."""

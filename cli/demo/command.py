@@ -1,0 +1,41 @@
+"""`onward demo`."""
+
+import signal
+import sys
+import time
+from contextlib import ExitStack, suppress
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import typer
+
+from ..common import say, warn
+
+
+def demo() -> None:
+    """Play the incidents that Onward prevents, with a temporary server and real agents."""
+    from ...api.temporary import temporary_server
+    from ...engine.settings import Settings
+    from . import back_in_time, first_task
+    from .stage import SceneFailed, Stage
+
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that the agents are stopped too.
+    with ExitStack() as cleanup:
+        folder = Path(cleanup.enter_context(TemporaryDirectory(prefix="onward-demo-")))
+        database = f"sqlite:///{folder / 'onward.db'}"
+        server = cleanup.enter_context(temporary_server(database, Settings(lease=3)))
+        stage = Stage(folder, database, server.url, server.token, cleanup)
+        try:
+            for scene in (first_task, back_in_time):
+                scene.play(stage)
+        except SceneFailed as failure:
+            warn(f"The demo failed: {failure}.")
+            raise typer.Exit(1) from None
+        if sys.stdout.isatty():
+            stage.title("Your turn")
+            say("The server and its agents are still up. In another terminal:\n")
+            say(f"  export ONWARD_URL={server.url} ONWARD_TOKEN={server.token}")
+            say(f"  {sys.argv[0]} list\n\nCtrl-C ends the demo and deletes its data.")
+            with suppress(KeyboardInterrupt):
+                while True:
+                    time.sleep(3600)

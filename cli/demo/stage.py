@@ -1,0 +1,82 @@
+"""What a scene plays on: a temporary server, real agents, and a narrator."""
+
+import os
+import shlex
+import subprocess
+import sys
+import time
+from collections.abc import Callable
+from contextlib import ExitStack
+from pathlib import Path
+from typing import TypeVar
+
+from rich.text import Text
+
+from ...client import Client
+from ..common import say
+from ..output import console
+
+T = TypeVar("T")
+
+_ONWARD = (sys.executable, "-m", "onward.cli")
+_SCRIPTS = Path(__file__).with_name("scripts.py")
+_PATIENCE_SECONDS = 60
+
+
+class SceneFailed(Exception):
+    """Onward did not do what the scene says that it does."""
+
+
+class Stage:
+    def __init__(self, folder: Path, database: str, url: str, token: str, cleanup: ExitStack) -> None:
+        self.folder = folder
+        self.database = database
+        self.client = cleanup.enter_context(Client(url, token))
+        self.environment = {
+            **os.environ,
+            "ONWARD_URL": url,
+            "ONWARD_TOKEN": token,
+            "ONWARD_DATABASE": database,
+        }
+        self._cleanup = cleanup
+
+    def title(self, text: str) -> None:
+        console().print(Text(f"\n== {text}", "bold"))
+
+    def tell(self, text: str) -> None:
+        say(f"\n{text}")
+
+    def onward(self, *arguments: str, exits: int = 0) -> None:
+        """Run a command as a user would, in full view."""
+        console().print(Text(f"$ onward {shlex.join(arguments)}", "cyan"))
+        done = subprocess.run([*_ONWARD, *arguments], env=self.environment, stderr=subprocess.STDOUT, cwd=self.folder)
+        self.check(done.returncode == exits, f"that command should exit {exits}, not {done.returncode}")
+
+    def script(self, name: str) -> str:
+        """The command line of one of the demo's scripts."""
+        join = subprocess.list2cmdline if os.name == "nt" else shlex.join
+        return join([sys.executable, str(_SCRIPTS), name])
+
+    def agent(self, name: str, *kinds: str, options: tuple[str, ...] = ()) -> subprocess.Popen[bytes]:
+        runs = [f"--run={kind}={self.script(kind)}" for kind in kinds]
+        process = subprocess.Popen(
+            [*_ONWARD, "agent", "--name", name, "--grace", "1", *runs, *options],
+            env=self.environment,
+            cwd=self.folder,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+        )
+        self._cleanup.callback(process.wait)
+        self._cleanup.callback(process.terminate)
+        return process
+
+    def until(self, look: Callable[[], T | None], what: str) -> T:
+        deadline = time.monotonic() + _PATIENCE_SECONDS
+        while not (seen := look()):
+            self.check(time.monotonic() < deadline, f"gave up waiting until {what}")
+            time.sleep(0.05)
+        return seen
+
+    def check(self, holds: object, otherwise: str) -> None:
+        if not holds:
+            raise SceneFailed(otherwise)

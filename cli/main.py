@@ -1,0 +1,71 @@
+"""Registers the commands, and turns each failure into one line and an exit status."""
+
+import io
+import os
+import sys
+from importlib.metadata import version
+from typing import Annotated
+
+import typer
+
+from ..client import OnwardError, Refused
+from ..domain.errors import Refusal
+from ..store.database import StoreError
+from . import agent, operating, reading, serve, submit, tokens
+from .common import BadUse, say, warn
+from .demo.command import demo
+
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+
+_COMMANDS = {
+    "Run": {"serve": serve.serve, "agent": agent.agent, "submit": submit.submit, "demo": demo},
+    "Look": {
+        "list": reading.list_tasks,
+        "show": reading.show,
+        "history": reading.history,
+        "logs": reading.logs,
+    },
+    "Act": {"cancel": operating.cancel, "resolve": operating.resolve},
+}
+for panel, commands in _COMMANDS.items():
+    for name, function in commands.items():
+        app.command(name, rich_help_panel=panel)(function)
+app.add_typer(tokens.app, name="token", rich_help_panel="Set up")
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        say(f"onward {version('onward')}")
+        raise typer.Exit
+
+
+@app.callback()
+def onward(
+    _: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")] = False,
+) -> None:
+    """A task dispatcher that never goes back, always says why a task waits, and never runs one twice by accident."""
+
+
+def main() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")  # A legacy console cannot show every script.
+    sys.exit(_run())
+
+
+def _run() -> int:
+    try:
+        # Typer would expand ~, $NAME and globs in every argument on Windows, payloads included.
+        return app(prog_name="onward", standalone_mode=False, windows_expand_args=False) or 0
+    except typer.TyperException as error:
+        if message := error.format_message().strip():
+            warn(f"error: {' '.join(message.split())} See --help.")
+        return 2
+    except (BadUse, OnwardError, StoreError, Refusal) as error:
+        warn(f"error: {error}")
+        return 1 if isinstance(error, Refused) and error.status == 409 else 2
+    except typer.Abort:
+        return 130
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 0

@@ -1,0 +1,83 @@
+"""Tables and JSON. Users' text is never read as markup or as a terminal's commands."""
+
+import json
+import re
+import sys
+from collections.abc import Iterable, Sequence
+from datetime import UTC, datetime
+
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from ..domain.text import inert, span
+from ..protocol import wire
+
+Cell = Text | str | int | float | None
+
+_STATUS_STYLES = {
+    "succeeded": "green",
+    "failed": "red",
+    "reaped": "red",
+    "in_doubt": "bold magenta",
+    "running": "cyan",
+    "claimed": "cyan",
+    "retrying": "yellow",
+    "cancelled": "dim",
+}
+# Inside JSON these can stand only in strings, where an escape means the same.
+_STEERS_TERMINAL = re.compile(r"[\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+_NOT_ASCII = re.compile(r"[^\x00-\x7e]")
+
+
+def console(*, stderr: bool = False) -> Console:
+    stream = sys.stderr if stderr else sys.stdout
+    # In a pipe, a row stays on one line.
+    return Console(file=stream, width=None if stream.isatty() else 100_000, markup=False, emoji=False, highlight=False)
+
+
+def print_json(document: object) -> None:
+    unsafe = _STEERS_TERMINAL if sys.stdout.encoding.lower() == "utf-8" else _NOT_ASCII
+    print(
+        unsafe.sub(
+            lambda found: json.dumps(found[0])[1:-1].replace("\x7f", "\\u007f"),
+            wire.encode(document).decode(),
+        )
+    )
+
+
+def print_table(headers: Sequence[str], rows: Iterable[Sequence[Cell]], *, empty: str = "") -> None:
+    table = Table(box=None, header_style="bold", pad_edge=False, show_header=any(headers))
+    for index, header in enumerate(headers):
+        table.add_column(header, overflow="fold", no_wrap=index == 0)
+    for row in rows:
+        table.add_row(*map(_cell, row))
+    screen = console()
+    with screen.capture() as captured:
+        screen.print(table if table.row_count else Text(empty))
+    print("\n".join(line.rstrip() for line in captured.get().split("\n")), end="")
+
+
+def print_fields(fields: Iterable[tuple[str, Cell]]) -> None:
+    """One field to a line, leaving out the empty ones."""
+    print_table(["", ""], ((Text(name, "bold"), value) for name, value in fields if value not in (None, "")))
+
+
+def status(name: str) -> Text:
+    return Text(name, _STATUS_STYLES.get(name, ""))
+
+
+def when(at: datetime | None) -> str | None:
+    return at and at.astimezone().isoformat(sep=" ", timespec="seconds")
+
+
+def age(at: datetime) -> str:
+    return span((datetime.now(UTC) - at).total_seconds())
+
+
+def clipped(text: str, length: int = 200) -> str:
+    return text if len(text) <= length else text[:length] + "…"
+
+
+def _cell(value: Cell) -> Text:
+    return value if isinstance(value, Text) else Text("" if value is None else inert(str(value)))

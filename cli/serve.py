@@ -1,0 +1,74 @@
+"""`onward serve`."""
+
+import logging
+import os
+import re
+import signal
+import socket
+from contextlib import closing
+from typing import Annotated
+
+import typer
+
+from ..protocol.local import DEFAULT_HOST, DEFAULT_PORT, admin_token_file
+from ..store.opening import DEFAULT_DATABASE
+from .common import BadUse, DatabaseUrl, Duration, say
+
+
+def serve(
+    database: DatabaseUrl = DEFAULT_DATABASE,
+    host: Annotated[str, typer.Option(envvar="ONWARD_HOST", help="The address to listen on.")] = DEFAULT_HOST,
+    port: Annotated[
+        int, typer.Option(envvar="ONWARD_PORT", min=0, max=65535, help="0 picks a free one.")
+    ] = DEFAULT_PORT,
+    lease: Annotated[
+        float,
+        typer.Option(envvar="ONWARD_LEASE", parser=Duration, help="How long an attempt lasts with no heartbeat."),
+    ] = 30,
+) -> None:
+    """Run the server."""
+    from ..api.server import Server, listen
+    from ..engine.duties import standard_duties
+    from ..engine.engine import Engine
+    from ..engine.settings import Settings
+    from ..engine.setup import prepare
+    from ..store.opening import open_database
+
+    if not 0.1 <= lease <= 86400:
+        raise BadUse("--lease must be between 0.1s and 24h.")
+    try:
+        listener = listen(host, port)
+    except (OSError, TypeError) as error:
+        raise BadUse(f"Cannot listen on {host}:{port}: {error}. Choose another --host or --port.") from None
+    _start_logging()
+    with listener, closing(open_database(database)) as opened:
+        prepare(opened)
+        token, source = _admin_token(host, listener)
+        server = Server(Engine(opened, Settings(lease=lease), standard_duties()), token, listener)
+        # uvicorn raises the signal again once it has stopped, which would make a clean stop look like a crash.
+        for number in (signal.SIGINT, signal.SIGTERM):
+            signal.signal(number, server.handle_exit)
+        server.run_until_stopped(
+            lambda: say(f"Onward is listening on {server.url}\n  database     {opened.name}\n  admin token  {source}")
+        )
+
+
+def _admin_token(host: str, listener: socket.socket) -> tuple[str, str]:
+    """The token, and where it came from."""
+    from ..api.admin_token import load_or_create
+
+    if given := os.environ.get("ONWARD_ADMIN_TOKEN", "").strip():
+        if not re.fullmatch(r"[ -~]+", given):
+            raise BadUse("ONWARD_ADMIN_TOKEN must be printable ASCII, since it is sent in a header.")
+        return given, "from ONWARD_ADMIN_TOKEN"
+    path = admin_token_file(host, listener.getsockname()[1])
+    try:
+        return load_or_create(path), str(path)
+    except OSError as error:
+        raise BadUse(f"Cannot keep the admin token in {path}: {error.strerror}. Set ONWARD_ADMIN_TOKEN.") from None
+
+
+def _start_logging() -> None:
+    logging.basicConfig(level=logging.WARNING, format="%(asctime)s %(levelname)s %(message)s")
+    logging.getLogger("onward").setLevel(logging.INFO)
+    logging.getLogger("psycopg.pool").setLevel(logging.ERROR)  # An outage is reported once, by the engine.
