@@ -100,9 +100,7 @@ class Courier:
     async def _exchange_once(self, batch: Batch) -> bool:
         room = 0 if batch.alone else self._room(freed=len(batch.finishes))
         claim = Asking.of(limit=room, **self._offer) if room else None
-        call = self._link.client.exchange(
-            self._name, starts=batch.starts, finishes=batch.finishes, claim=claim
-        )
+        call = self._link.client.exchange(self._name, starts=batch.starts, finishes=batch.finishes, claim=claim)
         try:
             with self._asking_for(room):
                 reply = await self._link.attempt(call)

@@ -6,6 +6,7 @@ from typing import Any, cast
 
 from pydantic import ValidationError
 
+from ..domain.task_events import Outcome
 from ..protocol import limits, wire
 from ..protocol.fields import Json, Request, field_errors
 from ..protocol.work import Ending, Error
@@ -13,9 +14,9 @@ from .attempt import Attempt
 
 
 class _ResultFile(Request):
-    outcome: Any = None
+    outcome: Outcome | None = None
     result: Json | None = None
-    error: dict[str, Any] | None = None
+    error: Any = None
 
 
 def read_json_text(path: Path, max_bytes: int) -> str | None:
@@ -46,9 +47,9 @@ def overridden(by_exit: Ending, result_file: Path) -> Ending:
         written = _ResultFile.model_validate(_document(text))
         outcome = written.outcome or ("failed" if written.error is not None else by_exit.outcome)
         error = written.error
-        if outcome == "failed":
+        if outcome == "failed" and isinstance(error, dict | None):
             implied = by_exit.error or Error(message="The script reported a failure in its result file.")
-            error = implied.model_dump(exclude_unset=True) | (error or {})
+            error = implied.model_dump(exclude_unset=True) | cast(dict[str, Any], error or {})
         return Ending.of(outcome=outcome, result=written.result, error=error)
     except ValidationError as invalid:
         problems = (each.message if each.field == "body" else str(each) for each in field_errors(invalid))

@@ -87,9 +87,7 @@ class Script:
         return re.sub(r"[^\x00-\x7f]+", lambda found: json.dumps(found[0])[1:-1], payload)
 
 
-async def _follow(
-    tree: ProcessTree, listener: Listener, attempt: Attempt, progress: ProgressFile
-) -> int | None:
+async def _follow(tree: ProcessTree, listener: Listener, attempt: Attempt, progress: ProgressFile) -> int | None:
     """Returns once the whole tree has ended, even when cancelled."""
 
     async def end_when_told() -> None:

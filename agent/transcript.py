@@ -15,8 +15,7 @@ def checked_encoding(name: str) -> str:
         _decoder(name).decode(b"text\xff", final=True)
     except (LookupError, ValueError):
         raise ValueError(
-            f"{name!r} is not an encoding that output can be read in; "
-            "give one such as utf-8, gbk, cp1252 or utf-16-le"
+            f"{name!r} is not an encoding that output can be read in; give one such as utf-8, gbk, cp1252 or utf-16-le"
         ) from None
     return codecs.lookup(name).name
 

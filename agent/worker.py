@@ -135,8 +135,8 @@ class Worker:
         ending = _NEVER_RAN if self._aborting.is_set() else attempt.interruption or await self._run(attempt)
         # The server takes an attempt's output only until its finish.
         await attempt.flush()
-        ids = attempt.assignment
-        self._courier.send(TaskFinish.of(id=ids.id, attempt_id=ids.attempt_id, **vars(ending)))
+        ids, fields = attempt.assignment, {name: getattr(ending, name) for name in ending.model_fields_set}
+        self._courier.send(TaskFinish.model_construct(id=ids.id, attempt_id=ids.attempt_id, **fields))
 
     async def _run(self, attempt: Attempt) -> Ending:
         assignment, timer = attempt.assignment, None

@@ -1,0 +1,142 @@
+import json
+import os
+import tempfile
+
+import pytest
+
+from onward.client import RawJson
+from onward.protocol.limits import MIB
+from support.waiting import until
+
+RETURN_STDIN = """(printf '{"result":'; cat; printf '}') > "$ONWARD_RESULT_FILE" """
+
+
+def test_the_payload_goes_in_and_the_result_comes_out_exactly(run_script):
+    payload = RawJson('{"n": 1e400,  "d": 0.10000000000000000000001, "s": "小虾\\u0000"}')
+    task = run_script(RETURN_STDIN, payload)
+    assert (task.status, task.result_json) == ("succeeded", payload)
+
+
+def test_a_script_need_not_read_its_payload(run_script):
+    assert run_script("true", "x" * (MIB - 2)).status == "succeeded"
+
+
+def test_a_script_gets_its_ids_and_no_secret(run_script, python, monkeypatch, tmp_path):
+    for name in ("ONWARD_TOKEN", "ONWARD_ADMIN_TOKEN", "ONWARD_DATABASE"):
+        monkeypatch.setenv(name, "hush-hush")
+    task_id = "$(touch injected); `touch injected` '任务\""
+    command = python("""
+        context = json.load(open(os.environ["ONWARD_CONTEXT_FILE"]))
+        json.dump([dict(os.environ), context], open("seen", "w"))
+    """)
+
+    task = run_script(command, id=task_id)
+
+    variables, context = json.loads((tmp_path / "seen").read_text())
+    assert variables["ONWARD_TASK_ID"] == variables["ONWARD_TASK_KEY"] == context["id"] == task_id
+    assert variables["ONWARD_ATTEMPT_ID"] == task.attempts[0].attempt_id
+    assert context["attempt"] == 1
+    assert "hush-hush" not in variables.values()
+    assert not (tmp_path / "injected").exists()
+    assert not os.path.exists(os.path.dirname(variables["ONWARD_RESULT_FILE"]))
+
+
+@pytest.mark.parametrize(
+    ("command", "status", "kind", "effects", "message"),
+    [
+        ("exit 75", "retrying", "transient", "none", "try later"),
+        ("seq 1 500; echo oops >&2; exit 3", "failed", "unknown", "unknown", "status 3.\n492\n493\n"),
+        ("no-such-program", "failed", "unknown", "unknown", "no-such-program"),
+        ("kill -9 $$", "failed", "unknown", "unknown", "ended by signal 9"),
+        ("kill 0", "failed", "unknown", "unknown", "ended by signal 15"),
+    ],
+)
+def test_the_exit_status_decides(run_script, command, status, kind, effects, message):
+    task = run_script(command)
+    error = task.attempts[0].error
+    assert (task.status, error.type, error.kind, error.effects) == (status, "exit_status", kind, effects)
+    assert message in error.message
+
+
+def test_the_result_file_overrides_the_exit_status(run_script):
+    task = run_script("""echo '{"outcome": "succeeded", "result": 5}' > "$ONWARD_RESULT_FILE"; exit 1""")
+    assert (task.status, task.result) == ("succeeded", 5)
+
+
+@pytest.mark.parametrize("status", [0, 75])
+def test_a_broken_result_file_is_neither_a_success_nor_a_retry(run_script, status):
+    task = run_script(f"""echo '{{"result": ' > "$ONWARD_RESULT_FILE"; exit {status}""", idempotent=True)
+    error = task.attempts[0].error
+    assert (task.status, error.type) == ("failed", "bad_result_file")
+    assert f"status {status}, but its ONWARD_RESULT_FILE cannot be used: it is not valid" in error.message
+
+
+def test_a_script_that_cannot_be_started_is_tried_later(run_script, monkeypatch, tmp_path):
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path / "missing"))
+    task = run_script("true")
+    assert (task.status, task.attempts[0].error.type) == ("retrying", "not_started")
+
+
+def test_any_bytes_reach_the_log_in_order(run_script, python, sqlite_server, log_of):
+    run_script(
+        python(r"for fd, data in enumerate([b'a\0\xe5', b'\xb0\x8f\xff', b'z\xe5']): os.write(1 + fd % 2, data)")
+    )
+    assert log_of(sqlite_server, "t") == r"a\x00小\xffz\xe5"
+
+
+def test_another_encoding_garbles_neither_output_nor_payload(run_script, python, sqlite_server, log_of):
+    command = python(r"""
+        print(json.load(sys.stdin))
+        os.write(1, "完成".encode("gbk"))
+    """)
+    run_script(command, "小虾🦐", encoding="gbk")
+    assert log_of(sqlite_server, "t") == "小虾\\U0001f990\n完成"
+
+
+def test_a_long_log_is_cut_and_the_script_runs_on(run_script, python, sqlite_server, log_of):
+    task = run_script(python("print('虾' * 5_000_000); sys.exit('the end')"))
+
+    kept, _, mark = log_of(sqlite_server, "t").partition("\n")
+    assert (set(kept), len(kept)) == ({"虾"}, 10 * MIB // 3)
+    assert "10 MiB" in mark
+    assert task.attempts[0].error.message.endswith("the end")
+
+
+def test_output_and_progress_arrive_while_it_runs(start_script, python, sqlite_server, log_of, tmp_path):
+    client = sqlite_server.client
+    start_script(
+        python("""
+            def progress(text):
+                with open(os.environ["ONWARD_PROGRESS_FILE"], "w", encoding="utf-16") as file:
+                    file.write(text)
+
+            def wait_for(name):
+                while not os.path.exists(name):
+                    time.sleep(0.01)
+
+            print("working")
+            progress('{"done": 1}')
+            wait_for("go")
+            progress('{"done": 2.50}')
+        """)
+    )
+    until(lambda: log_of(sqlite_server, "t") == "working\n")
+    until(lambda: client.get("t").progress == {"done": 1})
+
+    (tmp_path / "go").touch()
+
+    assert client.wait("t", 30).progress_json.text == '{"done": 2.50}'
+
+
+@pytest.mark.parametrize(
+    ("write", "problem"), [("echo '{\"done\":'", "not valid JSON"), ("printf '\"%20000s\"'", "over the limit")]
+)
+def test_unusable_progress_is_noted_and_fails_nothing(run_script, sqlite_server, log_of, write, problem):
+    task = run_script(f'{write} > "$ONWARD_PROGRESS_FILE"')
+    assert (task.status, task.progress) == ("succeeded", None)
+    assert problem in log_of(sqlite_server, "t")
+
+
+def test_a_pipeline_ends_as_it_does_at_a_terminal(run_script, sqlite_server, log_of):
+    run_script("yes | head -n 1")
+    assert log_of(sqlite_server, "t") == "y\n"
