@@ -7,7 +7,7 @@ from fastapi import FastAPI
 from ..engine.engine import Engine
 from . import openapi, problems
 from .auth import Authenticator, RequireToken
-from .routes import events, health, operating, reading, submitting, tokens, working
+from .routes import diagnosing, events, health, operating, queues, reading, submitting, tokens, working
 
 # Routes are tried in order, so the busiest come first.
 _ROUTERS = (
@@ -17,6 +17,8 @@ _ROUTERS = (
     submitting.bulk_router,
     reading.router,
     operating.router,
+    diagnosing.router,
+    queues.router,
     events.router,
     tokens.router,
     health.router,

@@ -6,7 +6,8 @@ from ..domain import task as domain
 from ..domain.event import Event as DomainEvent
 from ..domain.json_text import NULL, OPAQUE_FIELDS
 from ..domain.messages import own_message
-from ..engine.reading import Shown
+from ..domain.task_events import FINAL
+from ..engine.loading import Shown
 from ..protocol import tasks, work
 from ..protocol.wire import RawJson
 from ..store.codec import to_event
@@ -24,7 +25,14 @@ def task(shown: Shown) -> tasks.Task:
         "id": of.id,
         "key": of.key,
         "status": of.status,
-        "message": own_message(of),
+        "message": shown.waits_for.message if shown.waits_for else own_message(of),
+        "reason": shown.waits_for and shown.waits_for.code,
+        "held": of.hold is not None and of.status not in FINAL,
+        "resubmits": of.submitted.resubmits,
+        "resubmitted_as": of.successor,
+        "window": of.spec.window and vars(of.spec.window),
+        "alert_after": shown.rules.alert_after if of.spec.alert_after is None else of.spec.alert_after,
+        "expire_after": of.spec.expire_after or shown.rules.expire_after,
         "version": of.version,
         "payload": RawJson(of.spec.payload),
         "retry": vars(of.spec.retry),
@@ -38,11 +46,6 @@ def task(shown: Shown) -> tasks.Task:
         "attempts": [_attempt(each) for each in of.attempts],
     }
     return tasks.Task.model_validate(fields)
-
-
-def bare(of: domain.Task) -> tasks.Task:
-    """The task as a write left it."""
-    return task(Shown(of))
 
 
 def _attempt(attempt: domain.Attempt) -> tasks.Attempt:

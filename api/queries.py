@@ -5,11 +5,13 @@ from typing import Annotated, Any
 
 from pydantic import BeforeValidator, Field, TypeAdapter
 
+from ..domain.codes import Code
 from ..domain.errors import Invalid
 from ..domain.task_events import Status
 from ..projections.tasks import Cursor, TaskFilter
 from ..protocol import limits
 from ..protocol.fields import Instant, Name, Request, TaskId
+from ..store.times import maybe_micros
 
 
 def _split_commas(values: Any) -> list[str]:
@@ -28,18 +30,26 @@ class TaskQuery(Request):
     wait: Wait = 0
 
 
-class ListQuery(Request):
+class FilterQuery(Request):
     status: Annotated[list[Status], BeforeValidator(_split_commas)] = []
     queue: Name | None = None
     kind: Name | None = None
     agent: Name | None = None
     tag: Name | None = None
     never_claimed: bool | None = None
-    limit: Limit = 100
-    cursor: str | None = None
+    why: Code | None = None
+    """Among the reasons for which it waits."""
+    created_after: Instant | None = None
+    created_before: Instant | None = None
 
     def wanted(self) -> TaskFilter:
-        return TaskFilter(self.status, self.queue, self.kind, self.agent, self.tag, self.never_claimed)
+        created = (maybe_micros(self.created_after), maybe_micros(self.created_before))
+        return TaskFilter(self.status, self.queue, self.kind, self.agent, self.tag, self.never_claimed, *created)
+
+
+class ListQuery(FilterQuery):
+    limit: Limit = 100
+    cursor: str | None = None
 
 
 class HistoryQuery(Request):

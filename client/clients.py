@@ -13,13 +13,15 @@ from ..protocol.tasks import Task
 from .admin_calls import AdminCalls
 from .batching import Submissions, batch_calls
 from .connection import Call, Connection, R
+from .diagnosis_calls import DiagnosisCalls
 from .errors import Unavailable
 from .operation import Awaiting, Blocking
+from .operator_calls import OperatorCalls
 from .task_calls import TaskCalls, TaskFilter
 from .work_calls import WorkCalls
 
 
-class Calls(TaskCalls, WorkCalls, AdminCalls):
+class Calls(TaskCalls, OperatorCalls, DiagnosisCalls, WorkCalls, AdminCalls):
     pass
 
 

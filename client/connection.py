@@ -92,7 +92,10 @@ class Connection:
         try:
             problem = Problem.model_validate_json(response.content)
         except ValueError:
-            raise self._not_onward(response) from None
+            if response.status_code != 413:
+                raise self._not_onward(response) from None
+            detail = f"A proxy before {self.url} refused the request as too large. Raise its limit on bodies."
+            problem = Problem(title="Too large", status=413, code="too_large", detail=detail)
         if problem.status < 500:
             raise Refused(problem)
         pause = response.headers.get("Retry-After", "")

@@ -1,10 +1,10 @@
-"""Calls that submit, read and operate on tasks."""
+"""Calls that submit and read tasks."""
 
 from collections.abc import Mapping, Sequence
 from datetime import datetime
-from typing import Any, Literal, TypedDict, Unpack
+from typing import Any, TypedDict, Unpack
 
-from ..protocol.operations import Intervention, Resolution
+from ..protocol.operations import Counts, Selection
 from ..protocol.submissions import Retry, Submission
 from ..protocol.tasks import EventPage, LogPage, Task, TaskPage
 from .connection import Call, segment
@@ -19,7 +19,10 @@ class SubmitOptions(TypedDict, total=False):
     tags: Sequence[str] | None
     priority: int | None
     not_before: datetime | str | None
+    window: Mapping[str, Any] | None
     timeout: float | None
+    alert_after: float | None
+    expire_after: float | None
     idempotent: bool | None
     retry: Retry | Mapping[str, Any] | None
     trigger: str | None
@@ -32,6 +35,9 @@ class TaskFilter(TypedDict, total=False):
     agent: str | None
     tag: str | None
     never_claimed: bool | None
+    why: str | None
+    created_after: datetime | None
+    created_before: datetime | None
 
 
 def task_path(id: str | int, action: str = "") -> str:
@@ -80,19 +86,12 @@ class TaskCalls:
         return Call("GET", "/v1/events", EventPage, query={"after": after, "limit": limit, "wait": wait}, wait=wait)
 
     @operation
-    def cancel(self, id: str | int, reason: str | None = None, *, expected_version: int | None = None) -> Call[Task]:
-        body = Intervention.of(reason=reason, expected_version=expected_version)
-        return Call("POST", task_path(id, "/cancel"), Task, body)
+    def select(
+        self, *, limit: int | None = None, cursor: str | None = None, **filters: Unpack[TaskFilter]
+    ) -> Call[Selection]:
+        """One page of ids, newest first."""
+        return Call("GET", "/v1/tasks:select", Selection, query={**filters, "limit": limit, "cursor": cursor})
 
     @operation
-    def resolve(
-        self,
-        id: str | int,
-        outcome: Literal["succeeded", "failed", "retry"],
-        reason: str | None = None,
-        *,
-        expected_version: int | None = None,
-    ) -> Call[Task]:
-        """Settle a task that is in doubt."""
-        body = Resolution.of(outcome=outcome, reason=reason, expected_version=expected_version)
-        return Call("POST", task_path(id, "/resolve"), Task, body)
+    def count(self, **filters: Unpack[TaskFilter]) -> Call[Counts]:
+        return Call("GET", "/v1/tasks:count", Counts, query=filters)

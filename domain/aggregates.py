@@ -3,17 +3,24 @@
 from collections.abc import Callable, Iterable
 from typing import Any
 
+from . import alerts, folding, queues
 from .errors import IllegalHistory
 from .event import Event
-from .folding import evolve
 from .task import Task
 from .task_events import TASK_EVENTS
 
-Aggregate = Task
+Aggregate = Task | queues.Queue | alerts.Alert
 
-EVENT_TYPES: dict[str, type[Event]] = {each.type: each for each in TASK_EVENTS}
+EVENT_TYPES: dict[str, type[Event]] = {
+    each.type: each for each in (*TASK_EVENTS, queues.Configured, *alerts.ALERT_EVENTS)
+}
 
-_EVOLVERS: dict[str, Callable[[Any, Event], Aggregate]] = {"task": evolve}
+_EVOLVERS: dict[str, Callable[[Any, Event], Aggregate]] = {
+    "task": folding.evolve,
+    "queue": queues.evolve,
+    "limits": queues.evolve,
+    "alert": alerts.evolve,
+}
 
 
 def apply(state: Aggregate | None, event: Event) -> Aggregate:

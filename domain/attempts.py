@@ -20,6 +20,9 @@ from .task_events import (
     Started,
 )
 
+MAX_LOG_BYTES = 10 * 1024 * 1024
+"""For each attempt."""
+
 _SUCCESS = Decision(status="succeeded")
 
 

@@ -30,6 +30,13 @@ class Event(Value):
         raise ValueError(f"{cls.type} has no schema version {stored_version}")
 
 
+class Intervention(Event):
+    """Something that an operator did, and why."""
+
+    content: ClassVar[frozenset[str]] = frozenset({"reason"})
+    reason: str | None = None
+
+
 class Stamp(NamedTuple):
     """When a command runs, and for whom."""
 

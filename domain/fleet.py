@@ -2,12 +2,17 @@
 
 from collections.abc import Mapping
 from datetime import datetime, timedelta
-from typing import Any
+from typing import Any, Literal
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from .matching import Offer
+
+State = Literal["offline", "busy", "not_claiming", "free"]
+
+FORGET_AFTER = timedelta(days=1)
+"""An agent that has been silent this long is no longer counted."""
 
 
 class Presence(Struct, frozen=True):
@@ -28,6 +33,14 @@ class Presence(Struct, frozen=True):
     def is_full(self, holding: int) -> bool:
         """An agent that has not said how many slots it has is taken to have one."""
         return holding >= (1 if self.slots is None else self.slots)
+
+    def state(self, holding: int, now: datetime, lease: float) -> State:
+        if not self.is_online(now, lease):
+            return "offline"
+        if self.is_full(holding):
+            return "busy"
+        # Judged at its last heartbeat, or an agent that has just died would seem to be idling.
+        return "not_claiming" if self.seen_at - self.engaged_at > timedelta(seconds=lease) else "free"
 
 
 def after_claim(known: Presence | None, offer: Offer, slots: int | None, now: datetime) -> Presence:

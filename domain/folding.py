@@ -13,12 +13,17 @@ from .task_events import (
     CLAIMABLE,
     FINAL,
     HELD_BY_AGENT,
+    Amended,
     Cancelled,
     Claimed,
     Finished,
+    Flagged,
+    Held,
     Reaped,
+    Released,
     ReportRefused,
     Resolved,
+    Resubmitted,
     Started,
     Status,
     Submitted,
@@ -54,13 +59,14 @@ def _submitted(event: Submitted) -> Task:
 
 def _claimed(task: Task, event: Claimed) -> Task:
     attempt = Attempt(len(task.attempts) + 1, event.attempt_id, event.agent, event.at)
-    return replace(task, status="claimed", attempts=(*task.attempts, attempt), note=None)
+    return replace(task, status="claimed", attempts=(*task.attempts, attempt), note=None, flag=None)
 
 
 def _started(task: Task, event: Started) -> Task:
     return replace(
         task,
         status="running",
+        may_have_written=True,
         started_at=task.started_at or event.at,
         attempts=_with(task, replace(_holder(task, event.attempt_id), started_at=event.at)),
         budget=replace(task.budget, runs=task.budget.runs + 1, unstarted_claims=0),
@@ -81,6 +87,7 @@ def _finished(task: Task, event: Finished) -> Task:
         size=task.size + len(event.result or "") + len(event.evidence or "") + len(event.message or ""),
     )
     if event.error:
+        task = replace(task, may_have_written=event.error.effects != "none")
         task = _spend_failure(task, event.at, event.error.requests or 1)
     return _move(task, event.status, event.reason, event.retry_at)
 
@@ -93,6 +100,10 @@ def _report_refused(task: Task, event: ReportRefused) -> Task:
 
 
 def _reaped(task: Task, event: Reaped) -> Task:
+    if (event.cause == "expired") != (task.status in CLAIMABLE):
+        raise IllegalHistory(f"a task that is {task.status} cannot be reaped as {event.cause}")
+    if event.cause == "expired":
+        return _move(task, "reaped", event.reason)
     attempt = replace(_holder(task, event.attempt_id), ended_at=event.at, outcome="reaped", reaped_for=event.cause)
     task = replace(task, attempts=_with(task, attempt))
     if attempt.started_at:
@@ -112,8 +123,30 @@ def _cancelled(task: Task, event: Cancelled) -> Task:
 def _resolved(task: Task, event: Resolved) -> Task:
     note = _signed(f"Resolved as {event.outcome}", event.actor, event.reason)
     if event.outcome == "retry":
-        return _move(replace(task, budget=Budget()), "retrying", note)
+        return _move(replace(task, budget=Budget(), may_have_written=False), "retrying", note)
     return _move(task, event.outcome, note)
+
+
+def _amended(task: Task, event: Amended) -> Task:
+    payload = {} if event.payload is None else {"payload": event.payload}
+    spec = task.spec.changed({**event.changes, **payload})
+    return replace(task, spec=spec, due_at=event.due_at or task.due_at, size=task.size + len(event.payload or ""))
+
+
+def _flagged(task: Task, event: Flagged) -> Task:
+    return replace(task, flag=event.code)
+
+
+def _held(task: Task, event: Held) -> Task:
+    return replace(task, hold=event)
+
+
+def _released(task: Task, event: Released) -> Task:
+    return replace(task, hold=None)
+
+
+def _resubmitted(task: Task, event: Resubmitted) -> Task:
+    return replace(task, successor=event.successor)
 
 
 def _move(task: Task, status: Status, note: str | None, retry_at: datetime | None = None) -> Task:
@@ -152,7 +185,12 @@ _STEPS: dict[type[Event], tuple[Collection[Status], Callable[[Task, Any], Task]]
     Started: ({"claimed"}, _started),
     Finished: ({"running", "in_doubt"}, _finished),
     ReportRefused: (ANY, _report_refused),
-    Reaped: (HELD_BY_AGENT, _reaped),
+    Reaped: (HELD_BY_AGENT | CLAIMABLE, _reaped),
+    Flagged: (CLAIMABLE, _flagged),
+    Amended: (CLAIMABLE, _amended),
+    Held: (UNFINISHED, _held),
+    Released: (UNFINISHED, _released),
+    Resubmitted: (FINAL, _resubmitted),
     Cancelled: (UNFINISHED, _cancelled),
     Resolved: ({"in_doubt"}, _resolved),
 }

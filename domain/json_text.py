@@ -4,11 +4,13 @@ import json
 import re
 from decimal import Decimal, InvalidOperation
 from itertools import accumulate
+from typing import NoReturn
 
 NULL = "null"
 OPAQUE_FIELDS = ("payload", "result", "evidence", "progress")
 """The fields, of events and of the API alike, that hold users' JSON."""
 
+_MEMBER = re.compile(r'\s*+[{,]\s*+("(?:[^"\\]++|\\.)*+")\s*+:\s*+')
 _ALL_BUT_BRACKETS = re.compile(r'"(?:[^"\\]++|\\.)*+"|[^"\[\]{}]++')
 
 
@@ -22,6 +24,26 @@ def deeper_than(text: str, levels: int) -> bool:
 def same_value(left: str, right: str) -> bool:
     """Whether two texts differ at most in spacing, key order, escapes and the spelling of numbers."""
     return left == right or _exact(left) == _exact(right)
+
+
+def members(text: str) -> dict[str, str] | None:
+    """The text of each member's value, if the text is an object."""
+    if not text.startswith("{"):
+        return None
+    found: dict[str, str] = {}
+    end = 0
+    while member := _MEMBER.match(text, end):
+        end = SKIMMER.raw_decode(text, member.end())[1]
+        found[json.loads(member[1])] = text[member.end() : end]
+    return found
+
+
+def refuse_constant(constant: str) -> NoReturn:
+    raise ValueError("JSON has no NaN or Infinity")
+
+
+SKIMMER = json.JSONDecoder(parse_int=len, parse_float=len, parse_constant=refuse_constant)
+"""Checks a value and finds its end. Numbers are not converted, so none is too long."""
 
 
 def _exact(text: str) -> object:

@@ -1,21 +1,40 @@
-"""Lanes, and the one rule for what stands between a lane and an agent."""
+"""Lanes, and the one rule for what stands between a lane and an agent. Claims obey it; `why` reports it."""
 
+import sys
+from datetime import datetime
 from typing import Literal
 
 from msgspec import Struct
+from msgspec.structs import replace
 
+from .codes import Code
+from .queues import Rules
 from .task import Task
 from .task_events import CLAIMABLE
+from .windows import Window
 
 
-class Lane(Struct, frozen=True):
-    """Waiting tasks that dispatch cannot tell apart but by age."""
+class Lane(Struct, frozen=True, omit_defaults=True):
+    """Waiting tasks that neither dispatch nor the watchdog can tell apart but by age."""
 
     queue: str
     kind: str
     labels: tuple[str, ...] = ()
     assignee: str | None = None
     priority: int = 0
+    window: Window | None = None
+    gates: tuple[Code, ...] = ()
+    """What the tasks' own state puts in the way."""
+    alert_after: float | None = None
+    expire_after: float | None = None
+    claimed_before: bool = False
+    flag: Code | None = None
+    """The decisive reason that the watchdog last recorded."""
+
+    @property
+    def flow(self) -> "Lane":
+        """What it shares with the lanes that are served in turn with it."""
+        return replace(self, alert_after=None, expire_after=None, claimed_before=False, flag=None)
 
 
 class Offer(Struct, frozen=True):
@@ -27,17 +46,70 @@ class Offer(Struct, frozen=True):
     kinds: frozenset[str] = frozenset()
 
 
+class Load(Struct, frozen=True):
+    """A queue's rules, and how much of each limit is in use."""
+
+    rules: Rules
+    global_limit: int | None = None
+    held_in_queue: int = 0
+    held_in_all: int = 0
+    claims_in_period: int = 0
+
+    def rooms(self) -> dict[Literal["queue", "global", "rate"], int]:
+        """How many more claims each limit allows."""
+        rules = self.rules
+        return {
+            "queue": _room(rules.concurrency, self.held_in_queue),
+            "global": _room(self.global_limit, self.held_in_all),
+            "rate": _room(rules.rate and rules.rate.limit, self.claims_in_period),
+        }
+
+
 Mismatch = Literal["assignee", "queue", "kind", "labels"]
 
 
 def lane_of(task: Task) -> Lane | None:
-    if task.status not in CLAIMABLE:
+    """None unless the task is waiting."""
+    if task.status not in CLAIMABLE and task.status != "in_doubt":
         return None
     spec = task.spec
-    return Lane(spec.queue, spec.kind, spec.labels, spec.assignee, spec.priority)
+    return Lane(
+        spec.queue,
+        spec.kind,
+        spec.labels,
+        spec.assignee,
+        spec.priority,
+        spec.window,
+        _gates(task),
+        spec.alert_after,
+        spec.expire_after,
+        bool(task.attempts),
+        task.flag,
+    )
+
+
+def obstacles(lane: Lane, due_at: datetime, load: Load, now: datetime) -> list[Code]:
+    """What keeps every agent from a task."""
+    found = list(lane.gates)
+    if due_at > now:
+        found.append("not_due")
+    if lane.window and not lane.window.is_open(now):
+        found.append("outside_window")
+    return found + queue_obstacles(load)
+
+
+def queue_obstacles(load: Load) -> list[Code]:
+    found: list[Code] = ["queue_paused"] if load.rules.paused else []
+    rooms = load.rooms()
+    if not (rooms["queue"] and rooms["global"]):
+        found.append("concurrency_limit")
+    if not rooms["rate"]:
+        found.append("rate_limit")
+    return found
 
 
 def mismatches(lane: Lane, offer: Offer) -> list[Mismatch]:
+    """What keeps this agent from a lane."""
     found: list[Mismatch] = []
     if lane.assignee is not None and lane.assignee != offer.agent:
         found.append("assignee")
@@ -48,3 +120,14 @@ def mismatches(lane: Lane, offer: Offer) -> list[Mismatch]:
     if not offer.labels.issuperset(lane.labels):
         found.append("labels")
     return found
+
+
+def _gates(task: Task) -> tuple[Code, ...]:
+    gates: list[Code] = ["on_hold"] if task.hold else []
+    if task.status == "in_doubt":
+        gates.append("needs_decision")
+    return tuple(gates)
+
+
+def _room(limit: int | None, used: int) -> int:
+    return sys.maxsize if limit is None else max(limit - used, 0)

@@ -1,11 +1,14 @@
 """One line on how a task stands, from its own history alone."""
 
 from .task import Task
+from .task_events import CLAIMABLE
 from .text import moment
 
 
 def own_message(task: Task) -> str:
     attempt = task.last_attempt
+    if task.hold and task.status in CLAIMABLE:
+        return f"On hold, by {task.hold.actor}."
     if task.status == "pending" and task.due_at > task.updated_at:
         return f"Waiting until {moment(task.due_at)}."
     if task.status == "pending":

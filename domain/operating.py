@@ -1,11 +1,13 @@
 """What an operator can do to a task."""
 
-from typing import Literal
+from collections.abc import Mapping
+from typing import Any, Literal
 
 from .errors import Conflict, VersionConflict
 from .event import Event, Stamp, following
+from .json_text import same_value
 from .task import Task
-from .task_events import FINAL, Cancelled, Resolved
+from .task_events import CLAIMABLE, FINAL, Amended, Cancelled, Held, Released, Resolved
 
 
 def check_version(task: Task, expected: int | None) -> None:
@@ -19,8 +21,7 @@ def check_version(task: Task, expected: int | None) -> None:
 def cancel(task: Task, stamp: Stamp, reason: str | None) -> list[Event]:
     if task.status == "cancelled":
         return []
-    if task.status in FINAL:
-        raise Conflict(f"Task {task.id} has already ended as {task.status}, and cannot be cancelled.")
+    _check_unfinished(task, "cancelled")
     return [Cancelled(**following(task, stamp), reason=reason)]
 
 
@@ -30,3 +31,46 @@ def resolve(
     if task.status != "in_doubt":
         raise Conflict(f"Task {task.id} is {task.status}. Only a task that is in_doubt can be resolved.")
     return [Resolved(**following(task, stamp), outcome=outcome, reason=reason)]
+
+
+def hold(task: Task, stamp: Stamp, reason: str | None) -> list[Event]:
+    """No agent claims a held task. An attempt that is under way goes on."""
+    _check_unfinished(task, "held")
+    return [] if task.hold else [Held(**following(task, stamp), reason=reason)]
+
+
+def release(task: Task, stamp: Stamp, reason: str | None) -> list[Event]:
+    _check_unfinished(task, "released")
+    return [Released(**following(task, stamp), reason=reason)] if task.hold else []
+
+
+def amend(task: Task, stamp: Stamp, reason: str | None, changes: Mapping[str, Any]) -> list[Event]:
+    if task.status not in CLAIMABLE:
+        raise Conflict(f"Task {task.id} is {task.status}. Only a task that is pending or retrying can be amended.")
+    header, spec = following(task, stamp), task.spec.changed(changes)
+    named = set(changes) - {"payload"}
+    before, after = (each.model_dump(mode="json", include=named) for each in (task.spec, spec))
+    changed = [name for name in after if before[name] != after[name]]
+    payload = None if same_value(task.spec.payload, spec.payload) else spec.payload
+    due_at = None
+    if "not_before" in changes:
+        # It overrides a retry's delay too. A task that is due already keeps its place in line.
+        due_at = max(spec.not_before or task.created_at, min(task.due_at, header["at"]))
+        due_at = None if due_at == task.due_at else due_at
+    if not changed and payload is None and due_at is None:
+        return []
+    return [
+        Amended(
+            **header,
+            changes={name: after[name] for name in changed},
+            previous={name: before[name] for name in changed},
+            payload=payload,
+            due_at=due_at,
+            reason=reason,
+        )
+    ]
+
+
+def _check_unfinished(task: Task, action: str) -> None:
+    if task.status in FINAL:
+        raise Conflict(f"Task {task.id} has already ended as {task.status}, and cannot be {action}.")

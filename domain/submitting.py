@@ -3,29 +3,60 @@
 from collections.abc import Mapping
 from typing import Any
 
-from .errors import TaskExists
-from .event import Event, Stamp, first
+from .errors import Conflict, TaskExists
+from .event import Event, Stamp, first, following
 from .json_text import same_value
-from .spec import Spec
-from .task import Task, task_stream
-from .task_events import Submitted
+from .spec import NO_DEFAULTS, Defaults, Spec, spec_values
+from .task import MAX_ID, Task, task_stream
+from .task_events import FINAL, Resubmitted, Submitted
 
 # The same request sent by another way is still the same request.
 _NOT_CONTENT = {"trigger"}
 
 
-def submit(existing: Task | None, task_id: str, asked: Mapping[str, Any], stamp: Stamp) -> list[Event]:
-    """`asked` holds the fields of `Spec` that the caller gave."""
-    event = Submitted(**first(task_stream(task_id), stamp), **asked)
+def submit(
+    existing: Task | None, task_id: str, asked: Mapping[str, Any], defaults: Defaults, stamp: Stamp
+) -> list[Event]:
+    """`asked` holds the fields of `Spec` that the caller gave, and `defaults` are its queue's."""
     if existing is None:
-        return [event]
-    if fields := differing_fields(existing.submitted, event):
+        return [Submitted(**first(task_stream(task_id), stamp), **_decided(asked, defaults))]
+    # A repeat is judged by the defaults of its first submission, which may have changed since.
+    repeat = Submitted(**first(existing.stream, stamp), **_decided(asked, existing.submitted.defaults or NO_DEFAULTS))
+    if fields := differing_fields(existing.submitted, repeat):
         raise TaskExists(
             f"Task {task_id} was first submitted with a different {', '.join(fields)}, and is unchanged. "
             "Use a new id for new work.",
             fields=fields,
         )
     return []
+
+
+def successor_id(task: Task) -> str | None:
+    """The id that a resubmission gets unless it is given one. None if it would be too long."""
+    proposed = f"{task.key}~{task.submitted.generation + 1}"
+    return proposed if len(proposed) <= MAX_ID else None
+
+
+def resubmit(
+    task: Task, stamp: Stamp, reason: str | None, new_id: str, changes: Mapping[str, Any], force: bool
+) -> list[Event]:
+    """A new task that links to this one. `new_id` must be free."""
+    if task.status not in FINAL:
+        raise Conflict(f"Task {task.id} is {task.status}. Amend it, or cancel it before you resubmit it.")
+    if task.successor:
+        raise Conflict(f"Task {task.id} was already resubmitted as {task.successor}.", successor=task.successor)
+    if task.may_have_written and task.status != "failed" and not task.spec.idempotent and not force:
+        what = "has succeeded" if task.status == "succeeded" else f"was {task.status} after it started"
+        raise Conflict(
+            f"Task {task.id} {what} and is not idempotent, so its work could be done twice. "
+            "If you have checked that this is safe, resubmit it with force."
+        )
+    spec = {**spec_values(task.spec.changed(changes)), "trigger": "resubmit"}
+    lineage: dict[str, Any] = {"key": task.key, "resubmits": task.id, "generation": task.submitted.generation + 1}
+    return [
+        Resubmitted(**following(task, stamp), successor=new_id, forced=force, reason=reason),
+        Submitted(**first(task_stream(new_id), stamp), **spec, **lineage),
+    ]
 
 
 def differing_fields(left: Spec, right: Spec) -> list[str]:
@@ -35,3 +66,16 @@ def differing_fields(left: Spec, right: Spec) -> list[str]:
         return getattr(left, field) == getattr(right, field)
 
     return [field for field in Spec.model_fields if field not in _NOT_CONTENT and not same(field)]
+
+
+def _decided(asked: Mapping[str, Any], defaults: Defaults) -> dict[str, Any]:
+    given = {name: value for name, value in asked.items() if value is not None}
+    inherited = {name: value for name in _INHERITED if (value := getattr(defaults, name)) is not None}
+    if not inherited:
+        return given
+    if defaults.retry and "retry" in given:
+        given["retry"] = {**vars(defaults.retry), **given["retry"]}
+    return {**inherited, **given, "defaults": Defaults(**inherited)}
+
+
+_INHERITED = tuple(Defaults.model_fields)

@@ -5,10 +5,12 @@ from typing import Literal
 
 from msgspec import Struct
 
+from .codes import Code
 from .spec import Spec
-from .task_events import Finished, ReapCause, Status, Submitted
+from .task_events import Finished, Held, ReapCause, Status, Submitted
 
 TASK_PREFIX = "task/"
+MAX_ID = 200
 
 
 def task_stream(task_id: str) -> str:
@@ -58,6 +60,11 @@ class Task(Struct, frozen=True):
     """Why the task has its status, where the status alone does not say."""
     result: str | None = None
     evidence: str | None = None
+    hold: Held | None = None
+    flag: Code | None = None
+    successor: str | None = None
+    may_have_written: bool = False
+    """An attempt has started, and nobody has said that it had no effect."""
     size: int = 0
     """The length of its content, so that pages and caches can be bounded."""
 
@@ -67,7 +74,7 @@ class Task(Struct, frozen=True):
 
     @property
     def key(self) -> str:
-        return self.id
+        return self.submitted.key or self.id
 
     @property
     def created_at(self) -> datetime:

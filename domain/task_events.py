@@ -1,11 +1,12 @@
 """Everything that can happen to a task."""
 
-from typing import ClassVar, Literal
+from typing import Any, ClassVar, Literal
 
 from pydantic import AwareDatetime
 
-from .event import Event, Value
-from .spec import Spec
+from .codes import Code
+from .event import Event, Intervention, Value
+from .spec import Defaults, Spec
 
 Status = Literal["pending", "claimed", "running", "retrying", "in_doubt", "succeeded", "failed", "cancelled", "reaped"]
 FINAL: frozenset[Status] = frozenset({"succeeded", "failed", "cancelled", "reaped"})
@@ -17,7 +18,7 @@ HELD_BY_AGENT: frozenset[Status] = frozenset({"claimed", "running"})
 Outcome = Literal["succeeded", "failed"]
 ErrorKind = Literal["transient", "permanent", "unknown"]
 Effects = Literal["none", "unknown"]
-ReapCause = Literal["not_started", "lease_lost", "timeout"]
+ReapCause = Literal["not_started", "lease_lost", "timeout", "expired"]
 
 
 class Failure(Value):
@@ -34,6 +35,11 @@ class Failure(Value):
 class Submitted(Event, Spec):
     type = "Submitted"
     content = frozenset({"payload"})
+    defaults: Defaults | None = None
+    """The queue's defaults at the time. They are already applied."""
+    key: str | None = None
+    resubmits: str | None = None
+    generation: int = 1
 
 
 class Claimed(Event):
@@ -77,17 +83,51 @@ class ReportRefused(Report):
     type = "ReportRefused"
 
 
+class RecordedReason(Value):
+    code: Code
+    message: str
+
+
 class Reaped(Event, Decision):
     type = "Reaped"
+    content = frozenset({"reasons"})
     cause: ReapCause
     attempt_id: str | None = None
+    reasons: tuple[RecordedReason, ...] = ()
+    """Why it was still waiting, if it expired."""
 
 
-class Intervention(Event):
-    """Something that an operator did, and why."""
+class Flagged(Event):
+    """It had waited too long, for these reasons."""
 
-    content: ClassVar[frozenset[str]] = frozenset({"reason"})
-    reason: str | None = None
+    type = "Flagged"
+    content = frozenset({"reasons"})
+    code: Code
+    reasons: tuple[RecordedReason, ...] = ()
+
+
+class Held(Intervention):
+    type = "Held"
+
+
+class Released(Intervention):
+    type = "Released"
+
+
+class Amended(Intervention):
+    type = "Amended"
+    content = frozenset({"reason", "payload"})
+    changes: dict[str, Any] = {}
+    previous: dict[str, Any] = {}
+    payload: str | None = None
+    """The new payload, if it changed."""
+    due_at: AwareDatetime | None = None
+
+
+class Resubmitted(Intervention):
+    type = "Resubmitted"
+    successor: str
+    forced: bool = False
 
 
 class Cancelled(Intervention):
@@ -108,4 +148,9 @@ TASK_EVENTS: tuple[type[Event], ...] = (
     Reaped,
     Cancelled,
     Resolved,
+    Flagged,
+    Held,
+    Released,
+    Amended,
+    Resubmitted,
 )

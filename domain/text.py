@@ -3,7 +3,7 @@
 import difflib
 import re
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime
 
 
@@ -29,12 +29,18 @@ def inert(text: str) -> str:
 def near_miss(word: str, known: Iterable[str]) -> str | None:
     """The known word that `word` was probably meant to be."""
     by_form = {fold(each): each for each in known if each != word}
-    close = difflib.get_close_matches(fold(word), by_form, n=1, cutoff=0.65)
+    close = difflib.get_close_matches(fold(word), by_form, n=1, cutoff=0.66)
     return by_form[close[0]] if close else None
 
 
 def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}" if number == 1 else f"{number:,} {noun}s"
+
+
+def listing(shown: Sequence[str], total: int) -> str:
+    """The first few of `total` things: "a, b and 3 more"."""
+    parts = [*shown, f"{total - len(shown):,} more"] if total > len(shown) else list(shown)
+    return f"{', '.join(parts[:-1])} and {parts[-1]}" if len(parts) > 1 else "".join(parts)
 
 
 def span(seconds: float) -> str:

@@ -5,8 +5,8 @@ from datetime import datetime
 from typing import TypeVar, cast
 
 from ..domain.aggregates import Aggregate, apply
-from ..domain.errors import NotFound
 from ..domain.event import Event, Stamp
+from ..domain.queues import NO_RULES, Queue, queue_stream
 from ..domain.task import Task, task_stream
 from ..projections.projecting import Change, project
 from ..store import log, streams
@@ -17,13 +17,10 @@ from ..store.times import SECOND, instant
 from .application import Dispatcher
 from .cache import AggregateCache
 from .lease_keeping import keep_lease
+from .loading import Shown, no_such_task, usable_queue
 from .settings import Settings
 
 A = TypeVar("A", bound=Aggregate)
-
-
-def no_such_task(task_id: str) -> NotFound:
-    return NotFound(f"No task has the id {task_id}. It was never submitted to this server.")
 
 
 class Batch:
@@ -31,20 +28,19 @@ class Batch:
         self.db = db
         self.settings = settings
         self.leases = LeaseChanges()
-        self.changed: dict[str, Aggregate] = {}
+        self.changed = False
         self.clock_needed = False
         """The lease clock must be stored even if no event is."""
         self._application = application
         self._cache = cache
         self._appender = log.Appender(db)
-        self._loaded: dict[str, Aggregate | Damage | None] = {}
+        self.loaded: dict[str, Aggregate | Damage | None] = {}
         self._unwritten: list[Event] = []
         self._unprojected: dict[str, Change] = {}
 
         head = self._appender.head
         cache.catch_up(db, head)
-        # Stamps run a little ahead of the clock, so that no two are equal and age is a total order.
-        self.now = head.at if 0 < head.at - db.now < SECOND else db.now
+        self.now = head.time_at(db.now)
         # A longer gap than a few ticks is an outage or a clock jump, and counts against no lease.
         self.uptime = head.uptime + min(max(self.now - head.at, 0), int(3 * settings.tick * SECOND))
         self.lease_end = self.uptime + int(settings.lease * SECOND)
@@ -69,16 +65,19 @@ class Batch:
         """Fetch, with one query, the streams that are not at hand."""
         missing: list[str] = []
         for stream in wanted:
-            if stream not in self._loaded:
-                cached = self._loaded[stream] = self._cache.get(stream)
-                if cached is None:
-                    missing.append(stream)
-        self._loaded.update(streams.load(self.db, missing))
+            if stream in self.loaded:
+                continue
+            if stream in self._cache:
+                self.loaded[stream] = self._cache[stream]
+            else:
+                self.loaded[stream] = None
+                missing.append(stream)
+        self.loaded.update(streams.load(self.db, missing))
 
     def find(self, kind: type[A], stream: str) -> A | None:
-        if stream not in self._loaded:
+        if stream not in self.loaded:
             self.load([stream])
-        found = self._loaded[stream]
+        found = self.loaded[stream]
         if isinstance(found, Damage):
             raise found.refusal()
         return cast(A | None, found)
@@ -89,17 +88,28 @@ class Batch:
             raise no_such_task(task_id)
         return task
 
+    def queue(self, stream: str) -> Queue | None:
+        if stream not in self.loaded:
+            self.load([stream])
+        return usable_queue(self.loaded[stream])
+
+    def shown(self, task_id: str) -> Shown:
+        task = self.task(task_id)
+        queue = self.queue(queue_stream(task.spec.queue))
+        return Shown(task, queue.rules if queue else NO_RULES)
+
     def sound_tasks(self, task_ids: Sequence[str]) -> list[Task]:
         """Those of the tasks that exist and can be replayed. A view may name others."""
         wanted = [task_stream(task_id) for task_id in task_ids]
         self.load(wanted)
-        return [task for stream in wanted if isinstance(task := self._loaded[stream], Task)]
+        return [task for stream in wanted if isinstance(task := self.loaded[stream], Task)]
 
     def record(self, events: Iterable[Event]) -> None:
         for event in events:
             stream = event.originator_id
-            before = cast(Aggregate | None, self._loaded.get(stream))
-            after = self._loaded[stream] = self.changed[stream] = apply(before, event)
+            before = cast(Aggregate | None, self.loaded.get(stream))
+            after = self.loaded[stream] = apply(before, event)
+            self.changed = True
             self._unwritten.append(event)
             earlier = self._unprojected.get(stream)
             self._unprojected[stream] = (earlier[0] if earlier else before, after)

@@ -1,20 +1,21 @@
 """Aggregates that the writer has already folded."""
 
-from collections.abc import Iterable
+from collections.abc import Mapping
 
 from cachetools import LRUCache
 
 from ..domain.aggregates import Aggregate
-from ..domain.task import Task
+from ..domain.task import TASK_PREFIX, Task
 from ..domain.task_events import FINAL
 from ..store import log
 from ..store.database import Connection
+from ..store.streams import Damage
 
 _MAX_BYTES = 48 * 1024 * 1024
 _MAX_CATCH_UP = 5000
 
 
-def _weight(aggregate: Aggregate) -> int:
+def _weight(aggregate: Aggregate | None) -> int:
     return 4096 + 2 * getattr(aggregate, "size", 0)
 
 
@@ -22,11 +23,15 @@ class AggregateCache:
     """It holds only committed state, as of one head of the log."""
 
     def __init__(self) -> None:
-        self._held: LRUCache[str, Aggregate] = LRUCache(_MAX_BYTES, _weight)
+        self._held: LRUCache[str, Aggregate | None] = LRUCache(_MAX_BYTES, _weight)
         self._position, self._digest = 0, b""
 
-    def get(self, stream: str) -> Aggregate | None:
-        return self._held.get(stream)
+    def __contains__(self, stream: str) -> bool:
+        return stream in self._held
+
+    def __getitem__(self, stream: str) -> Aggregate | None:
+        """None for a stream that is known not to exist."""
+        return self._held[stream]
 
     def catch_up(self, db: Connection, head: log.Head) -> None:
         """Forget what other writers have changed. Call it with the lock held."""
@@ -41,11 +46,14 @@ class AggregateCache:
             self._held.clear()
         self._position, self._digest = head.position, head.digest
 
-    def keep(self, committed: Iterable[Aggregate], head: log.Head) -> None:
-        for aggregate in committed:
-            ended = isinstance(aggregate, Task) and aggregate.status in FINAL
-            if ended or _weight(aggregate) > _MAX_BYTES // 16:
-                self._held.pop(aggregate.stream, None)
+    def keep(self, committed: Mapping[str, Aggregate | Damage | None], head: log.Head) -> None:
+        for stream, found in committed.items():
+            if isinstance(found, Task):
+                worthwhile = found.status not in FINAL and _weight(found) <= _MAX_BYTES // 16
             else:
-                self._held[aggregate.stream] = aggregate
+                worthwhile = not stream.startswith(TASK_PREFIX)
+            if worthwhile and not isinstance(found, Damage):
+                self._held[stream] = found
+            else:
+                self._held.pop(stream, None)
         self._position, self._digest = head.position, head.digest

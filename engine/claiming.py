@@ -6,13 +6,16 @@ from dataclasses import dataclass
 from msgspec.structs import replace
 
 from ..domain import attempts, fleet
-from ..domain.matching import Offer, lane_of, mismatches
+from ..domain.matching import Lane, Offer, lane_of, mismatches, obstacles, queue_obstacles
+from ..domain.patience import expires_if_due_by
 from ..domain.task import Task
 from ..projections import lanes
-from ..store import agents
+from ..projections.lanes import LaneRow
+from ..store import agents, traffic
 from ..store.log import PAGE_BYTES, fitting
 from .batch import Batch
 from .command import Command
+from .meter import Meter
 
 _LANES_AT_ONCE = 100
 
@@ -33,41 +36,65 @@ class Claim(Command[list[Task]]):
     def take(self, batch: Batch) -> list[Task]:
         taken: list[Task] = []
         spent_lanes: set[int] = set()
-        misfiled: set[str] = set()
+        passed_over: set[str] = set()
         while len(taken) < self.limit and sum(task.size for task in taken) < PAGE_BYTES:
             batch.flush()
-            group = self._best_lanes(batch, spent_lanes)
-            if not group:
+            meter, room = Meter(batch.db, batch.now, batch.queue), self.limit - len(taken)
+            found = open_lanes(batch, meter, [self.offer], max(room, _LANES_AT_ONCE), spent_lanes)
+            if not found:
                 break
-            room = self.limit - len(taken)
-            proposed = lanes.first_due(batch.db, group, batch.now, room + len(misfiled))
-            fresh = [(task_id, size or 0) for task_id, size in proposed if task_id not in misfiled][:room]
+            # The oldest `room` tasks of the highest priority lie within as many lanes.
+            group = [each.id for each in found[:room] if each.lane.priority == found[0].lane.priority]
+            proposed = lanes.first_due(batch.db, group, batch.now, room + len(passed_over))
+            fresh = [(task_id, size or 0) for task_id, size in proposed if task_id not in passed_over][:room]
             task_ids = [task_id for task_id, _ in fresh[: fitting(size for _, size in fresh)]]
-            claimed = self._claim(batch, task_ids)
+            claimed = self._claim(batch, meter, task_ids)
             taken += claimed
-            misfiled.update(set(task_ids) - {task.id for task in claimed})
-            if len(fresh) < room and len(task_ids) == len(fresh):
+            passed_over.update(set(task_ids) - {task.id for task in claimed})
+            if len(task_ids) == len(fresh) < room:
                 spent_lanes.update(group)
         return taken
 
-    def _best_lanes(self, batch: Batch, spent: set[int]) -> list[int]:
-        """Open lanes of the highest priority: enough to hold the oldest `limit` tasks."""
-        while found := lanes.due_for(batch.db, [self.offer], batch.now, spent, max(self.limit, _LANES_AT_ONCE)):
-            closed = {each.id for each in found if mismatches(each.lane, self.offer)}
-            spent.update(closed)
-            if not closed:
-                return [each.id for each in found[: self.limit] if each.lane.priority == found[0].lane.priority]
-        return []
-
-    def _claim(self, batch: Batch, task_ids: Sequence[str]) -> list[Task]:
+    def _claim(self, batch: Batch, meter: Meter, task_ids: Sequence[str]) -> list[Task]:
         claimed: list[Task] = []
+        served: set[Lane] = set()
         now = batch.time
         for task in batch.sound_tasks(task_ids):
             lane = lane_of(task)
-            if lane and task.due_at <= now and not mismatches(lane, self.offer):
-                batch.record(attempts.claim(task, self.offer.agent, batch.new_id(), batch.stamp(self.actor)))
-                claimed.append(batch.task(task.id))
+            if lane is None or mismatches(lane, self.offer):
+                continue
+            load = meter.load(lane.queue)
+            expired_if = expires_if_due_by(lane, load.rules, now)  # The watchdog may not have reached it yet.
+            if obstacles(lane, task.due_at, load, now) or (expired_if and task.due_at <= expired_if):
+                continue
+            batch.record(attempts.claim(task, self.offer.agent, batch.new_id(), batch.stamp(self.actor)))
+            meter.take(lane.queue)
+            served.add(lane)
+            claimed.append(batch.task(task.id))
+        meter.record(batch.now)
+        traffic.note_served(batch.db, {lanes.lane_id(lane.flow) for lane in served}, batch.now)
         return claimed
+
+
+def open_lanes(batch: Batch, meter: Meter, offers: Sequence[Offer], limit: int, spent: set[int]) -> list[LaneRow]:
+    """The best lanes that one of these offers, which differ only in name, can take from now."""
+    closed_queues: set[str] = set()
+    now = batch.time
+    while True:
+        found = lanes.due_for(batch.db, offers, batch.now, limit, spent, closed_queues)
+        usable: list[LaneRow] = []
+        for row in found:
+            load = meter.load(row.lane.queue)
+            if not load.rooms()["global"]:
+                return []
+            if queue_obstacles(load):
+                closed_queues.add(row.lane.queue)
+            elif obstacles(row.lane, now, load, now) or all(mismatches(row.lane, offer) for offer in offers):
+                spent.add(row.id)
+            else:
+                usable.append(row)
+        if len(found) < limit or len(usable) == limit:
+            return usable
 
 
 @dataclass(slots=True)
@@ -86,7 +113,6 @@ class ServeWaiting(Command[dict[Claim, list[Task]]]):
             note_presence(batch, self.claims)
         if not (self.polling or batch.changed):
             return {}
-        batch.flush()
         alike: dict[Offer, list[Claim]] = {}
         for claim in self.claims:
             alike.setdefault(replace(claim.offer, agent=""), []).append(claim)
@@ -98,15 +124,18 @@ class ServeWaiting(Command[dict[Claim, list[Task]]]):
 
 def _serve_alike(batch: Batch, claims: Sequence[Claim]) -> dict[Claim, list[Task]]:
     """One query tells whether any of these agents has work, so that idle fleets cost little."""
-    offers = [claim.offer for claim in claims]
     served: dict[Claim, list[Task]] = {}
-    due = lanes.due_for(batch.db, offers, batch.now, (), _LANES_AT_ONCE)
-    for claim in claims:
-        worth_trying = len(due) == _LANES_AT_ONCE or any(not mismatches(each.lane, claim.offer) for each in due)
-        if worth_trying and (taken := claim.take(batch)):
+    waiting = list(claims)
+    while waiting:
+        batch.flush()
+        meter = Meter(batch.db, batch.now, batch.queue)
+        found = open_lanes(batch, meter, [claim.offer for claim in waiting], _LANES_AT_ONCE, set())
+        if not found:
+            break
+        claim = next(each for each in waiting if not mismatches(found[0].lane, each.offer))
+        waiting.remove(claim)
+        if taken := claim.take(batch):
             served[claim] = taken
-            batch.flush()
-            due = lanes.due_for(batch.db, offers, batch.now, (), _LANES_AT_ONCE)
     return served
 
 
@@ -114,7 +143,5 @@ def note_presence(batch: Batch, claims: Sequence[Claim]) -> None:
     asking = {claim.offer.agent: claim for claim in claims}
     known = {each.name: each for each in agents.read(batch.db, asking)}
     now = batch.time
-    agents.write(
-        batch.db,
-        [fleet.after_claim(known.get(name), claim.offer, claim.slots, now) for name, claim in asking.items()],
-    )
+    heard = [fleet.after_claim(known.get(name), claim.offer, claim.slots, now) for name, claim in asking.items()]
+    agents.write(batch.db, heard)

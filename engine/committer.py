@@ -48,7 +48,7 @@ class Committer:
                 except Refusal as refusal:
                     results[index] = refusal.with_traceback(None)
             batch.close()
-        self._cache.keep(batch.changed.values(), batch.head)
+        self._cache.keep(batch.loaded, batch.head)
         self.position = batch.head.position
         if batch.changed:
             self._application.database.hint()

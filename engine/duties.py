@@ -2,6 +2,7 @@
 
 from .engine import Duty, Engine
 from .heartbeats import Reap
+from .watchdog import forget, watch
 
 
 async def reap(engine: Engine) -> float:
@@ -10,4 +11,4 @@ async def reap(engine: Engine) -> float:
 
 
 def standard_duties() -> list[Duty]:
-    return [reap]
+    return [reap, watch, forget]

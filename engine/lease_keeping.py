@@ -6,16 +6,20 @@ from ..domain.task_events import Cancelled, Claimed, Finished, Reaped, Resolved,
 from ..store.leases import Lease, LeaseChanges
 from ..store.times import SECOND
 
+TIMEOUT_MARGIN = 7 * SECOND
+"""An agent ends its own attempt at the timeout. It has this long, or a lease if that is shorter, to say so."""
+
 
 def keep_lease(leases: LeaseChanges, task: Task, event: Event, now: int, uptime: int, lease_end: int) -> None:
     """`task` is as the event has left it."""
     attempt = task.last_attempt
-    if attempt is None:
+    if attempt is None or (isinstance(event, Reaped) and event.cause == "expired"):
         return
     kind, attempt_id = type(event), attempt.attempt_id
     if kind is Claimed or kind is Started:
         timeout = task.spec.timeout
-        deadline = uptime + int(timeout * SECOND) if timeout and kind is Started else None
+        margin = min(TIMEOUT_MARGIN, lease_end - uptime)
+        deadline = uptime + int(timeout * SECOND) + margin if timeout and kind is Started else None
         state = "running" if kind is Started else "claimed"
         leases.put(Lease(attempt_id, task.id, task.spec.queue, attempt.agent, state, lease_end, deadline, now))
     elif kind is Finished:

@@ -8,12 +8,13 @@ from ..domain.operating import check_version
 from ..domain.task import Task, task_stream
 from .batch import Batch
 from .command import Command
+from .loading import Affected
 
 Decide = Callable[[Task, Stamp], list[Event]]
 
 
 @dataclass(slots=True)
-class Operate(Command[Task]):
+class Operate(Command[Affected]):
     task_id: str
     decide: Decide
     actor: str
@@ -22,8 +23,8 @@ class Operate(Command[Task]):
     def streams(self) -> Iterable[str]:
         return (task_stream(self.task_id),)
 
-    def run(self, batch: Batch) -> Task:
+    def run(self, batch: Batch) -> Affected:
         task = batch.task(self.task_id)
         check_version(task, self.expected_version)
         batch.record(self.decide(task, batch.stamp(self.actor)))
-        return batch.task(self.task_id)
+        return Affected(batch.shown(self.task_id))

@@ -3,54 +3,46 @@
 from collections.abc import Iterable, Sequence
 from datetime import datetime
 from itertools import takewhile
-from typing import Any, NamedTuple
+from typing import Any
 
 from eventsourcing.application import AggregateNotFoundError
 
 from ..domain.aggregates import replay
+from ..domain.codes import Code
 from ..domain.errors import IllegalHistory, LogDamaged, NotFound
 from ..domain.task import Task, task_stream
 from ..domain.text import moment
+from ..projections import lanes
 from ..projections import tasks as task_view
+from ..projections.tasks import Cursor, InLanes, TaskFilter
 from ..store import log, output, streams
 from ..store.database import Connection, Where
-from ..store.streams import Damage
 from .application import Dispatcher
-from .batch import no_such_task
+from .loading import Shown, load_task, load_tasks, no_such_task
+from .outlook import Outlook
+from .settings import Settings
 
 
-class Shown(NamedTuple):
-    """A task, and what is known of it beyond its events."""
-
-    task: Task
-    progress: str | None = None
-
-
-def load_task(db: Connection, task_id: str) -> Task:
-    found = streams.load(db, [task_stream(task_id)]).get(task_stream(task_id))
-    if isinstance(found, Damage):
-        raise found.refusal()
-    if not isinstance(found, Task):
-        raise no_such_task(task_id)
-    return found
-
-
-def load_tasks(db: Connection, task_ids: Sequence[str]) -> list[Task]:
-    """Those of the tasks that exist and can be replayed."""
-    wanted = [task_stream(task_id) for task_id in task_ids]
-    found = streams.load(db, wanted)
-    return [task for stream in wanted if isinstance(task := found.get(stream), Task)]
-
-
-def show_task(db: Connection, task_id: str) -> Shown:
-    return _shown(db, [load_task(db, task_id)])[0]
+def show_task(db: Connection, settings: Settings, task_id: str) -> Shown:
+    return _shown(Outlook(db, settings), [load_task(db, task_id)])[0]
 
 
 def list_tasks(
-    db: Connection, wanted: task_view.TaskFilter, after: task_view.Cursor | None, limit: int
-) -> tuple[list[Shown], task_view.Cursor | None]:
-    task_ids, following = task_view.find(db, wanted, after, limit)
-    return _shown(db, load_tasks(db, task_ids)), following
+    db: Connection, settings: Settings, wanted: TaskFilter, why: Code | None, after: Cursor | None, limit: int
+) -> tuple[list[Shown], Cursor | None]:
+    outlook = Outlook(db, settings)
+    task_ids, following = task_view.find(db, _narrowed(outlook, wanted, why), after, limit)
+    return _shown(outlook, load_tasks(db, task_ids)), following
+
+
+def select_ids(
+    db: Connection, settings: Settings, wanted: TaskFilter, why: Code | None, after: Cursor | None, limit: int
+) -> tuple[list[str], Cursor | None]:
+    return task_view.find(db, _narrowed(Outlook(db, settings), wanted, why), after, limit, to_load=False)
+
+
+def count_tasks(db: Connection, settings: Settings, wanted: TaskFilter, why: Code | None) -> dict[str, int]:
+    return task_view.count_by_status(db, _narrowed(Outlook(db, settings), wanted, why))
 
 
 def task_as_of(application: Dispatcher, task_id: str, at: datetime | None, version: int | None) -> Task:
@@ -80,6 +72,26 @@ def read_log(db: Connection, task_id: str, attempt: int | None, after: int) -> t
     return load_task(db, task_id), *output.read_log(db, task_id, attempt, after)
 
 
-def _shown(db: Connection, tasks: Sequence[Task]) -> list[Shown]:
-    progress = output.progress_by_attempt(db, [task.id for task in tasks if task.started_at])
-    return [Shown(task, task.last_attempt and progress.get(task.last_attempt.attempt_id)) for task in tasks]
+def _shown(outlook: Outlook, tasks: Sequence[Task]) -> list[Shown]:
+    progress = output.progress_by_attempt(outlook.db, [task.id for task in tasks if task.started_at])
+    return [
+        Shown(
+            task,
+            outlook.meter.rules(task.spec.queue),
+            task.last_attempt and progress.get(task.last_attempt.attempt_id),
+            outlook.decisive(task),
+        )
+        for task in tasks
+    ]
+
+
+def _narrowed(outlook: Outlook, wanted: TaskFilter, why: Code | None) -> TaskFilter:
+    """To the tasks that have `why` among their reasons."""
+    if why is None:
+        return wanted
+    found = InLanes([], [], outlook.db.now)
+    for row in lanes.every(outlook.db, wanted.queue):
+        for due, lane_ids in ((True, found.due), (False, found.future)):
+            if any(reason.code == why for reason in outlook.of_lane(row.lane, due)):
+                lane_ids.append(row.id)
+    return wanted._replace(lanes=found)

@@ -12,6 +12,7 @@ from ..domain.task import Task, task_stream
 from ..store import leases, output
 from .batch import Batch
 from .command import Command
+from .loading import Shown
 
 T = TypeVar("T")
 
@@ -32,21 +33,21 @@ class _OnAttempt(Command[T]):
 
 
 @dataclass(slots=True)
-class Start(_OnAttempt[Task]):
-    def run(self, batch: Batch) -> Task:
+class Start(_OnAttempt[Shown]):
+    def run(self, batch: Batch) -> Shown:
         task = self.task(batch)
         attempt = task.attempt(self.attempt_id)
         if attempt and attempt.ended_at and not attempt.started_at:
             batch.leases.drop(self.attempt_id)  # The refusal below tells the agent, so the slot is free.
         batch.record(attempts.start(task, self.attempt_id, batch.stamp(self.caller.name)))
-        return batch.task(self.task_id)
+        return batch.shown(self.task_id)
 
 
 @dataclass(slots=True)
-class Finish(_OnAttempt[Task]):
+class Finish(_OnAttempt[Shown]):
     report: attempts.Finish
 
-    def run(self, batch: Batch) -> Task:
+    def run(self, batch: Batch) -> Shown:
         task = self.task(batch)
         stamp, jitter = (
             batch.stamp(self.caller.name),
@@ -59,7 +60,7 @@ class Finish(_OnAttempt[Task]):
                 batch.record(stale.notes)
                 batch.leases.drop(self.attempt_id)  # The agent has let go.
             raise
-        return batch.task(self.task_id)
+        return batch.shown(self.task_id)
 
 
 @dataclass(slots=True)

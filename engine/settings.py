@@ -7,6 +7,7 @@ from random import Random, SystemRandom
 @dataclass(frozen=True)
 class Settings:
     lease: float = 30
+    stall_after: float = 3600
     random: Random = field(default_factory=SystemRandom)
     """The source of ids and jitter. Tests give a seeded one."""
 

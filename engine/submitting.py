@@ -1,31 +1,65 @@
-"""The command that makes tasks."""
+"""The commands that make tasks."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 from ..domain import submitting
+from ..domain.errors import TaskExists
+from ..domain.operating import check_version
+from ..domain.queues import NO_RULES, Queue, queue_stream
 from ..domain.task import Task, task_stream
 from .batch import Batch
 from .command import Command
-
-
-class Submitted(NamedTuple):
-    task: Task
-    is_new: bool
+from .loading import Affected
 
 
 @dataclass(slots=True)
-class Submit(Command[Submitted]):
+class Submit(Command[Affected]):
     id: str | None
     asked: Mapping[str, Any]
     actor: str
 
     def streams(self) -> Iterable[str]:
-        return (task_stream(self.id),) if self.id else ()
+        return (self._queue_stream(), task_stream(self.id)) if self.id else (self._queue_stream(),)
 
-    def run(self, batch: Batch) -> Submitted:
+    def run(self, batch: Batch) -> Affected:
         existing = batch.find(Task, task_stream(self.id)) if self.id else None
-        task_id = self.id or batch.new_id()
-        batch.record(submitting.submit(existing, task_id, self.asked, batch.stamp(self.actor)))
-        return Submitted(batch.task(task_id), existing is None)
+        queue = batch.find(Queue, self._queue_stream())
+        task_id, rules = self.id or batch.new_id(), queue.rules if queue else NO_RULES
+        batch.record(submitting.submit(existing, task_id, self.asked, rules, batch.stamp(self.actor)))
+        return Affected(batch.shown(task_id), existing is None)
+
+    def _queue_stream(self) -> str:
+        return queue_stream(self.asked.get("queue") or "default")
+
+
+@dataclass(slots=True)
+class Resubmit(Command[Affected]):
+    task_id: str
+    new_id: str | None
+    changes: Mapping[str, Any]
+    force: bool
+    reason: str | None
+    actor: str
+    expected_version: int | None = None
+
+    def streams(self) -> Iterable[str]:
+        return (task_stream(self.task_id),)
+
+    def run(self, batch: Batch) -> Affected:
+        task = batch.task(self.task_id)
+        if task.successor and self._repeats(task, batch.task(task.successor)):
+            return Affected(batch.shown(task.successor), False)
+        check_version(task, self.expected_version)
+        new_id = self.new_id or submitting.successor_id(task)
+        if new_id is None or batch.find(Task, task_stream(new_id)):
+            if self.new_id:
+                raise TaskExists(f"The id {new_id} is taken. Give another, or none.", fields=["id"])
+            new_id = batch.new_id()
+        batch.record(submitting.resubmit(task, batch.stamp(self.actor), self.reason, new_id, self.changes, self.force))
+        return Affected(batch.shown(new_id), True)
+
+    def _repeats(self, task: Task, successor: Task) -> bool:
+        same = not submitting.differing_fields(task.spec.changed(self.changes), successor.submitted)
+        return same and self.new_id in (None, successor.id)

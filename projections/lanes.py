@@ -1,6 +1,6 @@
 """`onward_lanes`: a row for each lane that has tasks, so that a claim seeks instead of scanning."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from functools import lru_cache
 from hashlib import blake2b
 from typing import NamedTuple
@@ -8,6 +8,7 @@ from typing import NamedTuple
 import msgspec
 
 from ..domain.matching import Lane, Offer
+from ..domain.windows import Window
 from ..store.database import Connection, Row, Where
 from .view import Table
 
@@ -19,18 +20,21 @@ LANES = Table(
         "kind": "{key}",
         "assignee": "{key}",
         "label": "{key}",
+        "gate": "{key}",
         "priority": "INTEGER",
         "routing": "TEXT",
         "next_due": "{int}",
     },
     key="id",
-    indexes={"offer": "(assignee, label, kind, next_due)"},
+    indexes={"offer": "(gate, assignee, label, kind, next_due)"},
 )
 
-_ROUTING = msgspec.json.Decoder(Lane)
+_SLICE = 200
+_DECODER = msgspec.json.Decoder(Lane, dec_hook=lambda _, fields: Window.model_validate(fields))
+_ENCODER = msgspec.json.Encoder(enc_hook=vars)
 
 
-class OpenLane(NamedTuple):
+class LaneRow(NamedTuple):
     id: int
     lane: Lane
     next_due: int
@@ -38,12 +42,12 @@ class OpenLane(NamedTuple):
 
 @lru_cache(maxsize=4096)
 def lane_id(lane: Lane) -> int:
-    return int.from_bytes(blake2b(msgspec.json.encode(lane), digest_size=8).digest(), signed=True)
+    return int.from_bytes(blake2b(_ENCODER.encode(lane), digest_size=8).digest(), signed=True)
 
 
 @lru_cache(maxsize=4096)
 def decode_lane(routing: str) -> Lane:
-    return _ROUTING.decode(routing)
+    return _DECODER.decode(routing)
 
 
 @lru_cache(maxsize=4096)
@@ -51,8 +55,9 @@ def lane_row(lane: Lane) -> Row:
     """All but `next_due`."""
     # One label stands for all in the index. The longest is the likeliest to be rare.
     label = max(lane.labels, key=len, default="")
-    routing = msgspec.json.encode(lane).decode()
-    return (lane_id(lane), lane.queue, lane.kind, lane.assignee or "", label, lane.priority, routing)
+    gate = lane.gates[0] if lane.gates else ""
+    routing = _ENCODER.encode(lane).decode()
+    return (lane_id(lane), lane.queue, lane.kind, lane.assignee or "", label, gate, lane.priority, routing)
 
 
 def refresh(db: Connection, lanes: Collection[Lane], suffix: str = "") -> None:
@@ -70,18 +75,38 @@ def refresh(db: Connection, lanes: Collection[Lane], suffix: str = "") -> None:
     db.insert(LANES.name + suffix, LANES.columns, rows)
 
 
-def due_for(db: Connection, offers: Sequence[Offer], now: int, skipped: Collection[int], limit: int) -> list[OpenLane]:
+def due_for(
+    db: Connection,
+    offers: Sequence[Offer],
+    now: int,
+    limit: int,
+    skipped: Collection[int] = (),
+    closed_queues: Collection[str] = (),
+) -> list[LaneRow]:
     """Lanes with due tasks that these offers, which differ only in name, might serve. The best come first."""
     offer = offers[0]
-    where = Where().among("assignee", ["", *(each.agent for each in offers)]).among("label", ["", *offer.labels])
-    where.among("kind", offer.kinds).among("queue", offer.queues).add("next_due <= ?", now)
-    where.add("NOT id = ANY(?)", list(skipped) or None)
-    rows = db.rows(
-        f"SELECT id, routing, next_due FROM onward_lanes {where} ORDER BY priority DESC, next_due LIMIT ?",
-        *where.parameters,
-        limit,
-    )
-    return [OpenLane(found, decode_lane(routing), due) for found, routing, due in rows]
+    where = Where().add("gate = ''").among("assignee", ["", *(each.agent for each in offers)])
+    where.among("label", ["", *offer.labels]).among("kind", offer.kinds).among("queue", offer.queues)
+    where.add("next_due <= ?", now).add("NOT id = ANY(?)", list(skipped) or None)
+    where.add("NOT queue = ANY(?)", list(closed_queues) or None)
+    return _select(db, f"{where} ORDER BY priority DESC, next_due LIMIT ?", *where.parameters, limit)
+
+
+def every(db: Connection, queue: str | None = None) -> Iterator[LaneRow]:
+    """A slice at a time, since users' labels can make any number of lanes."""
+    after = None
+    while True:
+        where = Where().add("id > ?", after).add("queue = ?", queue)
+        found = _select(db, f"{where} ORDER BY id LIMIT {_SLICE}", *where.parameters)
+        yield from found
+        if len(found) < _SLICE:
+            return
+        after = found[-1].id
+
+
+def _select(db: Connection, tail: str, *parameters: object) -> list[LaneRow]:
+    rows = db.rows(f"SELECT id, routing, next_due FROM onward_lanes {tail}", *parameters)
+    return [LaneRow(found, decode_lane(routing), due) for found, routing, due in rows]
 
 
 def first_due(db: Connection, lane_ids: Sequence[int], now: int, limit: int) -> list[tuple[str, int]]:

@@ -8,10 +8,11 @@ from ..domain.matching import Lane, lane_of
 from ..domain.task import Task
 from ..store.database import Connection, Row
 from . import lanes
+from .alerts import ALERTS
 from .tasks import TAGS, TASKS
 from .view import Table, View
 
-VIEWS: tuple[View, ...] = (TASKS, TAGS)
+VIEWS: tuple[View, ...] = (TASKS, TAGS, ALERTS)
 TABLES: tuple[Table, ...] = (*VIEWS, lanes.LANES)
 
 Change = tuple[Aggregate | None, Aggregate]

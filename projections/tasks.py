@@ -2,10 +2,11 @@
 
 import json
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import NamedTuple, get_args
 
 from ..domain.matching import lane_of
 from ..domain.task import Task
+from ..domain.task_events import Status
 from ..store.database import Connection, Row, Where
 from ..store.log import fitting
 from ..store.times import maybe_micros, micros
@@ -30,6 +31,7 @@ def _task_rows(task: Task) -> list[Row]:
             micros(task.created_at),
             maybe_micros(task.started_at),
             maybe_micros(task.finished_at),
+            maybe_micros(task.finished_at) if task.status in ("failed", "reaped") and not task.successor else None,
             lane and micros(task.due_at),
             lane and lane_id(lane),
             task.size,
@@ -53,6 +55,7 @@ TASKS = View(
         "created_at": "{int}",
         "started_at": "{int}",
         "finished_at": "{int}",
+        "failed_at": "{int}",
         "due_at": "{int}",
         "lane": "{int}",
         "size": "{int}",
@@ -60,9 +63,10 @@ TASKS = View(
     key="id",
     indexes={
         "waiting": "(lane, due_at, created_at) WHERE lane IS NOT NULL",
-        "created": "(created_at)",
+        "failed": "(failed_at) WHERE failed_at IS NOT NULL",
         "status": "(status, created_at)",
-        "queue": "(queue, created_at)",
+        "queue": "(queue, status, created_at)",
+        "kind": "(kind, status, created_at)",
     },
     source=Task,
     rows=_task_rows,
@@ -79,6 +83,17 @@ TAGS = View(
 )
 
 
+RAN: tuple[Status, ...] = ("claimed", "running", "succeeded", "failed")
+
+
+class InLanes(NamedTuple):
+    """Tasks that are due in one set of lanes, or not yet due in another."""
+
+    due: list[int]
+    future: list[int]
+    now: int
+
+
 class TaskFilter(NamedTuple):
     statuses: Sequence[str] = ()
     queue: str | None = None
@@ -86,37 +101,60 @@ class TaskFilter(NamedTuple):
     agent: str | None = None
     tag: str | None = None
     never_claimed: bool | None = None
+    created_after: int | None = None
+    created_before: int | None = None
+    lanes: InLanes | None = None
 
 
 Cursor = tuple[int, str]
 """The creation time and id of the last task of a page."""
 
 
-def find(db: Connection, wanted: TaskFilter, after: Cursor | None, limit: int) -> tuple[list[str], Cursor | None]:
-    """A page of ids, newest first, and where the next begins."""
-    source, where, created = _matching(wanted)
-    if after:
-        where.add(f"{created} <= ? AND ({created} < ? OR id < ?)", after[0], *after)
-    rows = db.rows(
-        f"SELECT {created}, id, size FROM {source} {where} ORDER BY {created} DESC, id DESC LIMIT ?",
-        *where.parameters,
-        limit + 1,
-    )
-    taken = fitting(size or 0 for _, _, size in rows[:limit])
+def find(
+    db: Connection, wanted: TaskFilter, after: Cursor | None, limit: int, *, to_load: bool = True
+) -> tuple[list[str], Cursor | None]:
+    """A page of ids, newest first, and where the next begins. Tasks `to_load` are bounded by size too."""
+    rows = newest(db, wanted, after, limit + 1)
+    taken = fitting(size or 0 for _, _, size in rows[:limit]) if to_load else limit
     last = rows[taken - 1] if taken < len(rows) else None
     return [task_id for _, task_id, _ in rows[:taken]], (last[0], last[1]) if last else None
 
 
+def newest(db: Connection, wanted: TaskFilter, after: Cursor | None, limit: int) -> list[tuple[int, str, int | None]]:
+    """The creation time, id and size of each."""
+    # Each status is one range of an index, so the newest of all are among the newest of each.
+    merged = wanted.tag is None and wanted.lanes is None
+    parts = [[each] for each in set(wanted.statuses or get_args(Status))] if merged else [wanted.statuses]
+    selects: list[str] = []
+    parameters: list[object] = []
+    for statuses in parts:
+        source, where, created = _matching(wanted._replace(statuses=statuses))
+        if after:
+            where.add(f"{created} <= ? AND ({created} < ? OR id < ?)", after[0], *after)
+        selects.append(
+            f"SELECT * FROM (SELECT {created} AS created, id, size FROM {source} {where} "
+            f"ORDER BY {created} DESC, id DESC LIMIT {int(limit)}) AS part"
+        )
+        parameters += where.parameters
+    return db.rows(f"{' UNION ALL '.join(selects)} ORDER BY created DESC, id DESC LIMIT {int(limit)}", *parameters)
+
+
+def count_by_status(db: Connection, wanted: TaskFilter) -> dict[str, int]:
+    source, where, _ = _matching(wanted)
+    return dict(db.rows(f"SELECT status, count(*) FROM {source} {where} GROUP BY status", *where.parameters))
+
+
 def _matching(wanted: TaskFilter) -> tuple[str, Where, str]:
     """The tables, the conditions, and the column of creation times that has the best index."""
-    where = Where().among("status", wanted.statuses)
+    source, created = "onward_tasks t", "t.created_at"
+    if wanted.tag is not None:
+        source, created = "onward_task_tags g JOIN onward_tasks t ON id = task_id", "g.created_at"
+    where = Where().add(f"{created} IS NOT NULL").among("status", wanted.statuses).add("tag = ?", wanted.tag)
     where.add("queue = ?", wanted.queue).add("kind = ?", wanted.kind).add("agent = ?", wanted.agent)
+    where.add(f"{created} >= ?", wanted.created_after).add(f"{created} < ?", wanted.created_before)
     if wanted.never_claimed is not None:
         where.add("attempts = 0" if wanted.never_claimed else "attempts > 0")
-    if wanted.tag is None:
-        return "onward_tasks t", where, "t.created_at"
-    return (
-        "onward_task_tags g JOIN onward_tasks t ON id = task_id",
-        where.add("tag = ?", wanted.tag),
-        "g.created_at",
-    )
+    if lanes := wanted.lanes:
+        either = "lane = ANY(?) AND ((lane = ANY(?) AND due_at <= ?) OR (lane = ANY(?) AND due_at > ?))"
+        where.add(either, lanes.due + lanes.future, lanes.due, lanes.now, lanes.future, lanes.now)
+    return source, where, created

@@ -1,14 +1,61 @@
 """Requests by operators."""
 
-from typing import Literal
+from typing import Annotated, Literal, Self
 
-from .fields import Positive, Request, Text
+from pydantic import Field, model_validator
+
+from . import limits
+from .fields import Flag, Positive, Reply, Request, TaskId, Text
+from .submissions import Changes
+
+Verdict = Literal["succeeded", "failed", "retry"]
+Action = Literal["cancel", "hold", "release", "resolve", "amend", "resubmit"]
 
 
-class Intervention(Request):
+class Note(Request):
     reason: Text | None = None
+
+
+class Intervention(Note):
     expected_version: Positive | None = None
 
 
 class Resolution(Intervention):
-    outcome: Literal["succeeded", "failed", "retry"]
+    outcome: Verdict
+
+
+class Amendment(Intervention):
+    changes: Changes
+
+
+class Resubmission(Intervention):
+    id: TaskId | None = None
+    changes: Changes = Changes()
+    force: Flag = False
+    """Resubmit an unsafe task even though its work may have been done."""
+
+
+class BulkAction(Note):
+    """One action on many tasks. `outcome`, `changes` and `force` are as for one."""
+
+    action: Action
+    ids: Annotated[list[TaskId], Field(max_length=limits.MAX_BATCH)]
+    outcome: Verdict | None = None
+    changes: Changes = Changes()
+    force: Flag = False
+
+    @model_validator(mode="after")
+    def _resolve_needs_an_outcome(self) -> Self:
+        if (self.action == "resolve") != (self.outcome is not None):
+            raise ValueError("outcome is required by resolve, and goes with no other action")
+        return self
+
+
+class Selection(Reply):
+    ids: list[str]
+    next_cursor: str | None
+
+
+class Counts(Reply):
+    total: int
+    statuses: dict[str, int]

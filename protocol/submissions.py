@@ -21,6 +21,7 @@ from .fields import (
     Tags,
     TaskId,
 )
+from .windows import Window
 from .wire import JSON_NULL, RawJson
 
 _DEFAULT = RetryPolicy()
@@ -35,20 +36,34 @@ class Retry(Request):
     on: Annotated[tuple[Literal["transient", "unknown"], ...], Field(max_length=2)] = _DEFAULT.on
 
 
-class Submission(Request):
-    id: TaskId | None = None
-    kind: Name
+class _Settable(Request):
+    """Null means the default."""
+
     payload: Json = JSON_NULL
-    queue: Key = "default"
-    labels: Labels = ()
+    queue: Key | None = None
+    labels: Labels | None = None
     assignee: Key | None = None
-    tags: Tags = ()
-    priority: Priority = 0
+    tags: Tags | None = None
+    priority: Priority | None = None
     not_before: Instant | None = None
+    window: Window | None = None
     timeout: Duration | None = None
+    alert_after: Seconds | None = None
+    expire_after: Duration | None = None
     idempotent: Flag | None = None
     retry: Retry | None = None
-    trigger: Name = "api"
+
+
+class Submission(_Settable):
+    id: TaskId | None = None
+    kind: Name
+    trigger: Name | None = None
+
+
+class Changes(_Settable):
+    """What is left out stays as it is."""
+
+    kind: Name = ""
 
 
 class Batch(Request):

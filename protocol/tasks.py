@@ -5,6 +5,7 @@ from typing import Any, Literal
 
 from pydantic import Field
 
+from ..domain.codes import Code
 from ..domain.task_events import SETTLED, Effects, ErrorKind, Status
 from .fields import Reply
 from .wire import JSON_NULL, RawJson
@@ -40,6 +41,13 @@ class RetryRules(Reply):
     on: list[str]
 
 
+class OpenHours(Reply):
+    days: list[str]
+    start: str
+    end: str
+    timezone: str
+
+
 class Task(Reply):
     """`payload`, `result`, `evidence` and `progress` are Python values; `…_json` is their exact text."""
 
@@ -47,6 +55,9 @@ class Task(Reply):
     key: str
     status: Status
     message: str
+    reason: Code | None = None
+    """The decisive reason, on a read of a task that is waiting."""
+    held: bool
     version: int
     kind: str
     payload_json: RawJson = Field(alias="payload")
@@ -56,11 +67,16 @@ class Task(Reply):
     tags: list[str]
     priority: int
     not_before: datetime | None
+    window: OpenHours | None
     timeout: float | None
+    alert_after: float
+    expire_after: float | None
     idempotent: bool
     retry: RetryRules
     trigger: str
     submitted_by: str
+    resubmits: str | None
+    resubmitted_as: str | None
     created_at: datetime
     started_at: datetime | None
     finished_at: datetime | None

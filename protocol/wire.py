@@ -4,13 +4,13 @@ import json
 import re
 from collections import deque
 from dataclasses import dataclass
-from typing import Any, NoReturn, Self
+from typing import Any, Self
 
 import msgspec
 from pydantic import BaseModel, GetCoreSchemaHandler
 from pydantic_core import CoreSchema, core_schema, to_jsonable_python
 
-from ..domain.json_text import NULL, OPAQUE_FIELDS
+from ..domain.json_text import NULL, OPAQUE_FIELDS, SKIMMER, refuse_constant
 
 
 class RawJson:
@@ -25,7 +25,7 @@ class RawJson:
     @classmethod
     def parse(cls, text: str) -> Self:
         try:
-            _SKIMMER.decode(text)
+            SKIMMER.decode(text)
         except RecursionError:
             raise ValueError("it is nested too deeply") from None
         return cls(_escape_surrogates(text.strip()))
@@ -88,20 +88,20 @@ def decode(text: str) -> Any:
     field, end = "body", 0
 
     def restore(constant: str) -> RawJson:
-        return cut.popleft() if cut else _refuse_constant(constant)
+        return cut.popleft() if cut else refuse_constant(constant)
 
     try:
         while found := _OPAQUE_KEY.search(text, end):
             field, start = found[1], found.end()
             pieces.append(text[end:start])
-            end = _SKIMMER.raw_decode(text, start)[1]
+            end = SKIMMER.raw_decode(text, start)[1]
             cut.append(RawJson(text[start:end]))
         field = "body"
         pieces.append(text[end:])
         try:
             return json.loads("NaN".join(pieces), parse_constant=restore)
         except ValueError:
-            _SKIMMER.decode(text)  # Fails at the position that the sender can find.
+            SKIMMER.decode(text)  # Fails at the position that the sender can find.
             raise
     except RecursionError:
         raise MalformedJson(field, "it is nested too deeply") from None
@@ -111,10 +111,6 @@ def decode(text: str) -> Any:
 
 def encode(document: object) -> bytes:
     return _ENCODER.encode(document)
-
-
-def _refuse_constant(constant: str) -> NoReturn:
-    raise ValueError("JSON has no NaN or Infinity")
 
 
 def _escape_surrogates(text: str) -> str:
@@ -135,6 +131,4 @@ def _encodable(value: object) -> Any:
 
 
 _OPAQUE_KEY = re.compile(rf'[{{,]\s*+"({"|".join(OPAQUE_FIELDS)})"\s*+:[ \t\r\n]*+')
-# Checks a value and finds its end. Numbers are not converted, so none is too long.
-_SKIMMER = json.JSONDecoder(parse_int=len, parse_float=len, parse_constant=_refuse_constant)
 _ENCODER = msgspec.json.Encoder(enc_hook=_encodable)

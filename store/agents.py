@@ -37,3 +37,7 @@ def write(db: Connection, agents: Collection[Presence]) -> None:
         for each in agents
     ]
     db.insert("onward_agents", _COLUMNS, rows)
+
+
+def forget(db: Connection, silent_since: int) -> None:
+    db.run("DELETE FROM onward_agents WHERE seen_at < ?", silent_since)

@@ -61,6 +61,14 @@ def overdue(db: Connection, uptime: int, limit: int) -> list[Lease]:
     return _select(db, f"WHERE {condition} LIMIT ?", uptime, uptime, limit)
 
 
+def holding_slots(db: Connection) -> list[Lease]:
+    return _select(db, "WHERE state <> 'lapsed' ORDER BY attempt_id")
+
+
+def slots_by_queue(db: Connection) -> dict[str, int]:
+    return dict(db.rows("SELECT queue, count(*) FROM onward_leases WHERE state <> 'lapsed' GROUP BY queue"))
+
+
 def any_ticking(db: Connection) -> bool:
     return db.row("SELECT 1 FROM onward_leases WHERE state <> 'lapsed' LIMIT 1") is not None
 

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from . import digests
 from .database import Connection, Where
+from .times import SECOND
 
 PAGE_BYTES = 4 * 1024 * 1024
 """A page ends once it holds this much of users' content, whatever its limit in rows."""
@@ -44,6 +45,10 @@ class Head(NamedTuple):
     digest: bytes
     at: int
     uptime: int
+
+    def time_at(self, clock: int) -> int:
+        """Stamps run a little ahead of the clock, so that no two are equal and age is a total order."""
+        return self.at if 0 < self.at - clock < SECOND else clock
 
 
 _SELECT = f"SELECT {', '.join(Record._fields)} FROM onward_events"

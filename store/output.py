@@ -3,11 +3,10 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from ..domain.attempts import MAX_LOG_BYTES
 from .database import Connection, Where
 from .log import fitting
 
-MAX_LOG_BYTES = 10 * 1024 * 1024
-"""For each attempt."""
 CUT_MARK = "\n[onward: the log reached its limit of 10 MiB, and the rest was dropped]\n"
 
 _PAGE_ROWS = 1000

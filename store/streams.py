@@ -11,7 +11,7 @@ from ..domain.aggregates import Aggregate, apply
 from ..domain.errors import IllegalHistory, LogDamaged
 from . import log
 from .codec import to_event
-from .database import Connection
+from .database import Connection, Where
 
 
 class Damage(NamedTuple):
@@ -31,7 +31,17 @@ class Damage(NamedTuple):
 
 def load(db: Connection, streams: Sequence[str]) -> dict[str, Aggregate | Damage]:
     """A stream that does not exist is left out."""
-    records = log.of_streams(db, streams)
+    return fold_all(log.of_streams(db, streams))
+
+
+def load_prefixed(db: Connection, prefix: str) -> dict[str, Aggregate | Damage]:
+    """Every stream of one kind, such as "queue/"."""
+    where = Where().add("stream >= ? AND stream < ?", prefix, prefix[:-1] + "0")  # "0" follows "/".
+    return fold_all(log.select(db, where, "stream, version"))
+
+
+def fold_all(records: Iterable[log.Record]) -> dict[str, Aggregate | Damage]:
+    """`records` are in order of stream and version."""
     return {stream: fold(group) for stream, group in groupby(records, attrgetter("stream"))}
 
 

@@ -4,15 +4,18 @@ from typing import Annotated
 
 from fastapi import APIRouter, Query, Response
 
+from ...domain.queues import NO_RULES
 from ...domain.task_events import SETTLED
 from ...engine import reading
+from ...engine.loading import Shown
 from ...protocol.fields import TaskId
+from ...protocol.operations import Counts, Selection
 from ...protocol.tasks import EventPage, LogChunk, LogPage, Task, TaskPage
 from ...store.times import instant
 from .. import presenting
 from ..auth import Reader
 from ..bodies import JsonRoute, reply
-from ..queries import HistoryQuery, ListQuery, LogQuery, TaskQuery, read_cursor, write_cursor
+from ..queries import FilterQuery, HistoryQuery, ListQuery, LogQuery, TaskQuery, read_cursor, write_cursor
 
 router = APIRouter(route_class=JsonRoute, tags=["Reading"])
 
@@ -23,8 +26,27 @@ _FOLLOW_SECONDS = 25
 async def list_tasks(query: Annotated[ListQuery, Query()], context: Reader) -> Response:
     """Newest first. A page of large tasks may be shorter than `limit`: follow `next_cursor`."""
     after = read_cursor(query.cursor)
-    shown, following = await context.engine.read(reading.list_tasks, query.wanted(), after, query.limit)
+    shown, following = await context.engine.read(
+        reading.list_tasks, context.engine.settings, query.wanted(), query.why, after, query.limit
+    )
     return reply(TaskPage(items=[presenting.task(each) for each in shown], next_cursor=write_cursor(following)))
+
+
+@router.get("/v1/tasks:select", response_model=Selection)
+async def select_tasks(query: Annotated[ListQuery, Query()], context: Reader) -> Response:
+    """As the list, but only the ids."""
+    engine, after = context.engine, read_cursor(query.cursor)
+    ids, following = await engine.read(
+        reading.select_ids, engine.settings, query.wanted(), query.why, after, query.limit
+    )
+    return reply(Selection(ids=ids, next_cursor=write_cursor(following)))
+
+
+@router.get("/v1/tasks:count", response_model=Counts)
+async def count_tasks(query: Annotated[FilterQuery, Query()], context: Reader) -> Response:
+    """How many tasks match, by status. It takes time in proportion to their number."""
+    found = await context.engine.read(reading.count_tasks, context.engine.settings, query.wanted(), query.why)
+    return reply(Counts(total=sum(found.values()), statuses={str(name): number for name, number in found.items()}))
 
 
 @router.get("/v1/tasks/{id}", response_model=Task)
@@ -33,9 +55,11 @@ async def get_task(id: TaskId, query: Annotated[TaskQuery, Query()], context: Re
     engine = context.engine
     if query.at or query.version:
         past = await engine.offload(lambda: reading.task_as_of(engine.application, id, query.at, query.version))
-        return reply(presenting.bare(past))
+        return reply(presenting.task(Shown(past, NO_RULES)))
     shown = await engine.watch(
-        lambda: engine.read(reading.show_task, id), lambda seen: seen.task.status in SETTLED, query.wait
+        lambda: engine.read(reading.show_task, engine.settings, id),
+        lambda seen: seen.task.status in SETTLED,
+        query.wait,
     )
     return reply(presenting.task(shown))
 

@@ -2,11 +2,12 @@
 
 from fastapi import APIRouter, Response
 
-from ...engine.submitting import Submit, Submitted
-from ...protocol.problems import ItemResult, Results
+from ...engine.submitting import Submit
+from ...protocol.problems import Results
 from ...protocol.submissions import Batch, Submission, spec_fields
 from ...protocol.tasks import Task
 from .. import presenting
+from ..actions import accepted
 from ..auth import Submitter
 from ..bodies import BulkRoute, JsonRoute, reply
 from ..bulk import Items
@@ -19,7 +20,7 @@ bulk_router = APIRouter(route_class=BulkRoute, tags=["Submitting"])
 async def submit(body: Submission, context: Submitter) -> Response:
     """A new id gives 201. A known id gives 200 if the content is the same, and otherwise 409."""
     submitted = await context.engine.run(Submit(body.id, spec_fields(body), context.actor))
-    return reply(presenting.bare(submitted.task), _status(submitted))
+    return reply(presenting.task(submitted.shown), 201 if submitted.is_new else 200)
 
 
 @bulk_router.post("/v1/tasks:batch", response_model=Results)
@@ -27,10 +28,4 @@ async def submit_batch(body: Batch, context: Submitter) -> Response:
     """Each task has its own status, and a refused one stops no other."""
     items = Items(body.tasks, Submission, lambda each: Submit(each.id, spec_fields(each), context.actor))
     outcomes = iter(await context.engine.run_all(items.commands))
-    return reply(
-        Results(results=items.results(outcomes, lambda each: ItemResult(id=each.task.id, status=_status(each))))
-    )
-
-
-def _status(submitted: Submitted) -> int:
-    return 201 if submitted.is_new else 200
+    return reply(Results(results=items.results(outcomes, accepted)))

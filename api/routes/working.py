@@ -8,10 +8,10 @@ from fastapi import APIRouter, Request, Response
 from ...domain import attempts
 from ...domain.access import Caller
 from ...domain.matching import Offer
-from ...domain.task import Task as DomainTask
 from ...domain.task_events import Failure
 from ...engine import claiming, heartbeats, reporting
 from ...engine.command import Command
+from ...engine.loading import Shown
 from ...protocol import work
 from ...protocol.fields import Key, TaskId
 from ...protocol.problems import ItemResult
@@ -44,13 +44,13 @@ async def claim(body: work.Claim, context: Worker) -> Response:
 @router.post("/v1/tasks/{id}/start", response_model=Task)
 async def start(id: TaskId, body: work.Start, context: Worker) -> Response:
     """Run nothing until this gives 200. It can be repeated while the attempt holds the task."""
-    return reply(presenting.bare(await context.engine.run(reporting.Start(id, body.attempt_id, context.caller))))
+    return reply(presenting.task(await context.engine.run(reporting.Start(id, body.attempt_id, context.caller))))
 
 
 @router.post("/v1/tasks/{id}/finish", response_model=Task)
 async def finish(id: TaskId, body: work.Finish, context: Worker) -> Response:
     """Report how the attempt ended. It can be repeated."""
-    return reply(presenting.bare(await context.engine.run(_finish(id, body, context.caller))))
+    return reply(presenting.task(await context.engine.run(_finish(id, body, context.caller))))
 
 
 @bulk_router.post("/v1/agents/{name}/exchange", response_model=work.Exchanged)
@@ -120,5 +120,5 @@ def _finish(task_id: str, body: work.Finish, caller: Caller) -> reporting.Finish
     return reporting.Finish(task_id, body.attempt_id, caller, report)
 
 
-def _accepted(task: DomainTask) -> ItemResult:
-    return ItemResult(id=task.id, status=200)
+def _accepted(shown: Shown) -> ItemResult:
+    return ItemResult(id=shown.task.id, status=200)

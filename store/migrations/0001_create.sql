@@ -47,6 +47,20 @@ CREATE TABLE onward_agents (
     engaged_at {int} NOT NULL
 );
 
+-- The recent claims of queues that have a rate limit.
+CREATE TABLE onward_claim_times (
+    queue  {key} NOT NULL,
+    at     {int} NOT NULL,
+    claims INTEGER NOT NULL,
+    PRIMARY KEY (queue, at)
+);
+
+-- When a task was last claimed from each flow of lanes: what tells a backlog from a fault.
+CREATE TABLE onward_flows (
+    id        {int} PRIMARY KEY,
+    served_at {int} NOT NULL
+);
+
 CREATE TABLE onward_logs (
     task_id  {key} NOT NULL,
     position INTEGER NOT NULL,

@@ -10,6 +10,7 @@ from onward.domain import attempts, operating, submitting
 from onward.domain.aggregates import replay
 from onward.domain.errors import Refusal, StaleAttempt
 from onward.domain.event import Stamp
+from onward.domain.spec import NO_DEFAULTS
 from onward.domain.task_events import FINAL, Failure, Finished, Resolved, Started
 from onward.store.codec import to_draft, to_event
 
@@ -73,7 +74,7 @@ class OneTask(RuleBasedStateMachine):
 
     @rule(asked=requests)
     def submit_again(self, asked):
-        self.do(lambda stamp: submitting.submit(self.task, "t", asked, stamp))
+        self.do(lambda stamp: submitting.submit(self.task, "t", asked, NO_DEFAULTS, stamp))
 
     @rule(seconds=st.sampled_from([-3600, -1, 1, 60]))
     def the_clock_moves(self, seconds):

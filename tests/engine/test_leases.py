@@ -75,7 +75,7 @@ def test_an_operator_settles_a_doubt_and_the_old_attempt_is_stopped(bench, outco
 
 def test_a_timeout_reaps_a_hung_attempt_in_spite_of_heartbeats(bench):
     task = bench.running("a", timeout=5)
-    bench.live(4.9, lambda: bench.heartbeat(task))
+    bench.live(5 + 2.9, lambda: bench.heartbeat(task))
     assert bench.task("a").status == "running"
     bench.live(0.2)
     assert (bench.task("a").status, bench.task("a").attempts[0].reaped_for) == ("in_doubt", "timeout")

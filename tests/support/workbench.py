@@ -5,16 +5,20 @@ from random import Random
 from onward.domain import attempts
 from onward.domain.access import Caller
 from onward.domain.matching import Offer
+from onward.domain.queues import LIMITS_STREAM, queue_stream
 from onward.domain.task_events import Failure
-from onward.engine import reading, reporting
+from onward.engine import explaining, loading, reading, reporting
+from onward.engine.alerts import ReconcileAlerts, list_alerts
 from onward.engine.application import Dispatcher
 from onward.engine.claiming import Claim
 from onward.engine.committer import Committer
 from onward.engine.heartbeats import Heartbeat, Reap
 from onward.engine.operating import Operate
+from onward.engine.queues import Configure
 from onward.engine.settings import Settings
 from onward.engine.setup import prepare
 from onward.engine.submitting import Submit
+from onward.engine.watchdog import DoChores, look
 from onward.store.opening import open_database
 
 ADMIN = Caller("admin", "admin")
@@ -59,13 +63,13 @@ class Workbench:
             return query(db, *arguments, **options)
 
     def task(self, task_id):
-        return self.read(reading.load_task, task_id)
+        return self.read(loading.load_task, task_id)
 
     def types(self, task_id):
         return [record.type for record in self.read(reading.history, task_id, 0, 1000)[0]]
 
     def submit(self, task_id=None, kind="job", **fields):
-        return self.run(Submit(task_id, {"kind": kind, **fields}, "admin")).task
+        return self.run(Submit(task_id, {"kind": kind, **fields}, "admin")).shown.task
 
     def claim(self, agent="worker", limit=1, slots=None, **sets):
         return self.run(Claim(offer(agent, **sets), limit, "admin", slots))
@@ -74,7 +78,7 @@ class Workbench:
         return [task.id for task in self.claim(*arguments, **options)]
 
     def start(self, task):
-        return self.run(reporting.Start(task.id, task.attempts[-1].attempt_id, ADMIN))
+        return self.run(reporting.Start(task.id, task.attempts[-1].attempt_id, ADMIN)).task
 
     def running(self, task_id, agent="worker", **fields):
         self.submit(task_id, **fields)
@@ -86,7 +90,9 @@ class Workbench:
 
     def finish(self, task, outcome="succeeded", **report):
         attempt_id = task.attempts[-1].attempt_id
-        return self.run(reporting.Finish(task.id, attempt_id, ADMIN, attempts.Finish(attempt_id, outcome, **report)))
+        return self.run(
+            reporting.Finish(task.id, attempt_id, ADMIN, attempts.Finish(attempt_id, outcome, **report))
+        ).task
 
     def fail(self, task, kind="unknown", **error):
         return self.finish(task, "failed", error=Failure(kind=kind, **error), message="It broke.")
@@ -95,7 +101,9 @@ class Workbench:
         return self.run(Heartbeat(agent, [task.attempts[-1].attempt_id for task in tasks], **options))
 
     def operate(self, task_id, rule, reason="test", **arguments):
-        return self.run(Operate(task_id, lambda task, stamp: rule(task, stamp, reason, **arguments), "operator"))
+        return self.run(
+            Operate(task_id, lambda task, stamp: rule(task, stamp, reason, **arguments), "operator")
+        ).shown.task
 
     def live(self, seconds, each_tick=lambda: None):
         """Let time pass with the server up."""
@@ -109,3 +117,21 @@ class Workbench:
 
     def lose_leases(self):
         self.live(self.settings.lease + 0.1)
+
+    def configure(self, queue="default", **changes):
+        return self.run(Configure(queue_stream(queue) if queue else LIMITS_STREAM, changes, "test", "operator"))
+
+    def why(self, task_id, agent=None):
+        return self.read(explaining.why, self.settings, task_id, agent)[1]
+
+    def codes(self, task_id, agent=None):
+        return [reason.code for reason in self.why(task_id, agent)]
+
+    def watch(self):
+        """One round of the watchdog. Returns the open alerts' findings."""
+        seen = self.read(look, self.settings)
+        self.run(ReconcileAlerts(seen.findings, seen.at))
+        chores = seen.chores
+        while chores:
+            chores = self.run(DoChores(chores))
+        return [alert.finding for alert in self.read(list_alerts)]

@@ -1,0 +1,90 @@
+"""The replies that explain, each read from one snapshot."""
+
+from collections import Counter
+
+from ..domain import alerts as domain
+from ..domain.messages import own_message
+from ..engine import alerts, doctor, explaining, pending
+from ..engine.outlook import Outlook
+from ..engine.settings import Settings
+from ..protocol import diagnosis
+from ..store.database import Connection
+
+
+def why(db: Connection, settings: Settings, task_id: str, agent: str | None = None) -> diagnosis.Why:
+    task, reasons = explaining.why(db, settings, task_id, agent)
+    return diagnosis.Why(
+        id=task.id,
+        status=task.status,
+        message=reasons[0].message if reasons else own_message(task),
+        reasons=[diagnosis.Reason.model_validate(each._asdict()) for each in reasons],
+    )
+
+
+def comparison(db: Connection, task_id: str, other_id: str | None = None) -> diagnosis.Comparison:
+    others, found = explaining.compare(db, task_id, other_id)
+    differences = [
+        diagnosis.Difference(
+            field=each.field,
+            value=each.value,
+            others=[diagnosis.Tally(value=value, count=count) for value, count in each.others],
+            unanimous=each.unanimous,
+        )
+        for each in found
+    ]
+    return diagnosis.Comparison(id=task_id, compared_with=others, differences=differences)
+
+
+def pending_ages(db: Connection, settings: Settings, queue: str | None = None) -> diagnosis.Pending:
+    found = pending.pending(db, settings, queue)
+    return diagnosis.Pending(
+        **found.total._asdict(),
+        items=[diagnosis.PendingGroup.model_validate(each._asdict() | each.ages._asdict()) for each in found.groups],
+        overtaken=[diagnosis.Overtaken(**each._asdict()) for each in found.overtaken],
+    )
+
+
+def agents(db: Connection, settings: Settings) -> diagnosis.Agents:
+    outlook = Outlook(db, settings)
+    running = Counter(lease.agent for lease in outlook.leases)
+    items = [
+        diagnosis.Agent(
+            name=agent.name,
+            state=state,
+            labels=sorted(agent.offer.labels),
+            queues=sorted(agent.offer.queues),
+            kinds=sorted(agent.offer.kinds),
+            slots=agent.slots,
+            running=running[agent.name],
+            host=agent.host,
+            seen_at=agent.seen_at,
+        )
+        for agent, state in outlook.fleet
+    ]
+    return diagnosis.Agents(items=items)
+
+
+def alert(of: domain.Alert) -> diagnosis.Alert:
+    return diagnosis.Alert(
+        **vars(of.finding),
+        id=of.id,
+        opened_at=of.opened_at,
+        closed_at=of.closed_at,
+        acknowledged_by=of.acknowledged and of.acknowledged.actor,
+        acknowledged_at=of.acknowledged and of.acknowledged.at,
+    )
+
+
+def alert_list(db: Connection, with_closed: bool = False) -> diagnosis.Alerts:
+    return diagnosis.Alerts(items=[alert(each) for each in alerts.list_alerts(db, with_closed)])
+
+
+def checkup(db: Connection, settings: Settings) -> diagnosis.Checkup:
+    found = doctor.examine(db, settings)
+    return diagnosis.Checkup(
+        summary=found.summary,
+        scope=found.scope,
+        checks=[diagnosis.Check(**each._asdict()) for each in found.checks],
+        findings=[diagnosis.Finding(**vars(each)) for each in found.findings],
+        overtaken=list(found.overtaken),
+    )

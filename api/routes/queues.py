@@ -1,0 +1,55 @@
+"""Queues and limits."""
+
+from fastapi import APIRouter, Response
+
+from ...domain.queues import LIMITS_STREAM, queue_stream
+from ...engine import queues
+from ...protocol.fields import Key
+from ...protocol.queues import LimitChanges, Limits, Queue, QueueChanges, Queues, QueueSettings
+from ..auth import Context, Operator, Reader
+from ..bodies import JsonRoute, reply
+
+router = APIRouter(route_class=JsonRoute, tags=["Queues"])
+
+
+@router.get("/v1/queues", response_model=Queues)
+async def list_queues(context: Reader) -> Response:
+    """The queues that have settings or unfinished tasks."""
+    return reply(await read_queues(context))
+
+
+@router.get("/v1/queues/{name}", response_model=Queue)
+async def get_queue(name: Key, context: Reader) -> Response:
+    """A queue that was never set has the defaults."""
+    return reply((await read_queues(context, name)).items[0])
+
+
+@router.put("/v1/queues/{name}", response_model=QueueSettings)
+async def set_queue(name: Key, body: QueueChanges, context: Operator) -> Response:
+    """What is left out stays as it is, and null restores the default."""
+    rules = await context.engine.run(configure(queue_stream(name), body, context.actor))
+    return reply(QueueSettings(name=name, **rules.model_dump()))
+
+
+@router.get("/v1/limits", response_model=Limits)
+async def get_limits(context: Reader) -> Response:
+    concurrency, running = await context.engine.read(queues.global_limit, context.engine.settings)
+    return reply(Limits(concurrency=concurrency, running=running))
+
+
+@router.put("/v1/limits", response_model=Limits)
+async def set_limits(body: LimitChanges, context: Operator) -> Response:
+    """The limit on all queues together."""
+    await context.engine.run(configure(LIMITS_STREAM, body, context.actor))
+    return await get_limits(context)
+
+
+def configure(stream: str, body: LimitChanges, actor: str) -> queues.Configure:
+    changes = body.model_dump(include=body.model_fields_set - {"reason"})
+    return queues.Configure(stream, changes, body.reason, actor)
+
+
+async def read_queues(context: Context, only: str | None = None) -> Queues:
+    states, limit = await context.engine.read(queues.list_queues, context.engine.settings, only)
+    items = [Queue.model_validate({**each._asdict(), **each.rules.model_dump()}) for each in states]
+    return Queues(items=items, concurrency=limit)

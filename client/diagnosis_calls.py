@@ -1,0 +1,39 @@
+"""Calls that explain."""
+
+from ..protocol.diagnosis import Agents, Alert, Alerts, Checkup, Comparison, Pending, Why
+from ..protocol.operations import Note
+from .connection import Call, segment
+from .operation import operation
+from .task_calls import task_path
+
+
+class DiagnosisCalls:
+    @operation
+    def why(self, id: str | int, *, agent: str | None = None) -> Call[Why]:
+        """Every reason for which a task waits, the decisive one first."""
+        return Call("GET", task_path(id, "/why"), Why, query={"agent": agent})
+
+    @operation
+    def diff(self, id: str | int, other: str | int | None = None) -> Call[Comparison]:
+        """How a task differs from another, or from the latest like it that ran."""
+        return Call("GET", task_path(id, "/diff"), Comparison, query={"other": other})
+
+    @operation
+    def pending(self, queue: str | None = None) -> Call[Pending]:
+        return Call("GET", "/v1/pending", Pending, query={"queue": queue})
+
+    @operation
+    def agents(self) -> Call[Agents]:
+        return Call("GET", "/v1/agents", Agents)
+
+    @operation
+    def doctor(self) -> Call[Checkup]:
+        return Call("GET", "/v1/doctor", Checkup)
+
+    @operation
+    def alerts(self, *, closed: bool = False) -> Call[Alerts]:
+        return Call("GET", "/v1/alerts", Alerts, query={"closed": closed})
+
+    @operation
+    def acknowledge(self, alert_id: str, reason: str | None = None) -> Call[Alert]:
+        return Call("POST", f"/v1/alerts/{segment(alert_id)}/acknowledge", Alert, Note.of(reason=reason))

@@ -1,0 +1,72 @@
+"""How long a task may wait: when the watchdog flags it, and when it expires."""
+
+from collections.abc import Sequence
+from datetime import datetime, timedelta
+
+from .codes import IN_LINE, Code
+from .event import Event, Stamp, following
+from .matching import Lane
+from .queues import Rules
+from .reasons import Reason
+from .task import Task
+from .task_events import Flagged, Reaped, RecordedReason
+from .text import span
+
+BACKLOG_FACTOR = 10
+
+
+def due_since(lane: Lane, due_at: datetime) -> datetime:
+    """The instant from which a task's age counts: a closed window is not a wait that anyone is at fault for."""
+    return lane.window.first_open(due_at) if lane.window else due_at
+
+
+def aged_if_due_by(lane: Lane, age: float, now: datetime) -> datetime:
+    """The latest `due_at` that gives a task of this lane such an age: the inverse of `due_since`."""
+    then = now - timedelta(seconds=age)
+    return lane.window.last_open(then) if lane.window else then
+
+
+def alert_after(lane: Lane, rules: Rules) -> float:
+    return rules.alert_after if lane.alert_after is None else lane.alert_after
+
+
+def is_backlog(lane: Lane, rules: Rules, code: Code, last_served: datetime | None, now: datetime) -> bool:
+    """Its tasks only wait their turn, and turns are being taken."""
+    recent = last_served is not None and (now - last_served).total_seconds() <= alert_after(lane, rules)
+    return recent and code in IN_LINE
+
+
+def patience(lane: Lane, rules: Rules, backlog: bool) -> float:
+    """The age at which a task of this lane raises an alert."""
+    if "needs_decision" in lane.gates:
+        return 0
+    return alert_after(lane, rules) * (BACKLOG_FACTOR if backlog else 1)
+
+
+def expires_if_due_by(lane: Lane, rules: Rules, now: datetime) -> datetime | None:
+    limit = lane.expire_after or rules.expire_after
+    # A task in doubt may have had its effect, so only a person can end it.
+    return None if limit is None or "needs_decision" in lane.gates else aged_if_due_by(lane, limit, now)
+
+
+def needs_flag(lane: Lane, code: Code, backlog: bool) -> bool:
+    """A moving line flickers between its reasons, and that is not worth an event on each of its tasks."""
+    if lane.flag == code or "needs_decision" in lane.gates:
+        return False
+    return lane.flag is None or not (backlog or code in ("behind_others", "ready"))
+
+
+def flag(task: Task, reasons: Sequence[Reason], stamp: Stamp) -> list[Event]:
+    return [Flagged(**following(task, stamp), code=reasons[0].code, reasons=_recorded(reasons))]
+
+
+def expire(task: Task, lane: Lane, rules: Rules, reasons: Sequence[Reason], stamp: Stamp) -> list[Event]:
+    limit = span(lane.expire_after or rules.expire_after or 0)
+    words = f"It was due and unclaimed for more than its expire_after of {limit} ({reasons[0].code})."
+    return [
+        Reaped(**following(task, stamp), cause="expired", status="reaped", reason=words, reasons=_recorded(reasons))
+    ]
+
+
+def _recorded(reasons: Sequence[Reason]) -> tuple[RecordedReason, ...]:
+    return tuple(RecordedReason(code=each.code, message=each.message) for each in reasons)

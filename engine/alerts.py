@@ -1,0 +1,68 @@
+"""Commands and queries on alerts."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import datetime
+
+from ..domain import alerts
+from ..domain.access import SYSTEM_ACTOR
+from ..domain.alerts import ALERT_PREFIX, Alert, Finding
+from ..domain.errors import LogDamaged, NotFound
+from ..domain.findings import worst_first
+from ..projections import alerts as alert_view
+from ..store.database import Connection
+from .batch import Batch
+from .command import Command
+from .loading import load_sound
+
+_CLOSED_SHOWN = 100
+
+
+@dataclass(slots=True)
+class ReconcileAlerts(Command[None]):
+    """Opens an alert for each finding that has none, and closes the alerts that have no finding."""
+
+    reads_tables = True
+
+    findings: Sequence[Finding]
+    seen_at: datetime
+
+    def run(self, batch: Batch) -> None:
+        batch.flush()
+        found = {finding.id: finding for finding in self.findings}
+        streams = {ALERT_PREFIX + alert_id: alert_id for alert_id in (*found, *alert_view.open_ids(batch.db))}
+        batch.load(streams)
+        for stream, alert_id in streams.items():
+            try:
+                alert = batch.find(Alert, stream)
+            except LogDamaged:
+                continue
+            batch.record(alerts.reconcile(alert, found.get(alert_id), self.seen_at, batch.stamp(SYSTEM_ACTOR)))
+
+
+@dataclass(slots=True)
+class Acknowledge(Command[Alert]):
+    alert_id: str
+    reason: str | None
+    actor: str
+
+    def run(self, batch: Batch) -> Alert:
+        batch.record(alerts.acknowledge(self._alert(batch), batch.stamp(self.actor), self.reason))
+        return self._alert(batch)
+
+    def _alert(self, batch: Batch) -> Alert:
+        alert = batch.find(Alert, ALERT_PREFIX + self.alert_id)
+        if alert is None:
+            raise NotFound(f"No alert has the id {self.alert_id}. `onward alerts` lists them.")
+        return alert
+
+
+def list_alerts(db: Connection, with_closed: bool = False) -> list[Alert]:
+    """The open ones, worst first, and then perhaps the latest to close."""
+
+    def load(alert_ids: list[str], is_open: bool) -> list[Alert]:
+        found = load_sound(db, Alert, [ALERT_PREFIX + each for each in alert_ids])
+        return [alert for alert in found if alert.is_open == is_open]
+
+    listed = sorted(load(alert_view.open_ids(db), True), key=lambda alert: worst_first(alert.finding))
+    return listed + (load(alert_view.lately_closed_ids(db, _CLOSED_SHOWN), False) if with_closed else [])

@@ -1,0 +1,72 @@
+"""How much of each limit is in use. Claims and `why` both read it."""
+
+from collections import Counter
+from collections.abc import Callable
+from datetime import datetime
+from functools import cached_property
+
+from ..domain.matching import Load
+from ..domain.queues import LIMITS_STREAM, NO_RULES, Queue, Rate, Rules, queue_stream
+from ..store import leases, traffic
+from ..store.database import Connection
+from ..store.times import SECOND, instant
+
+
+class Meter:
+    """It reads only what the limits that are set call for."""
+
+    def __init__(self, db: Connection, now: int, settings_of: Callable[[str], Queue | None]) -> None:
+        self._db = db
+        self._now = now
+        self._settings_of = settings_of
+        self._rates: dict[str, tuple[int, int | None]] = {}
+        self._taken = Counter[str]()
+
+    def queue(self, name: str) -> Queue | None:
+        return self._settings_of(queue_stream(name))
+
+    def rules(self, name: str) -> Rules:
+        queue = self.queue(name)
+        return queue.rules if queue else NO_RULES
+
+    @cached_property
+    def global_limit(self) -> int | None:
+        limits = self._settings_of(LIMITS_STREAM)
+        return limits.rules.concurrency if limits else None
+
+    def load(self, name: str) -> Load:
+        rules, taken = self.rules(name), self._taken
+        return Load(
+            rules,
+            self.global_limit,
+            0 if rules.concurrency is None else self._held[name] + taken[name],
+            0 if self.global_limit is None else self._held.total() + taken.total(),
+            self._recent(name, rules.rate)[0] + taken[name] if rules.rate else 0,
+        )
+
+    def rate_frees_at(self, name: str) -> datetime | None:
+        rate = self.rules(name).rate
+        first = rate and self._recent(name, rate)[1]
+        return instant(first + _period(rate)) if rate and first else None
+
+    def take(self, name: str) -> None:
+        """Count a claim. `load` must have been asked first, so that its tables were read before the claim."""
+        self._taken[name] += 1
+
+    def record(self, now: int) -> None:
+        for name, claims in self._taken.items():
+            if rate := self.rules(name).rate:
+                traffic.note_claims(self._db, name, claims, now, self._now - _period(rate))
+
+    @cached_property
+    def _held(self) -> Counter[str]:
+        return Counter(leases.slots_by_queue(self._db))
+
+    def _recent(self, name: str, rate: Rate) -> tuple[int, int | None]:
+        if name not in self._rates:
+            self._rates[name] = traffic.claims_between(self._db, name, self._now - _period(rate), self._now)
+        return self._rates[name]
+
+
+def _period(rate: Rate) -> int:
+    return int(rate.per * SECOND)

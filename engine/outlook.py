@@ -1,0 +1,129 @@
+"""Gathers, from one snapshot, the facts that `why` needs. It reads each only when it is first wanted."""
+
+from collections import Counter
+from datetime import datetime, timedelta
+from functools import cached_property
+
+from cachetools import LRUCache
+
+from ..domain.census import Census, take_census
+from ..domain.diagnosis import Ahead, Case, Holder, explain
+from ..domain.errors import NotFound
+from ..domain.fleet import Presence, State
+from ..domain.matching import Lane, lane_of, mismatches, obstacles, queue_obstacles
+from ..domain.queues import Queue
+from ..domain.reasons import Reason
+from ..domain.task import Task
+from ..projections import lanes, waiting
+from ..store import agents, leases, log, streams
+from ..store.database import Connection
+from ..store.times import instant, micros
+from .loading import usable_queue
+from .meter import Meter
+from .settings import Settings
+
+_COUNT_AHEAD_UP_TO = 1000
+_LANES_AHEAD = 50
+
+
+class Outlook:
+    def __init__(self, db: Connection, settings: Settings, only_agent: str | None = None) -> None:
+        self.db = db
+        self.settings = settings
+        self._only_agent = only_agent
+        self._queues: dict[str, Queue | None] = {}
+        self._censuses = LRUCache[tuple[object, ...], Census](maxsize=1000)
+
+    @cached_property
+    def now(self) -> datetime:
+        return instant(log.read_head(self.db).time_at(self.db.now))
+
+    @cached_property
+    def meter(self) -> Meter:
+        return Meter(self.db, micros(self.now), self._queue)
+
+    @cached_property
+    def leases(self) -> list[leases.Lease]:
+        return leases.holding_slots(self.db)
+
+    @cached_property
+    def fleet(self) -> list[tuple[Presence, State]]:
+        known = agents.read(self.db, [self._only_agent] if self._only_agent else ())
+        if self._only_agent and not known:
+            raise NotFound(f"No agent named {self._only_agent} has been heard from. `onward agents` lists them.")
+        holding = Counter(lease.agent for lease in self.leases)
+        return [(agent, agent.state(holding[agent.name], self.now, self.settings.lease)) for agent in known]
+
+    def why(self, task: Task) -> list[Reason]:
+        """Empty unless the task is waiting."""
+        case = self._case_of(task)
+        return explain(case._replace(ahead=self._ahead(case, task))) if case else []
+
+    def why_briefly(self, task: Task) -> list[Reason]:
+        """As `why`, but it counts the tasks ahead only where they are decisive."""
+        case = self._case_of(task)
+        reasons = explain(case) if case else []
+        return self.why(task) if reasons and reasons[0].code == "ready" else reasons
+
+    def decisive(self, task: Task) -> Reason | None:
+        return next(iter(self.why_briefly(task)), None)
+
+    def of_lane(self, lane: Lane, due: bool = True) -> list[Reason]:
+        """The reasons that its due tasks share, or that the others do."""
+        return explain(self._case(lane, self.now if due else self.now + timedelta(seconds=1)))
+
+    def _case_of(self, task: Task) -> Case | None:
+        lane = lane_of(task)
+        return lane and self._case(lane, task.due_at)._replace(task=task)
+
+    def _case(self, lane: Lane, due_at: datetime) -> Case:
+        routing = (lane.queue, lane.kind, lane.labels, lane.assignee)
+        if routing not in self._censuses:
+            self._censuses[routing] = take_census(lane, self.fleet)
+        queue = self.meter.queue(lane.queue)
+        return Case(
+            lane,
+            due_at,
+            self.now,
+            self.meter.load(lane.queue),
+            self._censuses[routing],
+            self._holders,
+            queue and queue.pause,
+            self.meter.rate_frees_at(lane.queue),
+        )
+
+    @cached_property
+    def _holders(self) -> list[Holder]:
+        return [
+            Holder(each.task_id, each.agent, each.queue, each.state in ("stopping", "told")) for each in self.leases
+        ]
+
+    def _ahead(self, case: Case, task: Task) -> Ahead:
+        """For the agent that would reach it soonest, among a few that differ."""
+        matching = case.census.matching
+        able = matching.get("free") or matching.get("busy") or ()
+        if case.lane.gates or task.due_at > self.now:
+            return Ahead()
+        return min((self._ahead_for(agent, case.lane, task) for agent in able[:5]), default=Ahead())
+
+    def _ahead_for(self, agent: Presence, lane: Lane, task: Task) -> Ahead:
+        now, total, top = micros(self.now), 0, lane.priority
+        for row in lanes.due_for(self.db, [agent.offer], now, _LANES_AHEAD):
+            other = row.lane
+            if other.priority < lane.priority or total >= _COUNT_AHEAD_UP_TO:
+                break
+            # What stops the task's whole queue will let go of both at once.
+            stopped = set(obstacles(other, self.now, self.meter.load(other.queue), self.now))
+            if other.queue == lane.queue:
+                stopped -= set(queue_obstacles(self.meter.load(lane.queue)))
+            if stopped or mismatches(other, agent.offer):
+                continue
+            place = (now + 1, 0) if other.priority > lane.priority else (micros(task.due_at), micros(task.created_at))
+            total += waiting.count_before(self.db, row.id, *place, _COUNT_AHEAD_UP_TO - total)
+            top = max(top, other.priority)
+        return Ahead(total, total >= _COUNT_AHEAD_UP_TO, top)
+
+    def _queue(self, stream: str) -> Queue | None:
+        if stream not in self._queues:
+            self._queues[stream] = usable_queue(streams.load(self.db, [stream]).get(stream))
+        return self._queues[stream]

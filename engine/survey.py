@@ -1,0 +1,113 @@
+"""Looks over every lane, lease and agent for trouble. It only reads, so it never holds up a write."""
+
+import time
+from collections.abc import Iterator, Sequence
+from datetime import datetime
+from itertools import islice
+from typing import NamedTuple
+
+from ..domain import findings, patience
+from ..domain.alerts import Finding
+from ..domain.codes import Code
+from ..domain.findings import Stuck
+from ..domain.matching import Lane
+from ..domain.reasons import Reason
+from ..projections import lanes, waiting
+from ..projections.lanes import LaneRow
+from ..store import traffic
+from ..store.times import SECOND, instant, maybe_instant, micros
+from .outlook import Outlook
+
+_SLICE = 200
+_MAX_CHORES = 2000
+
+
+class Chore(NamedTuple):
+    """Tasks of a lane, due by some time, that are to be expired or flagged."""
+
+    lane_id: int
+    lane: Lane
+    due_by: int
+    flag: Code | None
+    """None to expire them."""
+
+
+class Survey(NamedTuple):
+    at: datetime
+    findings: list[Finding]
+    chores: list[Chore]
+
+
+def survey(outlook: Outlook, *, impatient: bool = False) -> Survey:
+    """An `impatient` survey also finds tasks that waiting will not help, before their alert is due."""
+    stuck: list[Stuck] = []
+    chores: list[Chore] = []
+    rows = lanes.every(outlook.db)
+    while some := list(islice(rows, _SLICE)):
+        _look_at_lanes(outlook, some, impatient, stuck, chores)
+        del chores[_MAX_CHORES:]
+        time.sleep(0)  # Lets the writer have the interpreter.
+    found = [*_stuck_findings(outlook, stuck), *_failures(outlook), *_stalls(outlook)]
+    found += [
+        findings.not_claiming_finding(each, outlook.now) for each, state in outlook.fleet if state == "not_claiming"
+    ]
+    return Survey(outlook.now, sorted(found, key=findings.worst_first), chores)
+
+
+def _look_at_lanes(
+    outlook: Outlook, rows: Sequence[LaneRow], impatient: bool, stuck: list[Stuck], chores: list[Chore]
+) -> None:
+    now = outlook.now
+    served = traffic.last_served(outlook.db, [lanes.lane_id(row.lane.flow) for row in rows])
+    late: dict[int, list[tuple[LaneRow, Reason]]] = {}
+    for row in rows:
+        lane, rules = row.lane, outlook.meter.rules(row.lane.queue)
+        expired_if = patience.expires_if_due_by(lane, rules, now)
+        if expired_if and row.next_due <= micros(expired_if):
+            chores.insert(0, Chore(row.id, lane, micros(expired_if), None))
+        least = 0 if impatient else patience.patience(lane, rules, backlog=False)
+        if row.next_due > micros(patience.aged_if_due_by(lane, least, now)):
+            continue
+        reasons = outlook.of_lane(lane)
+        reason = reasons[0]
+        last_served = maybe_instant(served.get(lanes.lane_id(lane.flow)))
+        backlog = patience.is_backlog(lane, rules, reason.code, last_served, now)
+        age = patience.patience(lane, rules, backlog)
+        if impatient and not reason.waiting_helps and reason.code != "on_hold":
+            age = 0
+        due_by = micros(patience.aged_if_due_by(lane, age, now))
+        if row.next_due <= due_by:
+            late.setdefault(due_by, []).append((row, reason))
+            if patience.needs_flag(lane, reason.code, backlog):
+                chores.append(Chore(row.id, lane, due_by, reason.code))
+    for due_by, members in late.items():
+        counts = waiting.count_due_by(outlook.db, [row.id for row, _ in members], due_by)
+        for row, reason in members:
+            oldest = (now - patience.due_since(row.lane, instant(row.next_due))).total_seconds()
+            stuck += [Stuck(row.id, row.lane, reason, counts[row.id], oldest)] if row.id in counts else []
+
+
+def _stuck_findings(outlook: Outlook, stuck: Sequence[Stuck]) -> Iterator[Finding]:
+    for cause, group in findings.by_cause(stuck).items():
+        main = findings.largest(group)
+        oldest = lanes.first_due(outlook.db, [main.lane_id], micros(outlook.now), min(main.tasks, findings.SAMPLE))
+        yield findings.stuck_finding(cause, group, [task_id for task_id, _ in oldest])
+
+
+def _failures(outlook: Outlook) -> Iterator[Finding]:
+    since = micros(outlook.now) - findings.FAILURE_MEMORY * SECOND
+    for queue, failures in waiting.recent_failures(outlook.db, since):
+        if queue and "task_failed" not in outlook.meter.rules(queue).mute:
+            sample = waiting.latest_failures(outlook.db, queue, since, findings.SAMPLE)
+            yield findings.failed_finding(queue, failures, sample)
+
+
+def _stalls(outlook: Outlook) -> Iterator[Finding]:
+    by_agent: dict[str, dict[str, float]] = {}
+    for lease in outlook.leases:
+        quiet = (micros(outlook.now) - lease.active_at) / SECOND
+        limit = outlook.meter.rules(lease.queue).stall_after or outlook.settings.stall_after
+        if lease.state == "running" and quiet >= limit:
+            by_agent.setdefault(lease.agent, {})[lease.task_id] = quiet
+    for agent, quiet_for in by_agent.items():
+        yield findings.stalled_finding(agent, quiet_for)

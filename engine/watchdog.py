@@ -1,0 +1,97 @@
+"""The duty that notices, unasked: it raises and closes alerts, and flags and expires tasks."""
+
+import asyncio
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from ..domain import patience
+from ..domain.access import SYSTEM_ACTOR
+from ..domain.fleet import FORGET_AFTER
+from ..domain.matching import lane_of
+from ..projections import lanes
+from ..store import agents, traffic
+from ..store.database import Connection
+from ..store.log import fitting
+from ..store.times import instant, micros
+from .alerts import ReconcileAlerts
+from .batch import Batch
+from .command import Command
+from .engine import Engine
+from .outlook import Outlook
+from .settings import Settings
+from .survey import Chore, Survey, survey
+
+_TASKS_AT_ONCE = 200
+_CHORE_SECONDS = 2
+"""Then it looks again, so that a long chore delays no alert."""
+
+
+async def watch(engine: Engine) -> float:
+    began = time.monotonic()
+    seen = await engine.read(look, engine.settings)
+    looking = time.monotonic() - began
+    await engine.run(ReconcileAlerts(seen.findings, seen.at))
+    chores, until = seen.chores, time.monotonic() + max(_CHORE_SECONDS, looking)
+    while chores and time.monotonic() < until:
+        began = time.monotonic()
+        chores = await engine.run(DoChores(chores))
+        await asyncio.sleep(time.monotonic() - began)  # Requests get at least half of the writer.
+    # However much there is to look at, looking takes a small share of the server.
+    return max(0 if chores else 2 * engine.settings.tick, 10 * looking)
+
+
+def look(db: Connection, settings: Settings) -> Survey:
+    return survey(Outlook(db, settings))
+
+
+@dataclass(slots=True)
+class DoChores(Command[list[Chore]]):
+    """Does a slice, and returns what is left. Each task is judged afresh, under the lock."""
+
+    reads_tables = True
+
+    chores: Sequence[Chore]
+
+    def run(self, batch: Batch) -> list[Chore]:
+        batch.flush()
+        outlook = Outlook(batch.db, batch.settings)
+        room, left = _TASKS_AT_ONCE, list(self.chores)
+        while left and room > 0:
+            found = lanes.first_due(batch.db, [left[0].lane_id], left[0].due_by, _TASKS_AT_ONCE)
+            task_ids = [task_id for task_id, _ in found[: fitting(size or 0 for _, size in found)]]
+            done = _do(batch, outlook, left[0], task_ids)
+            room -= max(len(found), 5)
+            if (done and len(found) > len(task_ids)) or done == _TASKS_AT_ONCE:
+                break
+            left.pop(0)
+        return left
+
+
+def _do(batch: Batch, outlook: Outlook, chore: Chore, task_ids: Sequence[str]) -> int:
+    lane, rules = chore.lane, outlook.meter.rules(chore.lane.queue)
+    if chore.flag and outlook.of_lane(lane)[0].code != chore.flag:
+        return 0
+    due_by = instant(chore.due_by) if chore.flag else patience.expires_if_due_by(lane, rules, batch.time)
+    tasks = [each for each in batch.sound_tasks(task_ids) if lane_of(each) == lane and due_by and each.due_at <= due_by]
+    for task in tasks:
+        reasons, stamp = outlook.why_briefly(task), batch.stamp(SYSTEM_ACTOR)
+        if chore.flag:
+            batch.record(patience.flag(task, reasons, stamp))
+        else:
+            batch.record(patience.expire(task, lane, rules, reasons, stamp))
+    return len(tasks)
+
+
+class Forget(Command[None]):
+    """Drops what is too old to explain anything."""
+
+    def run(self, batch: Batch) -> None:
+        long_ago = micros(batch.time - FORGET_AFTER)
+        agents.forget(batch.db, long_ago)
+        traffic.forget_flows(batch.db, long_ago)
+
+
+async def forget(engine: Engine) -> float:
+    await engine.run(Forget())
+    return 600

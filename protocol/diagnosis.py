@@ -1,0 +1,144 @@
+"""Replies that explain: why, diff, pending ages, agents, alerts and the doctor's report."""
+
+from datetime import datetime
+from typing import Annotated, Any
+
+from pydantic import BeforeValidator
+
+from ..domain.alerts import AlertType
+from ..domain.checklist import Scope
+from ..domain.codes import Code
+from ..domain.fleet import State
+from ..domain.task_events import Status
+from .fields import Reply
+from .wire import RawJson
+
+
+def _parsed(value: object) -> object:
+    return value.value if isinstance(value, RawJson) else value
+
+
+Facts = Annotated[dict[str, Any], BeforeValidator(_parsed)]
+"""For a field named `evidence` that holds the server's own JSON, not a user's."""
+
+
+class Reason(Reply):
+    code: Code
+    message: str
+    waiting_helps: bool
+    fix: str | None
+    evidence: Facts
+
+
+class Why(Reply):
+    """`reasons` is empty unless the task is waiting."""
+
+    id: str
+    status: Status
+    message: str
+    reasons: list[Reason]
+
+
+class Tally(Reply):
+    value: str | None
+    count: int
+
+
+class Difference(Reply):
+    """Values are JSON text, clipped. One is null where a payload has no such key."""
+
+    field: str
+    value: str | None
+    others: list[Tally]
+    unanimous: bool
+
+
+class Comparison(Reply):
+    id: str
+    compared_with: list[str]
+    differences: list[Difference]
+
+
+class Ages(Reply):
+    count: int
+    oldest: float
+    p50: float
+    p95: float
+    buckets: dict[str, int]
+
+
+class PendingGroup(Ages):
+    queue: str
+    kind: str
+    reason: Code
+    never_claimed: bool
+
+
+class Overtaken(Reply):
+    id: str
+    queue: str
+    kind: str
+    age: float
+    overtaken_by: int
+    """Counted up to 100."""
+    reason: Code
+    message: str
+
+
+class Pending(Ages):
+    items: list[PendingGroup]
+    overtaken: list[Overtaken]
+
+
+class Agent(Reply):
+    name: str
+    state: State
+    labels: list[str]
+    queues: list[str]
+    kinds: list[str]
+    slots: int | None
+    running: int
+    host: dict[str, Any] | None
+    seen_at: datetime
+
+
+class Agents(Reply):
+    items: list[Agent]
+
+
+class Finding(Reply):
+    type: AlertType
+    count: int
+    message: str
+    fix: str | None
+    reason: str | None
+    queue: str | None
+    agent: str | None
+    route: str | None
+    tasks: list[str]
+    """A few of them."""
+
+
+class Alert(Finding):
+    id: str
+    opened_at: datetime
+    closed_at: datetime | None
+    acknowledged_by: str | None
+    acknowledged_at: datetime | None
+
+
+class Alerts(Reply):
+    items: list[Alert]
+
+
+class Check(Reply):
+    name: str
+    ok: bool
+
+
+class Checkup(Reply):
+    summary: str
+    scope: Scope
+    checks: list[Check]
+    findings: list[Finding]
+    overtaken: list[str]

@@ -1,0 +1,38 @@
+"""Recent claims: by queue for rate limits, and by flow for telling a backlog from a fault."""
+
+from collections.abc import Collection
+
+from .database import Connection
+
+
+def claims_between(db: Connection, queue: str, since: int, now: int) -> tuple[int, int | None]:
+    """How many there were after `since`, and when the first of them was."""
+    # Claims dated ahead of a clock that was set back are left out, or they would close the queue until then.
+    total, first = db.rows(
+        "SELECT sum(claims), min(at) FROM onward_claim_times WHERE queue = ? AND at > ? AND at <= ?",
+        *(queue, since, 2 * now - since),
+    )[0]
+    return total or 0, first
+
+
+def note_claims(db: Connection, queue: str, claims: int, now: int, forget_before: int) -> None:
+    db.run("DELETE FROM onward_claim_times WHERE queue = ? AND at <= ?", queue, forget_before)
+    db.run(
+        "INSERT INTO onward_claim_times (queue, at, claims) VALUES (?, ?, ?) "
+        "ON CONFLICT (queue, at) DO UPDATE SET claims = onward_claim_times.claims + excluded.claims",
+        *(queue, now, claims),
+    )
+
+
+def note_served(db: Connection, flows: Collection[int], now: int) -> None:
+    if flows:
+        db.run("DELETE FROM onward_flows WHERE id = ANY(?)", list(flows))
+        db.insert("onward_flows", ("id", "served_at"), [(flow, now) for flow in flows])
+
+
+def last_served(db: Connection, flows: Collection[int]) -> dict[int, int]:
+    return dict(db.rows("SELECT id, served_at FROM onward_flows WHERE id = ANY(?)", list(flows)))
+
+
+def forget_flows(db: Connection, idle_since: int) -> None:
+    db.run("DELETE FROM onward_flows WHERE served_at < ?", idle_since)
