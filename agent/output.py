@@ -7,13 +7,13 @@ from contextlib import suppress
 from functools import partial
 
 from ..client import RawJson, Refused
+from ..domain.attempts import MAX_LOG_BYTES
 from ..domain.text import storable
 from ..protocol import limits
 from ..protocol.work import Assignment
 from .link import Link
 from .waiting import wait_at_most
 
-SERVER_CAP = 10 * limits.MIB
 GATHER = 0.2
 """Seconds between requests, so that a script that prints line by line does not send each one."""
 
@@ -27,7 +27,7 @@ class Output:
         self._tasks = tasks
         self._unsent = bytearray()
         # The server drops what follows its cap. One chunk more lets it see the cut, and mark it.
-        self._room = SERVER_CAP + limits.MAX_LOG_CHUNK
+        self._room = MAX_LOG_BYTES + limits.MAX_LOG_CHUNK
         self._whole_characters = codecs.getincrementaldecoder("utf-8")()
         self._sequence = 0
         self._progress: RawJson | None = None

@@ -48,7 +48,7 @@ class Worker:
         if not 1 <= slots <= MAX_SLOTS:
             raise ValueError(f"slots must be from 1 to {MAX_SLOTS:,}, not {slots}")
         self.name = f"{socket.gethostname()}-{os.getpid()}" if name is None else name
-        offer = OfferOptions(labels=labels, queues=queues, kinds=list(runners), slots=slots)
+        offer = self._offer = OfferOptions(labels=labels, queues=queues, kinds=list(runners), slots=slots)
         with refusing_invalid():
             Claim.of(agent=self.name, **offer)
         self._runners = runners
@@ -94,6 +94,7 @@ class Worker:
     def stop(self) -> None:
         """Claim no more. What is already claimed is still run and reported."""
         self._courier.stop_claiming()
+        self._offer["slots"] = 0  # Or the server would take it for an agent that has hung.
         self._stopping.set()
 
     def abort(self) -> None:

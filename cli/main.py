@@ -11,7 +11,7 @@ import typer
 from ..client import OnwardError, Refused
 from ..domain.errors import Refusal
 from ..store.database import StoreError
-from . import agent, operating, reading, serve, submit, tokens
+from . import agent, alerts, diagnosing, operating, queues, reading, serve, submit, tokens
 from .common import BadUse, say, warn
 from .demo.command import demo
 
@@ -25,11 +25,14 @@ _COMMANDS = {
         "history": reading.history,
         "logs": reading.logs,
     },
-    "Act": {"cancel": operating.cancel, "resolve": operating.resolve},
+    "Diagnose": {name: getattr(diagnosing, name) for name in ("why", "doctor", "pending", "diff", "agents")},
+    "Act": {name: getattr(operating, name) for name in ("cancel", "resolve", "amend", "resubmit", "hold", "release")},
 }
 for panel, commands in _COMMANDS.items():
     for name, function in commands.items():
         app.command(name, rich_help_panel=panel)(function)
+app.add_typer(alerts.app, name="alerts", rich_help_panel="Diagnose")
+app.add_typer(queues.app, name="queue", rich_help_panel="Set up")
 app.add_typer(tokens.app, name="token", rich_help_panel="Set up")
 
 

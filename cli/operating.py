@@ -1,45 +1,68 @@
-"""`onward cancel` and `resolve`."""
+"""The commands that act on tasks."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Any
 
 import typer
 
-from ..client import Client, Task
-from .common import AsJson, Reason, TaskId, Token, Url, say
-from .output import print_json
+from ..protocol.operations import Verdict
+from ..protocol.submissions import Changes
+from .acting import Acting
+from .common import BadUse
+from .fields import Clear, Fields, cleared, option
+from .filters import Filter, Where, filter_of
+from .groups import with_groups
 
-ExpectedVersion = Annotated[int | None, typer.Option(help="Refuse if the task has changed since this version.")]
-
-
-def cancel(
-    id: TaskId,
-    reason: Reason = None,
-    expected_version: ExpectedVersion = None,
-    as_json: AsJson = False,
-    url: Url = None,
-    token: Token = None,
-) -> None:
-    """End an unfinished task. A running script is stopped."""
-    with Client(url, token) as client:
-        _report(client.cancel(id, reason, expected_version=expected_version), as_json)
+NewKind = Annotated[str | None, option(help="Which handler runs it.")]
 
 
+@with_groups
+def cancel(acting: Acting, wanted: Filter) -> None:
+    """End unfinished tasks. A running script is stopped."""
+    acting.carry_out("cancel", wanted.given())
+
+
+@with_groups
+def hold(acting: Acting, wanted: Filter) -> None:
+    """Keep agents from claiming tasks until they are released."""
+    acting.carry_out("hold", wanted.given())
+
+
+@with_groups
+def release(acting: Acting, wanted: Filter) -> None:
+    """End a hold."""
+    acting.carry_out("release", wanted.given())
+
+
+@with_groups
 def resolve(
-    id: TaskId,
-    outcome: Annotated[Literal["succeeded", "failed", "retry"], typer.Option(help="What you found, or retry.")],
-    reason: Reason = None,
-    expected_version: ExpectedVersion = None,
-    as_json: AsJson = False,
-    url: Url = None,
-    token: Token = None,
+    acting: Acting, outcome: Annotated[Verdict, typer.Option(help="What you found, or retry.")], wanted: Filter
 ) -> None:
-    """Settle a task that is in doubt, once you have checked whether its work took effect."""
-    with Client(url, token) as client:
-        _report(client.resolve(id, outcome, reason, expected_version=expected_version), as_json)
+    """Settle tasks that are in doubt, once you have checked whether their work took effect."""
+    acting.carry_out("resolve", wanted.given(), outcome=outcome)
 
 
-def _report(task: Task, as_json: bool) -> None:
-    if as_json:
-        print_json(task)
-    else:
-        say(f"{task.id} is {task.status}.")
+@with_groups
+def amend(acting: Acting, fields: Fields, kind: NewKind = None, clear: Clear = None, where: Where = None) -> None:
+    """Change the routing or payload of tasks that are waiting."""
+    changes = _changes(fields, kind, clear)
+    if not changes:
+        raise BadUse("Say what to change, as in --label gpu or --clear window.")
+    acting.carry_out("amend", filter_of(where), changes=changes)
+
+
+@with_groups
+def resubmit(
+    acting: Acting,
+    fields: Fields,
+    kind: NewKind = None,
+    clear: Clear = None,
+    new_id: Annotated[str | None, typer.Option(help="The new task's id.", show_default="KEY~2")] = None,
+    force: Annotated[bool, typer.Option("--force", help="Even if its work may have been done already.")] = False,
+    where: Where = None,
+) -> None:
+    """Make new tasks, with the same keys, from ones that have ended."""
+    acting.carry_out("resubmit", filter_of(where), changes=_changes(fields, kind, clear), new_id=new_id, force=force)
+
+
+def _changes(fields: Fields, kind: str | None, clear: list[str] | None) -> dict[str, Any]:
+    return {**cleared(clear, Changes.model_fields), **fields.given(), **({} if kind is None else {"kind": kind})}

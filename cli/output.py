@@ -3,10 +3,13 @@
 import json
 import re
 import sys
-from collections.abc import Iterable, Sequence
+import time
+from collections.abc import Callable, Generator, Iterable, Sequence
+from contextlib import contextmanager
 from datetime import UTC, datetime
 
 from rich.console import Console
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
 from rich.table import Table
 from rich.text import Text
 
@@ -49,7 +52,7 @@ def print_json(document: object) -> None:
 def print_table(headers: Sequence[str], rows: Iterable[Sequence[Cell]], *, empty: str = "") -> None:
     table = Table(box=None, header_style="bold", pad_edge=False, show_header=any(headers))
     for index, header in enumerate(headers):
-        table.add_column(header, overflow="fold", no_wrap=index == 0)
+        table.add_column(_cell(header), overflow="fold", no_wrap=index == 0)
     for row in rows:
         table.add_row(*map(_cell, row))
     screen = console()
@@ -61,6 +64,31 @@ def print_table(headers: Sequence[str], rows: Iterable[Sequence[Cell]], *, empty
 def print_fields(fields: Iterable[tuple[str, Cell]]) -> None:
     """One field to a line, leaving out the empty ones."""
     print_table(["", ""], ((Text(name, "bold"), value) for name, value in fields if value not in (None, "")))
+
+
+def print_line(*parts: Text | str, style: str = "") -> None:
+    """Never wrapped, so that a command in it can be copied. `style` is for the last part."""
+    cells = [_cell(part) for part in parts]
+    cells[-1].stylize(style)
+    console().print(Text.assemble(*cells), soft_wrap=True)
+
+
+@contextmanager
+def progress_bar(label: str, total: int | None) -> Generator[Callable[[int], None]]:
+    """Gives a function that sets how much is done. Off a terminal, it prints a line every few seconds instead."""
+    columns = (TextColumn("{task.description}"), BarColumn(), MofNCompleteColumn(), TimeRemainingColumn())
+    on_screen, last_line = sys.stderr.isatty(), time.monotonic()
+    with Progress(*columns, console=console(stderr=True), transient=True, disable=not on_screen) as bar:
+        task = bar.add_task(label, total=total)
+
+        def advance(done: int) -> None:
+            nonlocal last_line
+            bar.update(task, completed=done)
+            if not on_screen and time.monotonic() - last_line > 5:
+                last_line = time.monotonic()
+                print(f"{label}: {done:,}" + (f" of {total:,}" if total else ""), file=sys.stderr, flush=True)
+
+        yield advance
 
 
 def status(name: str) -> Text:

@@ -1,34 +1,28 @@
 """`onward list`, `show`, `history` and `logs`."""
 
+from collections.abc import Iterable
 from datetime import datetime
-from functools import partial
 from typing import Annotated, Any
 
 import typer
 
 from ..client import Client, Task
 from ..domain.text import span
+from ..domain.windows import Window
 from ..protocol import wire
 from ..protocol.tasks import Event, LogChunk
-from .common import AsJson, TaskId, Token, Url, parse_time, say, warn
+from .common import AsJson, TaskId, Token, Url, say, warn
+from .filters import Filter, past_time
+from .groups import with_groups
 from .output import age, clipped, print_fields, print_json, print_table, status, when
 from .waiting import LogPrinter
 
-Statuses = Annotated[list[str] | None, typer.Option("--status", help="Repeatable.", rich_help_panel="Filter")]
-Queue = Annotated[str | None, typer.Option("--queue", rich_help_panel="Filter")]
-Kind = Annotated[str | None, typer.Option("--kind", rich_help_panel="Filter")]
-Agent = Annotated[str | None, typer.Option("--agent", help="Its latest attempt's.", rich_help_panel="Filter")]
-Tag = Annotated[str | None, typer.Option("--tag", rich_help_panel="Filter")]
-NeverClaimed = Annotated[bool, typer.Option("--never-claimed", rich_help_panel="Filter")]
+_DULL = ("attempt_id", "retry", "defaults", "generation")
 
 
+@with_groups
 def list_tasks(
-    statuses: Statuses = None,
-    queue: Queue = None,
-    kind: Kind = None,
-    agent: Agent = None,
-    tag: Tag = None,
-    never_claimed: NeverClaimed = False,
+    wanted: Filter,
     limit: Annotated[int, typer.Option(min=1, max=1000)] = 50,
     cursor: Annotated[str | None, typer.Option(help="Go on from an earlier page.")] = None,
     as_json: AsJson = False,
@@ -37,35 +31,28 @@ def list_tasks(
 ) -> None:
     """List tasks, newest first."""
     with Client(url, token) as client:
-        page = client.list_tasks(
-            status=statuses,
-            queue=queue,
-            kind=kind,
-            agent=agent,
-            tag=tag,
-            never_claimed=never_claimed or None,
-            limit=limit,
-            cursor=cursor,
-        )
+        page = client.list_tasks(limit=limit, cursor=cursor, **wanted.given())
     if as_json:
         return print_json(page)
-    print_table(
-        ["ID", "STATUS", "KIND", "QUEUE", "AGE", "MESSAGE"],
-        ((t.id, status(t.status), t.kind, t.queue, age(t.created_at), clipped(t.message)) for t in page.items),
-        empty="No tasks match.",
-    )
+    print_tasks(page.items)
     if page.next_cursor:
         warn(f"There are more: add --cursor {page.next_cursor}")
     return None
+
+
+def print_tasks(tasks: Iterable[Task]) -> None:
+    print_table(
+        ["ID", "STATUS", "KIND", "QUEUE", "AGE", "MESSAGE"],
+        ((t.id, status(t.status), t.kind, t.queue, age(t.created_at), clipped(t.message)) for t in tasks),
+        empty="No tasks match.",
+    )
 
 
 def show(
     id: TaskId,
     at: Annotated[
         datetime | None,
-        typer.Option(
-            parser=partial(parse_time, direction=-1), metavar="TIME", help="As it stood then, or so long ago."
-        ),
+        typer.Option(parser=past_time, metavar="TIME", help="As it stood then, or so long ago."),
     ] = None,
     version: Annotated[int | None, typer.Option(help="As it stood at this version.")] = None,
     as_json: AsJson = False,
@@ -94,6 +81,10 @@ def print_task(task: Task) -> None:
             ("tags", ", ".join(task.tags)),
             ("priority", task.priority or None),
             ("not before", when(task.not_before)),
+            ("window", task.window and str(Window(**vars(task.window)))),
+            ("expire after", task.expire_after and span(task.expire_after)),
+            ("resubmits", task.resubmits),
+            ("resubmitted as", task.resubmitted_as),
             ("timeout", task.timeout and span(task.timeout)),
             ("idempotent", "yes" if task.idempotent else "no"),
             ("submitted", f"{when(task.created_at)} by {task.submitted_by} ({task.trigger})"),
@@ -142,9 +133,12 @@ def event_details(event: Event) -> str:
     def spelled(value: Any) -> str:
         return clipped(value if isinstance(value, str) else wire.encode(value).decode())
 
-    dull = ("attempt_id", "retry")
-    shown = {name: spelled(value) for name, value in event.data.items() if value and name not in dull}
-    return " ".join(f"{name}={value}" for name, value in shown.items() if value != "null")
+    data = dict(event.data)
+    changes, previous = data.pop("changes", {}), data.pop("previous", {})
+    words = [f"{name}: {spelled(previous.get(name))} -> {spelled(value)}" for name, value in changes.items()]
+    words += [each["message"] for each in data.pop("reasons", ())]
+    shown = {name: spelled(value) for name, value in data.items() if value and name not in _DULL}
+    return " ".join([*(f"{name}={value}" for name, value in shown.items() if value != "null"), *words])
 
 
 def logs(

@@ -5,6 +5,7 @@ import os
 import re
 import signal
 import socket
+import sys
 from contextlib import closing
 from typing import Annotated
 
@@ -25,6 +26,10 @@ def serve(
         float,
         typer.Option(envvar="ONWARD_LEASE", parser=Duration, help="How long an attempt lasts with no heartbeat."),
     ] = 30,
+    stall_after: Annotated[
+        float,
+        typer.Option(envvar="ONWARD_STALL_AFTER", parser=Duration, help="Alert on an attempt that is silent so long."),
+    ] = 3600,
 ) -> None:
     """Run the server."""
     from ..api.server import Server, listen
@@ -41,10 +46,13 @@ def serve(
     except (OSError, TypeError) as error:
         raise BadUse(f"Cannot listen on {host}:{port}: {error}. Choose another --host or --port.") from None
     _start_logging()
+    sys.setswitchinterval(0.001)  # The writer waits this long for the interpreter after each statement.
     with listener, closing(open_database(database)) as opened:
         prepare(opened)
         token, source = _admin_token(host, listener)
-        server = Server(Engine(opened, Settings(lease=lease), standard_duties()), token, listener)
+        server = Server(
+            Engine(opened, Settings(lease=lease, stall_after=stall_after), standard_duties()), token, listener
+        )
         # uvicorn raises the signal again once it has stopped, which would make a clean stop look like a crash.
         for number in (signal.SIGINT, signal.SIGTERM):
             signal.signal(number, server.handle_exit)

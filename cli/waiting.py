@@ -57,8 +57,8 @@ class LogPrinter:
 def wait_for(client: Client, task: Task, as_json: bool) -> None:
     """Exits 1 unless the task succeeds."""
     printer = LogPrinter(to_stderr=as_json)
-    told, looks = "", 0
-    while True:
+    told, looks, already = "", 0, "had already " if task.status == "succeeded" else ""
+    while not already:
         try:
             task = client.await_settled(task.id, _LOOK_SECONDS)
             printer.catch_up(client, task.id)
@@ -79,7 +79,7 @@ def wait_for(client: Client, task: Task, as_json: bool) -> None:
     elif task.status != "succeeded":
         warn(f"{task.id} {task.status}: {task.message}")
     else:
-        warn(f"{task.id} succeeded")
+        warn(f"{task.id} {already}succeeded")
         if task.result_json.text != "null":
             say(task.result_json.text)
     raise typer.Exit(0 if task.status == "succeeded" else 1)

@@ -80,15 +80,16 @@ def agent_reasons(lane: Lane, census: Census, task_id: str | None, now: datetime
 
 def _no_match(lane: Lane, census: Census, task_id: str | None, evidence: Mapping[str, object]) -> Reason:
     closest, lacking = min(census.others, key=lambda each: (len(each[1]), -each[0].seen_at.timestamp()))
-    message, fix = f"No agent matches it ({census}).", agent_command(lane)
-    misses = _near_misses(lane, census) if task_id else []
+    message = f"No agent matches it ({census})."
+    fix: str | None = agent_command(lane)
+    misses = _near_misses(lane, census)
     if misses:
         message += " " + " ".join(f"Is {m.field.removesuffix('s')} {m.given} meant to be {m.meant}?" for m in misses)
         meant: dict[str, object] = {each.field: each.meant for each in misses}
         if meant.pop("labels", None):
             swaps = {each.given: each.meant for each in misses if each.field == "labels"}
             meant["label"] = tuple(swaps.get(label, label) for label in lane.labels)
-        fix = command("amend", task_id, **meant)
+        fix = command("amend", task_id, **meant) if task_id else None
     found = {**evidence, "near_misses": [each._asdict() for each in misses]}
     return Reason("no_matching_agent", message, False, fix, found, _lack(lane, closest, lacking[0]))
 

@@ -16,7 +16,7 @@ def demo() -> None:
     """Play the incidents that Onward prevents, with a temporary server and real agents."""
     from ...api.temporary import temporary_server
     from ...engine.settings import Settings
-    from . import back_in_time, first_task
+    from . import back_in_time, first_task, waited_for_ever
     from .stage import SceneFailed, Stage
 
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that the agents are stopped too.
@@ -26,7 +26,7 @@ def demo() -> None:
         server = cleanup.enter_context(temporary_server(database, Settings(lease=3)))
         stage = Stage(folder, database, server.url, server.token, cleanup)
         try:
-            for scene in (first_task, back_in_time):
+            for scene in (first_task, waited_for_ever, back_in_time):
                 scene.play(stage)
         except SceneFailed as failure:
             warn(f"The demo failed: {failure}.")

@@ -3,6 +3,7 @@
 import json
 import os
 import sys
+import time
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +22,11 @@ def develop(payload: dict[str, Any]) -> None:
     print(f"working on {payload['title']}")
     with Path("work-done.txt").open("a", encoding="utf-8") as ledger:
         ledger.write(os.environ["ONWARD_TASK_ID"] + "\n")
+
+
+def ui_test(payload: dict[str, Any] | None) -> None:
+    time.sleep((payload or {}).get("seconds", 0))
+    print("40 checks passed")
 
 
 if __name__ == "__main__":

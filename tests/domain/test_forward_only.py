@@ -1,6 +1,7 @@
 """No sequence of commands moves a task back, changes a recorded time, or runs unsafe work twice."""
 
 from datetime import UTC, datetime, timedelta
+from functools import partial
 
 from hypothesis import settings
 from hypothesis import strategies as st
@@ -107,6 +108,15 @@ class OneTask(RuleBasedStateMachine):
     @rule(outcome=st.sampled_from(["retry", "retry", "succeeded", "failed"]))
     def resolve(self, outcome):
         self.do(lambda stamp: operating.resolve(self.task, stamp, "checked", outcome))
+
+    @rule(
+        act=st.sampled_from([operating.hold, operating.release])
+        | st.sampled_from([{"assignee": "b"}, {"not_before": None}, {"payload": "1"}]).map(
+            lambda changes: partial(operating.amend, changes=changes)
+        )
+    )
+    def intervene(self, act):
+        self.do(lambda stamp: act(self.task, stamp, "why not"))
 
     @invariant()
     def unsafe_work_starts_again_only_with_leave(self):

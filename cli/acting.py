@@ -1,0 +1,106 @@
+"""Carries out an operator's action: on one task at once, or on a filter after a preview."""
+
+import sys
+from dataclasses import dataclass
+from typing import Annotated, Any
+
+import typer
+
+from ..client import Client, Task
+from ..client.task_calls import TaskFilter
+from ..domain.text import count
+from ..protocol.operations import Action
+from ..protocol.problems import ItemResult
+from .common import AsJson, BadUse, Reason, Token, Url, say, warn
+from .output import print_json, progress_bar
+from .reading import print_tasks
+
+_AT_ONCE = 200
+_PREVIEWED = 10
+_UNFINISHED = ["pending", "retrying", "claimed", "running", "in_doubt"]
+_USUAL_STATUSES: dict[Action, list[str]] = {
+    "cancel": _UNFINISHED,
+    "hold": _UNFINISHED,
+    "release": _UNFINISHED,
+    "resolve": ["in_doubt"],
+    "amend": ["pending", "retrying"],
+    "resubmit": ["failed", "reaped"],
+}
+
+
+@dataclass(frozen=True)
+class Acting:
+    id: Annotated[str | None, typer.Argument(metavar="[ID]", help="The task. Leave it out to use a filter.")] = None
+    reason: Reason = None
+    expected_version: Annotated[int | None, typer.Option(help="Refuse if the task has changed since.")] = None
+    yes: Annotated[bool, typer.Option("--yes", "-y", help="With a filter: act without asking.")] = False
+    as_json: AsJson = False
+    url: Url = None
+    token: Token = None
+
+    def carry_out(self, action: Action, wanted: TaskFilter, **details: Any) -> None:
+        if (self.id is None) == (not wanted):
+            raise BadUse(f"Give either a task's id or a filter, to say what to {action}.")
+        with Client(self.url, self.token) as client:
+            if self.id is None:
+                self._on_many(client, action, {"status": _USUAL_STATUSES[action], **wanted}, details)
+            else:
+                act = getattr(client, action)
+                self._report(act(self.id, reason=self.reason, expected_version=self.expected_version, **details))
+
+    def _report(self, task: Task) -> None:
+        if self.as_json:
+            print_json(task)
+        else:
+            say(f"{task.id} is {task.status}{', and on hold' if task.held else ''}.")
+
+    def _on_many(self, client: Client, action: Action, wanted: TaskFilter, details: dict[str, Any]) -> None:
+        if self.expected_version is not None or details.pop("new_id", None):
+            raise BadUse("--expected-version and --new-id go only with one task's id.")
+        # The ids are fixed before the preview, so a task that arrives after it is not touched.
+        ids = _matching_ids(client, wanted)
+        if not self._confirmed(client, action, wanted, ids):
+            return
+        results: list[ItemResult] = []
+        with progress_bar(action, len(ids)) as advance:
+            for start in range(0, len(ids), _AT_ONCE):
+                results += client.act(action, ids[start : start + _AT_ONCE], self.reason, **details).results
+                advance(len(results))
+        refused = [each for each in results if not each.ok]
+        if self.as_json:
+            print_json({"count": len(ids), "applied": True, "results": results})
+        else:
+            for each in refused[:_PREVIEWED]:
+                warn(f"{each.id}: {each.detail}")
+            say(
+                f"Done for {count(len(ids) - len(refused), 'task')}"
+                + (f"; {len(refused):,} refused." if refused else ".")
+            )
+        raise typer.Exit(1 if refused else 0)
+
+    def _confirmed(self, client: Client, action: Action, wanted: TaskFilter, ids: list[str]) -> bool:
+        if self.as_json:
+            if not self.yes:
+                print_json({"count": len(ids), "applied": False, "ids": ids})
+            return self.yes
+        print_tasks(client.list_tasks(limit=_PREVIEWED, **wanted).items)
+        if not ids:
+            return False
+        say(f"\nThis will {action} {count(len(ids), 'task')}.")
+        if self.yes or (sys.stdin.isatty() and typer.confirm("Go on?")):
+            return True
+        say("Nothing was changed. Add --yes to go on.")
+        return False
+
+
+def _matching_ids(client: Client, wanted: TaskFilter) -> list[str]:
+    """Oldest first."""
+    ids: list[str] = []
+    cursor = None
+    with progress_bar("finding", None) as advance:
+        while True:
+            page = client.select(limit=1000, cursor=cursor, **wanted)
+            ids += page.ids
+            advance(len(ids))
+            if (cursor := page.next_cursor) is None:
+                return ids[::-1]

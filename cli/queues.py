@@ -1,0 +1,150 @@
+"""`onward queue`."""
+
+from typing import Annotated, Any
+
+import typer
+
+from ..client import Client
+from ..domain.text import span
+from ..protocol import wire
+from ..protocol.queues import QueueChanges, QueueSettings
+from .common import AsJson, BadUse, Duration, Reason, Token, Url, say
+from .fields import Clear, Policy, cleared, duration, option
+from .groups import with_groups
+from .output import print_fields, print_json, print_table
+
+app = typer.Typer(invoke_without_command=True)
+
+Name = Annotated[str, typer.Argument(help="The queue.")]
+Concurrency = Annotated[int | None, option(help="The most tasks that agents may hold at once.")]
+
+
+@app.callback()
+def queue(context: typer.Context, as_json: AsJson = False, url: Url = None, token: Token = None) -> None:
+    """List queues, or set their limits and defaults."""
+    if not context.invoked_subcommand:
+        list_queues(as_json, url, token)
+
+
+@app.command("list")
+def list_queues(as_json: AsJson = False, url: Url = None, token: Token = None) -> None:
+    """List the queues that have settings or unfinished tasks."""
+    with Client(url, token) as client:
+        found = client.queues()
+    if as_json:
+        return print_json(found)
+    print_table(
+        ["QUEUE", "STATE", "RUNNING", "WAITING", "OLDEST", "CONCURRENCY", "RATE"],
+        (
+            (
+                q.name,
+                "paused" if q.paused else "open",
+                q.running,
+                q.waiting,
+                span(q.oldest_wait),
+                q.concurrency,
+                _rate(q),
+            )
+            for q in found.items
+        ),
+        empty="No queue has settings or unfinished tasks.",
+    )
+    return None if found.concurrency is None else say(f"\nAll queues together: at most {found.concurrency} at once.")
+
+
+@app.command()
+def show(name: Name, as_json: AsJson = False, url: Url = None, token: Token = None) -> None:
+    """Show a queue's settings."""
+    with Client(url, token) as client:
+        _print(client.queue(name), as_json)
+
+
+@app.command("set")
+@with_groups
+def set_queue(
+    name: Name,
+    policy: Policy,
+    concurrency: Concurrency = None,
+    rate: Annotated[str | None, option(help="The most claims in a period: 5 (a second), 100/m, 10/30s.")] = None,
+    stall_after: Annotated[float | None, duration("Alert on an attempt that is silent for so long.")] = None,
+    mute: Annotated[list[str] | None, option(metavar="task_failed", help="Raise no alert of this type.")] = None,
+    clear: Clear = None,
+    reason: Reason = None,
+    as_json: AsJson = False,
+    url: Url = None,
+    token: Token = None,
+) -> None:
+    """Change a queue's limits, and the defaults for its tasks. What is left out stays as it is."""
+    own = {"concurrency": concurrency, "rate": rate and _parse_rate(rate), "stall_after": stall_after, "mute": mute}
+    changes = cleared(clear, QueueChanges.model_fields) | policy.given()
+    changes |= {field: value for field, value in own.items() if value is not None}
+    with Client(url, token) as client:
+        _print(client.set_queue(name, **{**changes, "reason": reason}), as_json)
+
+
+@app.command()
+def pause(name: Name, reason: Reason = None, as_json: AsJson = False, url: Url = None, token: Token = None) -> None:
+    """Stop claims from a queue. Running tasks go on."""
+    with Client(url, token) as client:
+        changed = client.set_queue(name, paused=True, reason=reason)
+    return print_json(changed) if as_json else say(f"Queue {name} is paused.")
+
+
+@app.command()
+def resume(name: Name, reason: Reason = None, as_json: AsJson = False, url: Url = None, token: Token = None) -> None:
+    """End a pause."""
+    with Client(url, token) as client:
+        changed = client.set_queue(name, paused=False, reason=reason)
+    return print_json(changed) if as_json else say(f"Queue {name} is open.")
+
+
+@app.command()
+def limits(
+    concurrency: Concurrency = None,
+    clear: Clear = None,
+    reason: Reason = None,
+    as_json: AsJson = False,
+    url: Url = None,
+    token: Token = None,
+) -> None:
+    """Show or set the limit on all queues together."""
+    changing = cleared(clear, ["concurrency"]) or concurrency is not None
+    with Client(url, token) as client:
+        found = client.set_limits(concurrency, reason) if changing else client.limits()
+    limit = "no limit" if found.concurrency is None else f"a limit of {found.concurrency}"
+    return print_json(found) if as_json else say(f"All queues together have {limit}, and {found.running} running.")
+
+
+def _parse_rate(text: str) -> Any:
+    number, _, period = text.partition("/")
+    period = {"min": "m", "sec": "s", "second": "s", "minute": "m", "hour": "h", "day": "d"}.get(period, period)
+    try:
+        if not period:
+            return float(number)
+        return {"limit": int(number), "per": Duration(period if period[0].isdigit() else f"1{period}")}
+    except (ValueError, typer.BadParameter):
+        raise BadUse(f"--rate {text} is not a rate. Write it as 5, 100/m or 10/30s.") from None
+
+
+def _rate(queue: QueueSettings) -> str | None:
+    return queue.rate and f"{queue.rate.limit} per {span(queue.rate.per)}"
+
+
+def _print(queue: QueueSettings, as_json: bool) -> None:
+    if as_json:
+        return print_json(queue)
+    return print_fields(
+        [
+            ("queue", queue.name),
+            ("paused", "yes" if queue.paused else "no"),
+            ("concurrency", queue.concurrency),
+            ("rate", _rate(queue)),
+            ("alert after", span(queue.alert_after)),
+            ("expire after", queue.expire_after and span(queue.expire_after)),
+            ("stall after", queue.stall_after and span(queue.stall_after)),
+            ("muted", ", ".join(queue.mute)),
+            ("timeout", queue.timeout and span(queue.timeout)),
+            ("idempotent", None if queue.idempotent is None else "yes" if queue.idempotent else "no"),
+            ("retry", queue.retry and wire.encode(queue.retry).decode()),
+        ]
+    )
