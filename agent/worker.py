@@ -156,7 +156,9 @@ class Worker:
         if answer.status in INVALID and (bare := _outcome_only(finish)) != finish:
             self._tasks.create_task(self._finish_again(bare, answer.detail))
             return
-        if not answer.ok:
+        if answer.code == "stale_attempt" and self._held[finish.attempt_id].stopping.is_set():
+            log.info("Task %s was stopped. %s", finish.id, answer.detail)
+        elif not answer.ok:
             log.warning("Task %s: its report (%s) was refused. %s", finish.id, finish.outcome, answer.detail)
         elif finish.error:
             log.info("Task %s: the attempt failed. %s", finish.id, finish.error.message.partition("\n")[0])
@@ -175,7 +177,7 @@ class Worker:
 
 def _time_out(attempt: Attempt) -> None:
     limit = span(attempt.assignment.timeout or 0)
-    attempt.stop(failure(f"It was ended after its timeout of {limit}.", "timeout", "transient"))
+    attempt.stop(failure(f"It was ended after its timeout of {limit}.", "attempt_timeout", "transient"))
 
 
 def _outcome_only(finish: TaskFinish) -> TaskFinish:

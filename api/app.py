@@ -7,7 +7,21 @@ from fastapi import FastAPI
 from ..engine.engine import Engine
 from . import openapi, problems
 from .auth import Authenticator, RequireToken
-from .routes import diagnosing, events, health, operating, queues, reading, submitting, tokens, working
+from .metrics import Metrics
+from .routes import (
+    diagnosing,
+    events,
+    health,
+    metrics,
+    operating,
+    queues,
+    reading,
+    route_health,
+    submitting,
+    tokens,
+    webhooks,
+    working,
+)
 
 # Routes are tried in order, so the busiest come first.
 _ROUTERS = (
@@ -19,8 +33,11 @@ _ROUTERS = (
     operating.router,
     diagnosing.router,
     queues.router,
+    route_health.router,
     events.router,
     tokens.router,
+    webhooks.router,
+    metrics.router,
     health.router,
 )
 
@@ -37,6 +54,7 @@ def create_app(engine: Engine, admin_token: str) -> FastAPI:
         generate_unique_id_function=lambda route: route.name,
     )
     app.state.engine = engine
+    app.state.metrics = Metrics(engine)
     app.state.authenticator = Authenticator(engine, admin_token)
     app.add_middleware(RequireToken, authenticator=app.state.authenticator)
     for router in _ROUTERS:

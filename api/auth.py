@@ -95,5 +95,6 @@ def _may(permission: Permission) -> Callable[[Request], Coroutine[Any, Any, Cont
 Reader = Annotated[Context, Depends(_may("read"))]
 Submitter = Annotated[Context, Depends(_may("submit"))]
 Worker = Annotated[Context, Depends(_may("work"))]
+Prober = Annotated[Context, Depends(_may("probe"))]
 Operator = Annotated[Context, Depends(_may("operate"))]
 Admin = Annotated[Context, Depends(_may("administer"))]

@@ -35,6 +35,7 @@ def task(shown: Shown) -> tasks.Task:
         "expire_after": of.spec.expire_after or shown.rules.expire_after,
         "version": of.version,
         "payload": RawJson(of.spec.payload),
+        "route": of.route,
         "retry": vars(of.spec.retry),
         "submitted_by": of.submitted.actor,
         "created_at": of.created_at,
@@ -60,6 +61,7 @@ def _attempt(attempt: domain.Attempt) -> tasks.Attempt:
         ended_at=attempt.ended_at,
         outcome=attempt.outcome,
         error=error,
+        decision=report and report.reason,
     )
 
 
@@ -73,7 +75,11 @@ def assignment(of: domain.Task) -> work.Assignment:
         kind=spec.kind,
         queue=spec.queue,
         payload=RawJson(spec.payload),
+        route=attempt.route,
         timeout=spec.timeout,
+        verify=spec.verify,
+        may_run=of.if_absent is None,
+        requests_left=of.requests_left,
     )
 
 

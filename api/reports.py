@@ -6,8 +6,10 @@ from ..domain import alerts as domain
 from ..domain.messages import own_message
 from ..engine import alerts, doctor, explaining, pending
 from ..engine.outlook import Outlook
+from ..engine.routes import list_routes
 from ..engine.settings import Settings
 from ..protocol import diagnosis
+from ..protocol.routes import Route, Routes
 from ..store.database import Connection
 
 
@@ -54,6 +56,7 @@ def agents(db: Connection, settings: Settings) -> diagnosis.Agents:
             labels=sorted(agent.offer.labels),
             queues=sorted(agent.offer.queues),
             kinds=sorted(agent.offer.kinds),
+            verifies=sorted(agent.offer.verifies),
             slots=agent.slots,
             running=running[agent.name],
             host=agent.host,
@@ -88,3 +91,21 @@ def checkup(db: Connection, settings: Settings) -> diagnosis.Checkup:
         findings=[diagnosis.Finding(**vars(each)) for each in found.findings],
         overtaken=list(found.overtaken),
     )
+
+
+def routes(db: Connection, settings: Settings, only: str | None = None) -> Routes:
+    items = [
+        Route(
+            name=health.route,
+            verdict=health.verdict,
+            message=health.message,
+            evidence={s.name: {"value": s.value, "message": s.message, "facts": s.facts} for s in health.signs},
+            agent=health.agent,
+            failures=len(health.failures),
+            last_success_at=health.last_success,
+            breaker=bool(breaker and breaker.enabled),
+            held_since=breaker and breaker.held_since,
+        )
+        for health, breaker in list_routes(db, settings, only)
+    ]
+    return Routes(items=items)

@@ -60,6 +60,9 @@ class Fields(Policy):
     not_before: Annotated[
         datetime | None, option(parser=parse_time, metavar="TIME", help="A time, or a delay such as 10m.")
     ] = None
+    verify: Annotated[bool | None, option(help="Read its target back around each run.")] = None
+    verify_delay: Annotated[float | None, duration("How long its target may take to show a write.")] = None
+    route: Annotated[str | None, option(help="The outside service that it depends on. Default: its kind.")] = None
     window: Annotated[str | None, option(help='When it may be claimed: "mon-fri 22:00-06:00 Europe/Berlin".')] = None
 
     def given(self) -> dict[str, Any]:
@@ -85,7 +88,9 @@ def json_option(name: str, text: str | None, *, parsed: bool = False) -> Any:
         raw = RawJson.parse(_standard_input() if text == "-" else text)
         return raw.value if parsed else raw
     except ValueError as error:
-        raise BadUse(f"""{name} is not valid JSON: {error}. Write it like '{{"name": "value"}}'.""") from None
+        raise BadUse(
+            f"""{name} is not valid JSON: {error}. Write it like '{{"name": "value"}}', or pipe a file to {name} -."""
+        ) from None
 
 
 def _standard_input() -> str:

@@ -11,7 +11,7 @@ import typer
 from ..client import OnwardError, Refused
 from ..domain.errors import Refusal
 from ..store.database import StoreError
-from . import agent, alerts, diagnosing, operating, queues, reading, serve, submit, tokens
+from . import agent, alerts, diagnosing, operating, queues, reading, routes, serve, submit, tokens, webhooks
 from .common import BadUse, say, warn
 from .demo.command import demo
 
@@ -32,8 +32,10 @@ for panel, commands in _COMMANDS.items():
     for name, function in commands.items():
         app.command(name, rich_help_panel=panel)(function)
 app.add_typer(alerts.app, name="alerts", rich_help_panel="Diagnose")
+app.add_typer(routes.app, name="routes", rich_help_panel="Diagnose")
 app.add_typer(queues.app, name="queue", rich_help_panel="Set up")
 app.add_typer(tokens.app, name="token", rich_help_panel="Set up")
+app.add_typer(webhooks.app, name="webhook", rich_help_panel="Set up")
 
 
 def _print_version(asked: bool) -> None:
@@ -62,7 +64,7 @@ def _run() -> int:
         return app(prog_name="onward", standalone_mode=False, windows_expand_args=False) or 0
     except typer.TyperException as error:
         if message := error.format_message().strip():
-            warn(f"error: {' '.join(message.split())} See --help.")
+            warn(f"error: {' '.join(message.split()).rstrip('.')}. See --help.")
         return 2
     except (BadUse, OnwardError, StoreError, Refusal) as error:
         warn(f"error: {error}")

@@ -87,6 +87,8 @@ def print_task(task: Task) -> None:
             ("resubmitted as", task.resubmitted_as),
             ("timeout", task.timeout and span(task.timeout)),
             ("idempotent", "yes" if task.idempotent else "no"),
+            ("verify", f"yes, {span(task.verify_delay)} after a write" if task.verify else None),
+            ("route", None if task.route == task.kind else task.route),
             ("submitted", f"{when(task.created_at)} by {task.submitted_by} ({task.trigger})"),
             ("started", when(task.started_at)),
             ("finished", when(task.finished_at)),

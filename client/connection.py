@@ -55,6 +55,9 @@ class Connection:
         if self._base.scheme not in ("http", "https") or not self._base.host or self._base.userinfo:
             raise OnwardError(f"The server's URL must look like {DEFAULT_URL}. Check --url or ONWARD_URL.")
         self.url = str(self._base).rstrip("/")
+        # An unset shell variable must not fall through to the admin's token.
+        if not (os.environ.get("ONWARD_TOKEN", "unset") if token is None else token).strip():
+            raise OnwardError("The token is empty. Give one, or leave it out to use this machine's.")
         self._token = token or os.environ.get("ONWARD_TOKEN") or os.environ.get("ONWARD_ADMIN_TOKEN")
         self._timeout = timeout
 

@@ -1,7 +1,12 @@
 """Calls that explain."""
 
+from collections.abc import Mapping
+from typing import Any
+
 from ..protocol.diagnosis import Agents, Alert, Alerts, Checkup, Comparison, Pending, Why
 from ..protocol.operations import Note
+from ..protocol.routes import BreakerChange, ProbeReport, Route, Routes
+from ..protocol.work import Error
 from .connection import Call, segment
 from .operation import operation
 from .task_calls import task_path
@@ -37,3 +42,27 @@ class DiagnosisCalls:
     @operation
     def acknowledge(self, alert_id: str, reason: str | None = None) -> Call[Alert]:
         return Call("POST", f"/v1/alerts/{segment(alert_id)}/acknowledge", Alert, Note.of(reason=reason))
+
+    @operation
+    def routes(self) -> Call[Routes]:
+        return Call("GET", "/v1/routes", Routes)
+
+    @operation
+    def route(self, name: str) -> Call[Route]:
+        """Its verdict, and the five signs behind it."""
+        return Call("GET", _route_path(name), Route)
+
+    @operation
+    def report_probe(self, route: str, ok: bool, error: Error | Mapping[str, Any] | None = None) -> Call[Route]:
+        return Call("POST", _route_path(route) + "/probes", Route, ProbeReport.of(ok=ok, error=error))
+
+    @operation
+    def set_breaker(
+        self, route: str, on: bool, *, probe_interval: float | None = None, reason: str | None = None
+    ) -> Call[Route]:
+        body = BreakerChange.of(breaker=on, probe_interval=probe_interval, reason=reason)
+        return Call("PUT", _route_path(route), Route, body)
+
+
+def _route_path(name: str) -> str:
+    return "/v1/routes/" + "/".join(part and segment(part) for part in name.split("/"))

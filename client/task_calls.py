@@ -25,6 +25,9 @@ class SubmitOptions(TypedDict, total=False):
     expire_after: float | None
     idempotent: bool | None
     retry: Retry | Mapping[str, Any] | None
+    verify: bool | None
+    verify_delay: float | None
+    route: str | None
     trigger: str | None
 
 

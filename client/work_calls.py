@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal, TypedDict, Unpack
 
+from ..domain.task_events import ReadBack
 from ..protocol.tasks import Task
 from ..protocol.work import (
     Accepted,
@@ -31,6 +32,7 @@ class OfferOptions(TypedDict, total=False):
     labels: Sequence[str] | None
     queues: Sequence[str] | None
     kinds: Sequence[str] | None
+    verifies: Sequence[str] | None
     slots: int | None
 
 
@@ -54,8 +56,11 @@ class WorkCalls:
         result: object = None,
         evidence: object = None,
         error: Error | Mapping[str, Any] | None = None,
+        read_back: ReadBack | None = None,
     ) -> Call[Task]:
-        body = Finish.of(attempt_id=attempt_id, outcome=outcome, result=result, evidence=evidence, error=error)
+        body = Finish.of(
+            read_back=read_back, attempt_id=attempt_id, outcome=outcome, result=result, evidence=evidence, error=error
+        )
         return Call("POST", task_path(id, "/finish"), Task, body)
 
     @operation

@@ -5,7 +5,7 @@ from typing import Literal, NamedTuple
 from .errors import Forbidden
 
 Role = Literal["viewer", "submitter", "agent", "operator", "admin"]
-Permission = Literal["read", "submit", "work", "operate", "administer"]
+Permission = Literal["read", "submit", "work", "probe", "operate", "administer"]
 
 SYSTEM_ACTOR = "onward"
 """The actor of the events that the server causes by itself."""
@@ -15,9 +15,9 @@ ADMIN_ACTOR = "admin"
 GRANTS: dict[Role, frozenset[Permission]] = {
     "viewer": frozenset({"read"}),
     "submitter": frozenset({"read", "submit"}),
-    "agent": frozenset({"work"}),
-    "operator": frozenset({"read", "submit", "operate"}),
-    "admin": frozenset({"read", "submit", "work", "operate", "administer"}),
+    "agent": frozenset({"work", "probe"}),
+    "operator": frozenset({"read", "submit", "probe", "operate"}),
+    "admin": frozenset({"read", "submit", "work", "probe", "operate", "administer"}),
 }
 
 

@@ -3,22 +3,23 @@
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from . import alerts, folding, queues
+from . import alerts, breakers, folding, queues
 from .errors import IllegalHistory
 from .event import Event
 from .task import Task
 from .task_events import TASK_EVENTS
 
-Aggregate = Task | queues.Queue | alerts.Alert
+Aggregate = Task | queues.Queue | alerts.Alert | breakers.Breaker
 
 EVENT_TYPES: dict[str, type[Event]] = {
-    each.type: each for each in (*TASK_EVENTS, queues.Configured, *alerts.ALERT_EVENTS)
+    each.type: each for each in (*TASK_EVENTS, queues.Configured, *alerts.ALERT_EVENTS, *breakers.BREAKER_EVENTS)
 }
 
 _EVOLVERS: dict[str, Callable[[Any, Event], Aggregate]] = {
     "task": folding.evolve,
     "queue": queues.evolve,
     "limits": queues.evolve,
+    "route": breakers.evolve,
     "alert": alerts.evolve,
 }
 

@@ -5,16 +5,16 @@ from typing import NamedTuple
 from .errors import Conflict, Forbidden, StaleAttempt
 from .event import Event, Stamp, following
 from .json_text import NULL, same_value
-from .retrying import after_failure, after_loss
+from .retrying import after_failure, after_loss, after_success
 from .task import Attempt, Task
 from .task_events import (
     CLAIMABLE,
     HELD_BY_AGENT,
     Claimed,
-    Decision,
     Failure,
     Finished,
     Outcome,
+    ReadBack,
     Reaped,
     ReportRefused,
     Started,
@@ -22,8 +22,6 @@ from .task_events import (
 
 MAX_LOG_BYTES = 10 * 1024 * 1024
 """For each attempt."""
-
-_SUCCESS = Decision(status="succeeded")
 
 
 class Finish(NamedTuple):
@@ -35,6 +33,7 @@ class Finish(NamedTuple):
     evidence: str | None = None
     error: Failure | None = None
     message: str | None = None
+    read_back: ReadBack | None = None
 
 
 def claim(task: Task, agent: str, attempt_id: str, stamp: Stamp) -> list[Event]:
@@ -57,7 +56,10 @@ def finish(task: Task, report: Finish, stamp: Stamp, jitter: float) -> list[Even
     header = following(task, stamp)
     if attempt is task.last_attempt and not attempt.report:
         if task.status in ("running", "in_doubt") and attempt.started_at:
-            decision = after_failure(task, report.error, header["at"], jitter) if report.error else _SUCCESS
+            if report.error:
+                decision = after_failure(task, report.error, report.read_back, header["at"], jitter)
+            else:
+                decision = after_success(task, has_evidence=report.evidence not in (None, NULL))
             return [Finished(**header, **report._asdict(), **vars(decision))]
         if task.status == "claimed":
             raise StaleAttempt(f"Attempt {attempt.number} of task {task.id} has not started. Start it first.")

@@ -98,6 +98,8 @@ def _near_misses(lane: Lane, census: Census) -> list[NearMiss]:
     """Corrections that would make some agent match in full. Agents seen lately come first."""
     for agent, lacking in sorted(census.others, key=lambda each: (len(each[1]), -each[0].seen_at.timestamp())):
         offer = agent.offer
+        if "read_back" in lacking:
+            continue
         pairs: dict[Mismatch, tuple[Sequence[str], frozenset[str]]] = {
             "assignee": ([lane.assignee or ""], frozenset({offer.agent})),
             "queue": ([lane.queue], offer.queues),
@@ -117,6 +119,8 @@ def _near_misses(lane: Lane, census: Census) -> list[NearMiss]:
 def _lack(lane: Lane, agent: Presence, field: Mismatch) -> str:
     if field == "labels":
         return f"lack label {min(set(lane.labels) - agent.offer.labels)}"
+    if field == "read_back":
+        return f"lack a read-back (verify) for kind {lane.kind}"
     if field == "assignee":
         return f"are not the assignee {lane.assignee}"
     return f"do not serve queue {lane.queue}" if field == "queue" else f"do not run kind {lane.kind}"

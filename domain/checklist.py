@@ -21,6 +21,7 @@ _QUESTIONS = {
     "No pause, hold or window keeps tasks too long": ("queue_paused", "on_hold", "outside_window", "not_due"),
     "No task waits for a person": ("needs_decision", "needs_approval"),
     "Running tasks show signs of life": ("task_stalled",),
+    "Routes are healthy": ("route_outage", "route_local_fault", "route_held"),
     "No task failed in the last hour": ("task_failed",),
 }
 

@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from datetime import datetime
 from typing import NamedTuple
 
+from .breakers import Breaker
 from .census import Census, agent_reasons
 from .codes import RANK, Code
 from .event import Intervention
@@ -44,6 +45,7 @@ class Case(NamedTuple):
     holders: Sequence[Holder] = ()
     pause: Intervention | None = None
     rate_frees_at: datetime | None = None
+    breaker: Breaker | None = None
     ahead: Ahead = Ahead()
     task: Task | None = None
 
@@ -103,7 +105,8 @@ def _not_due(case: Case) -> list[Reason]:
     message = f"It is not due until {case.until(case.due_at)}."
     if task and task.status == "retrying":
         message += f" {own_message(task)}"
-    fix = case.command("amend", "not_due", clear="not_before")
+    too_soon = task and (task.read_back_at or task.submitted.due_at or case.now) > case.now
+    fix = None if too_soon else case.command("amend", "not_due", clear="not_before")
     return [Reason("not_due", message, True, fix, {"due_at": moment(case.due_at)})]
 
 
@@ -120,6 +123,18 @@ def _queue_paused(case: Case) -> list[Reason]:
     queue, (words, evidence) = case.lane.queue, _signed(case.pause)
     message = f"Queue {queue} was paused{words}"
     return [Reason("queue_paused", message, False, command("queue resume", queue), {"queue": queue, **evidence}, queue)]
+
+
+def _route_held(case: Case) -> list[Reason]:
+    breaker = case.breaker
+    assert breaker and breaker.held_since and breaker.next_probe_at
+    probing = breaker.probe and breaker.next_probe_at <= case.now and breaker.probe.task_id
+    message = (
+        f"Route {breaker.id} has been in outage since {moment(breaker.held_since)}, and its breaker holds its tasks. "
+    )
+    message += f"{probing} is probing it." if probing else f"One will probe it at {case.until(breaker.next_probe_at)}."
+    evidence = {"route": breaker.id, "held_since": moment(breaker.held_since), "due_at": moment(breaker.next_probe_at)}
+    return [Reason("route_held", message, True, command("routes breaker", breaker.id, off=True), evidence, breaker.id)]
 
 
 def _concurrency_limit(case: Case) -> list[Reason]:
@@ -166,6 +181,7 @@ _WORDING: Mapping[Code, Callable[[Case], list[Reason]]] = {
     "not_due": _not_due,
     "outside_window": _outside_window,
     "queue_paused": _queue_paused,
+    "route_held": _route_held,
     "concurrency_limit": _concurrency_limit,
     "rate_limit": _rate_limit,
 }

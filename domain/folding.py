@@ -52,24 +52,28 @@ def _submitted(event: Submitted) -> Task:
         spec=event,
         status="pending",
         updated_at=event.at,
-        due_at=max(event.at, event.not_before or event.at),
+        due_at=max(event.at, event.not_before or event.at, event.due_at or event.at),
         size=len(event.payload),
     )
 
 
 def _claimed(task: Task, event: Claimed) -> Task:
-    attempt = Attempt(len(task.attempts) + 1, event.attempt_id, event.agent, event.at)
+    attempt = Attempt(
+        len(task.attempts) + 1, event.attempt_id, event.agent, event.at, task.route, task.may_have_written
+    )
     return replace(task, status="claimed", attempts=(*task.attempts, attempt), note=None, flag=None)
 
 
 def _started(task: Task, event: Started) -> Task:
+    spent = task.budget
+    spent = replace(spent, read_backs=spent.read_backs + 1) if task.if_absent else replace(spent, runs=spent.runs + 1)
     return replace(
         task,
         status="running",
         may_have_written=True,
         started_at=task.started_at or event.at,
         attempts=_with(task, replace(_holder(task, event.attempt_id), started_at=event.at)),
-        budget=replace(task.budget, runs=task.budget.runs + 1, unstarted_claims=0),
+        budget=replace(spent, unstarted_claims=0),
     )
 
 
@@ -87,9 +91,9 @@ def _finished(task: Task, event: Finished) -> Task:
         size=task.size + len(event.result or "") + len(event.evidence or "") + len(event.message or ""),
     )
     if event.error:
-        task = replace(task, may_have_written=event.error.effects != "none")
+        task = replace(task, may_have_written=task.may_have_written_after(event.error, event.read_back))
         task = _spend_failure(task, event.at, event.error.requests or 1)
-    return _move(task, event.status, event.reason, event.retry_at)
+    return _move(replace(task, if_absent=event.if_absent), event.status, event.reason, event.retry_at)
 
 
 def _report_refused(task: Task, event: ReportRefused) -> Task:
@@ -110,7 +114,7 @@ def _reaped(task: Task, event: Reaped) -> Task:
         task = _spend_failure(task, event.at, requests=0)
     else:
         task = replace(task, budget=replace(task.budget, unstarted_claims=task.budget.unstarted_claims + 1))
-    return _move(task, event.status, event.reason, event.retry_at)
+    return _move(replace(task, if_absent=event.if_absent), event.status, event.reason, event.retry_at)
 
 
 def _cancelled(task: Task, event: Cancelled) -> Task:
@@ -123,7 +127,7 @@ def _cancelled(task: Task, event: Cancelled) -> Task:
 def _resolved(task: Task, event: Resolved) -> Task:
     note = _signed(f"Resolved as {event.outcome}", event.actor, event.reason)
     if event.outcome == "retry":
-        return _move(replace(task, budget=Budget(), may_have_written=False), "retrying", note)
+        return _move(replace(task, budget=Budget(), may_have_written=False, if_absent=None), "retrying", note)
     return _move(task, event.outcome, note)
 
 

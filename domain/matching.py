@@ -23,18 +23,22 @@ class Lane(Struct, frozen=True, omit_defaults=True):
     assignee: str | None = None
     priority: int = 0
     window: Window | None = None
+    route: str | None = None
+    verify: bool = False
     gates: tuple[Code, ...] = ()
     """What the tasks' own state puts in the way."""
     alert_after: float | None = None
     expire_after: float | None = None
     claimed_before: bool = False
+    unsettled: bool = False
+    """A read-back has yet to say whether an attempt had its effect."""
     flag: Code | None = None
     """The decisive reason that the watchdog last recorded."""
 
     @property
     def flow(self) -> "Lane":
         """What it shares with the lanes that are served in turn with it."""
-        return replace(self, alert_after=None, expire_after=None, claimed_before=False, flag=None)
+        return replace(self, alert_after=None, expire_after=None, claimed_before=False, unsettled=False, flag=None)
 
 
 class Offer(Struct, frozen=True):
@@ -44,6 +48,8 @@ class Offer(Struct, frozen=True):
     labels: frozenset[str] = frozenset()
     queues: frozenset[str] = frozenset()
     kinds: frozenset[str] = frozenset()
+    verifies: frozenset[str] = frozenset()
+    """The kinds that it can read back."""
 
 
 class Load(Struct, frozen=True):
@@ -54,6 +60,7 @@ class Load(Struct, frozen=True):
     held_in_queue: int = 0
     held_in_all: int = 0
     claims_in_period: int = 0
+    route_held: bool = False
 
     def rooms(self) -> dict[Literal["queue", "global", "rate"], int]:
         """How many more claims each limit allows."""
@@ -65,7 +72,7 @@ class Load(Struct, frozen=True):
         }
 
 
-Mismatch = Literal["assignee", "queue", "kind", "labels"]
+Mismatch = Literal["assignee", "queue", "kind", "labels", "read_back"]
 
 
 def lane_of(task: Task) -> Lane | None:
@@ -80,10 +87,13 @@ def lane_of(task: Task) -> Lane | None:
         spec.assignee,
         spec.priority,
         spec.window,
+        spec.route,
+        spec.verify,
         _gates(task),
         spec.alert_after,
         spec.expire_after,
         bool(task.attempts),
+        task.awaits_read_back,
         task.flag,
     )
 
@@ -95,6 +105,8 @@ def obstacles(lane: Lane, due_at: datetime, load: Load, now: datetime) -> list[C
         found.append("not_due")
     if lane.window and not lane.window.is_open(now):
         found.append("outside_window")
+    if load.route_held:
+        found.append("route_held")
     return found + queue_obstacles(load)
 
 
@@ -119,6 +131,8 @@ def mismatches(lane: Lane, offer: Offer) -> list[Mismatch]:
         found.append("kind")
     if not offer.labels.issuperset(lane.labels):
         found.append("labels")
+    if lane.verify and lane.kind not in offer.verifies:
+        found.append("read_back")
     return found
 
 

@@ -3,6 +3,8 @@
 from collections.abc import Mapping
 from typing import Any, Literal
 
+from msgspec.structs import replace
+
 from .errors import Conflict, VersionConflict
 from .event import Event, Stamp, following
 from .json_text import same_value
@@ -48,6 +50,8 @@ def amend(task: Task, stamp: Stamp, reason: str | None, changes: Mapping[str, An
     if task.status not in CLAIMABLE:
         raise Conflict(f"Task {task.id} is {task.status}. Only a task that is pending or retrying can be amended.")
     header, spec = following(task, stamp), task.spec.changed(changes)
+    if task.awaits_read_back and not spec.verify:
+        raise Conflict(f"An attempt of task {task.id} may have written, so it cannot do without its read-back.")
     named = set(changes) - {"payload"}
     before, after = (each.model_dump(mode="json", include=named) for each in (task.spec, spec))
     changed = [name for name in after if before[name] != after[name]]
@@ -56,6 +60,7 @@ def amend(task: Task, stamp: Stamp, reason: str | None, changes: Mapping[str, An
     if "not_before" in changes:
         # It overrides a retry's delay too. A task that is due already keeps its place in line.
         due_at = max(spec.not_before or task.created_at, min(task.due_at, header["at"]))
+        due_at = max(due_at, replace(task, spec=spec).read_back_at or task.submitted.due_at or due_at)
         due_at = None if due_at == task.due_at else due_at
     if not changed and payload is None and due_at is None:
         return []

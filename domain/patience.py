@@ -45,8 +45,10 @@ def patience(lane: Lane, rules: Rules, backlog: bool) -> float:
 
 def expires_if_due_by(lane: Lane, rules: Rules, now: datetime) -> datetime | None:
     limit = lane.expire_after or rules.expire_after
-    # A task in doubt may have had its effect, so only a person can end it.
-    return None if limit is None or "needs_decision" in lane.gates else aged_if_due_by(lane, limit, now)
+    # A task that may have had its effect is ended only by a read-back or a person.
+    return (
+        None if limit is None or "needs_decision" in lane.gates or lane.unsettled else aged_if_due_by(lane, limit, now)
+    )
 
 
 def needs_flag(lane: Lane, code: Code, backlog: bool) -> bool:

@@ -31,7 +31,8 @@ def command(verb: str, subject: str | None = None, /, **options: object) -> str:
 
 def agent_command(lane: Lane) -> str:
     """Starts an agent that serves the lane. COMMAND is for the user to fill in."""
-    return command("agent", run=f"{lane.kind}=COMMAND", label=lane.labels, name=lane.assignee)
+    script = f"{lane.kind}=COMMAND"
+    return command("agent", run=script, verify=script if lane.verify else None, label=lane.labels, name=lane.assignee)
 
 
 def _quoted(word: str) -> str:

@@ -44,7 +44,11 @@ class Spec(Value):
     alert_after: float | None = None
     expire_after: float | None = None
     idempotent: bool = False
+    verify: bool = False
+    verify_delay: float = 60
     retry: RetryPolicy = RetryPolicy()
+    route: str | None = None
+    """None means its kind."""
     trigger: str = "api"
 
     def changed(self, changes: Mapping[str, Any]) -> "Spec":

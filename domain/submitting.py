@@ -3,6 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
+from msgspec.structs import replace
+
 from .errors import Conflict, TaskExists
 from .event import Event, Stamp, first, following
 from .json_text import same_value
@@ -45,13 +47,16 @@ def resubmit(
         raise Conflict(f"Task {task.id} is {task.status}. Amend it, or cancel it before you resubmit it.")
     if task.successor:
         raise Conflict(f"Task {task.id} was already resubmitted as {task.successor}.", successor=task.successor)
-    if task.may_have_written and task.status != "failed" and not task.spec.idempotent and not force:
+    changed = task.spec.changed(changes)
+    # A read-back will see a finished attempt's work, but not that of one which may still be running.
+    harmless = changed.idempotent or task.status == "failed" or (changed.verify and task.status == "succeeded")
+    if task.may_have_written and not harmless and not force:
         what = "has succeeded" if task.status == "succeeded" else f"was {task.status} after it started"
         raise Conflict(
             f"Task {task.id} {what} and is not idempotent, so its work could be done twice. "
             "If you have checked that this is safe, resubmit it with force."
         )
-    spec = {**spec_values(task.spec.changed(changes)), "trigger": "resubmit"}
+    spec = {**spec_values(changed), "trigger": "resubmit", "due_at": replace(task, spec=changed).read_back_at}
     lineage: dict[str, Any] = {"key": task.key, "resubmits": task.id, "generation": task.submitted.generation + 1}
     return [
         Resubmitted(**following(task, stamp), successor=new_id, forced=force, reason=reason),
@@ -63,6 +68,8 @@ def differing_fields(left: Spec, right: Spec) -> list[str]:
     def same(field: str) -> bool:
         if field == "payload":
             return same_value(left.payload, right.payload)
+        if field == "route":
+            return (left.route or left.kind) == (right.route or right.kind) or left.route == right.route
         return getattr(left, field) == getattr(right, field)
 
     return [field for field in Spec.model_fields if field not in _NOT_CONTENT and not same(field)]

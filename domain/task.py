@@ -1,13 +1,13 @@
 """The task aggregate: its state, which only `folding.evolve` changes."""
 
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import Literal
 
 from msgspec import Struct
 
 from .codes import Code
 from .spec import Spec
-from .task_events import Finished, Held, ReapCause, Status, Submitted
+from .task_events import Failure, Finished, Held, IfAbsent, ReadBack, ReapCause, Status, Submitted
 
 TASK_PREFIX = "task/"
 MAX_ID = 200
@@ -22,6 +22,9 @@ class Attempt(Struct, frozen=True):
     attempt_id: str
     agent: str
     claimed_at: datetime
+    route: str
+    inherits_doubt: bool
+    """An earlier attempt may have written."""
     started_at: datetime | None = None
     ended_at: datetime | None = None
     outcome: Literal["succeeded", "failed", "reaped", "cancelled"] | None = None
@@ -40,6 +43,8 @@ class Budget(Struct, frozen=True):
     runs: int = 0
     unstarted_claims: int = 0
     requests: int = 0
+    read_backs: int = 0
+    """Attempts that were only to read back."""
     first_failed_at: datetime | None = None
 
 
@@ -65,6 +70,7 @@ class Task(Struct, frozen=True):
     successor: str | None = None
     may_have_written: bool = False
     """An attempt has started, and nobody has said that it had no effect."""
+    if_absent: IfAbsent | None = None
     size: int = 0
     """The length of its content, so that pages and caches can be bounded."""
 
@@ -83,6 +89,32 @@ class Task(Struct, frozen=True):
     @property
     def last_attempt(self) -> Attempt | None:
         return self.attempts[-1] if self.attempts else None
+
+    @property
+    def route(self) -> str:
+        return self.spec.route or self.spec.kind
+
+    @property
+    def awaits_read_back(self) -> bool:
+        return self.spec.verify and self.may_have_written
+
+    @property
+    def read_back_at(self) -> datetime | None:
+        """The earliest time at which a read-back can be trusted to see what an attempt wrote."""
+        if not self.awaits_read_back:
+            return None
+        ended = max((each.ended_at for each in self.attempts if each.started_at and each.ended_at), default=None)
+        return ended and ended + timedelta(seconds=self.spec.verify_delay)
+
+    @property
+    def requests_left(self) -> int | None:
+        limit = self.spec.retry.max_requests
+        return None if limit is None else max(limit - self.budget.requests, 0)
+
+    def may_have_written_after(self, error: Failure, read_back: ReadBack | None) -> bool:
+        """Once the latest attempt has failed so."""
+        cleared = read_back == "absent" and self.if_absent != "in_doubt"
+        return error.effects != "none" or (self.attempts[-1].inherits_doubt and self.spec.verify and not cleared)
 
     def attempt(self, attempt_id: str) -> Attempt | None:
         for attempt in reversed(self.attempts):

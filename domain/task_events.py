@@ -18,6 +18,10 @@ HELD_BY_AGENT: frozenset[Status] = frozenset({"claimed", "running"})
 Outcome = Literal["succeeded", "failed"]
 ErrorKind = Literal["transient", "permanent", "unknown"]
 Effects = Literal["none", "unknown"]
+Cause = Literal["overload", "timeout", "disconnect", "auth", "config"]
+ReadBack = Literal["absent", "cannot_tell"]
+"""A read-back that finds the effect is a success, with evidence."""
+IfAbsent = Literal["failed", "reaped", "in_doubt"]
 ReapCause = Literal["not_started", "lease_lost", "timeout", "expired"]
 
 
@@ -30,6 +34,8 @@ class Failure(Value):
     http_status: int | None = None
     retry_after: float | None = None
     requests: int | None = None
+    cause: Cause | None = None
+    """What it says about the route, if anything."""
 
 
 class Submitted(Event, Spec):
@@ -40,6 +46,8 @@ class Submitted(Event, Spec):
     key: str | None = None
     resubmits: str | None = None
     generation: int = 1
+    due_at: AwareDatetime | None = None
+    """Set where a read-back must wait for an earlier task's write to show."""
 
 
 class Claimed(Event):
@@ -63,6 +71,7 @@ class Report(Event):
     result: str | None = None
     evidence: str | None = None
     message: str | None = None
+    read_back: ReadBack | None = None
 
 
 class Decision(Value):
@@ -71,6 +80,8 @@ class Decision(Value):
     status: Status
     reason: str | None = None
     retry_at: AwareDatetime | None = None
+    if_absent: IfAbsent | None = None
+    """The next attempt only reads back, and this is where the task goes if it finds nothing."""
 
 
 class Finished(Report, Decision):

@@ -8,12 +8,14 @@ from ..domain import alerts
 from ..domain.access import SYSTEM_ACTOR
 from ..domain.alerts import ALERT_PREFIX, Alert, Finding
 from ..domain.errors import LogDamaged, NotFound
+from ..domain.event import Event
 from ..domain.findings import worst_first
 from ..projections import alerts as alert_view
 from ..store.database import Connection
 from .batch import Batch
 from .command import Command
 from .loading import load_sound
+from .webhooks import announce
 
 _CLOSED_SHOWN = 100
 
@@ -32,12 +34,15 @@ class ReconcileAlerts(Command[None]):
         found = {finding.id: finding for finding in self.findings}
         streams = {ALERT_PREFIX + alert_id: alert_id for alert_id in (*found, *alert_view.open_ids(batch.db))}
         batch.load(streams)
+        events: list[Event] = []
         for stream, alert_id in streams.items():
             try:
                 alert = batch.find(Alert, stream)
             except LogDamaged:
                 continue
-            batch.record(alerts.reconcile(alert, found.get(alert_id), self.seen_at, batch.stamp(SYSTEM_ACTOR)))
+            events += alerts.reconcile(alert, found.get(alert_id), self.seen_at, batch.stamp(SYSTEM_ACTOR))
+        batch.record(events)
+        announce(batch, events)
 
 
 @dataclass(slots=True)

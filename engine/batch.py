@@ -6,7 +6,7 @@ from typing import TypeVar, cast
 
 from ..domain.aggregates import Aggregate, apply
 from ..domain.event import Event, Stamp
-from ..domain.queues import NO_RULES, Queue, queue_stream
+from ..domain.queues import NO_RULES, queue_stream
 from ..domain.task import Task, task_stream
 from ..projections.projecting import Change, project
 from ..store import log, streams
@@ -74,10 +74,13 @@ class Batch:
                 missing.append(stream)
         self.loaded.update(streams.load(self.db, missing))
 
-    def find(self, kind: type[A], stream: str) -> A | None:
+    def look_up(self, stream: str) -> Aggregate | Damage | None:
         if stream not in self.loaded:
             self.load([stream])
-        found = self.loaded[stream]
+        return self.loaded[stream]
+
+    def find(self, kind: type[A], stream: str) -> A | None:
+        found = self.look_up(stream)
         if isinstance(found, Damage):
             raise found.refusal()
         return cast(A | None, found)
@@ -88,14 +91,9 @@ class Batch:
             raise no_such_task(task_id)
         return task
 
-    def queue(self, stream: str) -> Queue | None:
-        if stream not in self.loaded:
-            self.load([stream])
-        return usable_queue(self.loaded[stream])
-
     def shown(self, task_id: str) -> Shown:
         task = self.task(task_id)
-        queue = self.queue(queue_stream(task.spec.queue))
+        queue = usable_queue(self.look_up(queue_stream(task.spec.queue)))
         return Shown(task, queue.rules if queue else NO_RULES)
 
     def sound_tasks(self, task_ids: Sequence[str]) -> list[Task]:

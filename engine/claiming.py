@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from msgspec.structs import replace
 
 from ..domain import attempts, fleet
+from ..domain.breakers import let_through
 from ..domain.matching import Lane, Offer, lane_of, mismatches, obstacles, queue_obstacles
 from ..domain.patience import expires_if_due_by
 from ..domain.task import Task
@@ -39,7 +40,7 @@ class Claim(Command[list[Task]]):
         passed_over: set[str] = set()
         while len(taken) < self.limit and sum(task.size for task in taken) < PAGE_BYTES:
             batch.flush()
-            meter, room = Meter(batch.db, batch.now, batch.queue), self.limit - len(taken)
+            meter, room = Meter(batch.db, batch.now, batch.look_up), self.limit - len(taken)
             found = open_lanes(batch, meter, [self.offer], max(room, _LANES_AT_ONCE), spent_lanes)
             if not found:
                 break
@@ -63,11 +64,14 @@ class Claim(Command[list[Task]]):
             lane = lane_of(task)
             if lane is None or mismatches(lane, self.offer):
                 continue
-            load = meter.load(lane.queue)
+            load = meter.load(lane)
             expired_if = expires_if_due_by(lane, load.rules, now)  # The watchdog may not have reached it yet.
             if obstacles(lane, task.due_at, load, now) or (expired_if and task.due_at <= expired_if):
                 continue
-            batch.record(attempts.claim(task, self.offer.agent, batch.new_id(), batch.stamp(self.actor)))
+            attempt_id, stamp = batch.new_id(), batch.stamp(self.actor)
+            batch.record(attempts.claim(task, self.offer.agent, attempt_id, stamp))
+            if (breaker := meter.breaker(task.route)) and breaker.held_since:
+                batch.record(let_through(breaker, task.id, attempt_id, stamp))
             meter.take(lane.queue)
             served.add(lane)
             claimed.append(batch.task(task.id))
@@ -84,7 +88,7 @@ def open_lanes(batch: Batch, meter: Meter, offers: Sequence[Offer], limit: int, 
         found = lanes.due_for(batch.db, offers, batch.now, limit, spent, closed_queues)
         usable: list[LaneRow] = []
         for row in found:
-            load = meter.load(row.lane.queue)
+            load = meter.load(row.lane)
             if not load.rooms()["global"]:
                 return []
             if queue_obstacles(load):
@@ -128,7 +132,7 @@ def _serve_alike(batch: Batch, claims: Sequence[Claim]) -> dict[Claim, list[Task
     waiting = list(claims)
     while waiting:
         batch.flush()
-        meter = Meter(batch.db, batch.now, batch.queue)
+        meter = Meter(batch.db, batch.now, batch.look_up)
         found = open_lanes(batch, meter, [claim.offer for claim in waiting], _LANES_AT_ONCE, set())
         if not found:
             break

@@ -1,6 +1,7 @@
 """Runs commands as one transaction: begin, lock, load, decide, append, project, commit."""
 
 import logging
+import time
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,6 +11,7 @@ from .application import Dispatcher
 from .batch import Batch
 from .cache import AggregateCache
 from .command import Command
+from .instruments import instruments_of
 from .settings import Settings
 
 log = logging.getLogger("onward.engine")
@@ -22,6 +24,7 @@ class Committer:
         self._application = application
         self._settings = settings
         self._cache = AggregateCache()
+        self._instruments = instruments_of(application)
 
     def commit(self, commands: Sequence[Command[Any]]) -> list[Any]:
         """Each command's result, or its exception. A result is returned only once it is durable."""
@@ -39,6 +42,7 @@ class Committer:
 
     def _commit_together(self, commands: Sequence[Command[Any]]) -> list[Any]:
         results: list[Any] = [None] * len(commands)
+        began = time.perf_counter()
         with self._application.database.write() as db:
             batch = Batch(db, self._application, self._cache, self._settings)
             batch.load(stream for command in commands for stream in command.streams())
@@ -51,5 +55,6 @@ class Committer:
         self._cache.keep(batch.loaded, batch.head)
         self.position = batch.head.position
         if batch.changed:
+            self._instruments.committed(len(commands), time.perf_counter() - began)
             self._application.database.hint()
         return results

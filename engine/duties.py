@@ -1,5 +1,6 @@
 """The background work of a server."""
 
+from .deliveries import deliver
 from .engine import Duty, Engine
 from .heartbeats import Reap
 from .watchdog import forget, watch
@@ -11,4 +12,4 @@ async def reap(engine: Engine) -> float:
 
 
 def standard_duties() -> list[Duty]:
-    return [reap, watch, forget]
+    return [reap, watch, forget, deliver]

@@ -5,25 +5,29 @@ from collections.abc import Callable
 from datetime import datetime
 from functools import cached_property
 
-from ..domain.matching import Load
+from ..domain.aggregates import Aggregate
+from ..domain.breakers import Breaker, holds, route_stream
+from ..domain.matching import Lane, Load
 from ..domain.queues import LIMITS_STREAM, NO_RULES, Queue, Rate, Rules, queue_stream
 from ..store import leases, traffic
 from ..store.database import Connection
+from ..store.streams import Damage
 from ..store.times import SECOND, instant
+from .loading import usable_queue
 
 
 class Meter:
     """It reads only what the limits that are set call for."""
 
-    def __init__(self, db: Connection, now: int, settings_of: Callable[[str], Queue | None]) -> None:
+    def __init__(self, db: Connection, now: int, look_up: Callable[[str], Aggregate | Damage | None]) -> None:
         self._db = db
         self._now = now
-        self._settings_of = settings_of
+        self._look_up = look_up
         self._rates: dict[str, tuple[int, int | None]] = {}
         self._taken = Counter[str]()
 
     def queue(self, name: str) -> Queue | None:
-        return self._settings_of(queue_stream(name))
+        return usable_queue(self._look_up(queue_stream(name)))
 
     def rules(self, name: str) -> Rules:
         queue = self.queue(name)
@@ -31,10 +35,15 @@ class Meter:
 
     @cached_property
     def global_limit(self) -> int | None:
-        limits = self._settings_of(LIMITS_STREAM)
+        limits = usable_queue(self._look_up(LIMITS_STREAM))
         return limits.rules.concurrency if limits else None
 
-    def load(self, name: str) -> Load:
+    def breaker(self, route: str) -> Breaker | None:
+        found = self._look_up(route_stream(route))
+        return found if isinstance(found, Breaker) else None
+
+    def load(self, lane: Lane) -> Load:
+        name = lane.queue
         rules, taken = self.rules(name), self._taken
         return Load(
             rules,
@@ -42,6 +51,7 @@ class Meter:
             0 if rules.concurrency is None else self._held[name] + taken[name],
             0 if self.global_limit is None else self._held.total() + taken.total(),
             self._recent(name, rules.rate)[0] + taken[name] if rules.rate else 0,
+            self._route_held(lane.route or lane.kind),
         )
 
     def rate_frees_at(self, name: str) -> datetime | None:
@@ -61,6 +71,13 @@ class Meter:
     @cached_property
     def _held(self) -> Counter[str]:
         return Counter(leases.slots_by_queue(self._db))
+
+    def _route_held(self, route: str) -> bool:
+        breaker = self.breaker(route)
+        if breaker is None or breaker.held_since is None:
+            return False
+        probe_is_out = breaker.probe is not None and leases.holds_slot(self._db, breaker.probe.attempt_id)
+        return holds(breaker, probe_is_out, instant(self._now))
 
     def _recent(self, name: str, rate: Rate) -> tuple[int, int | None]:
         if name not in self._rates:

@@ -6,19 +6,19 @@ from functools import cached_property
 
 from cachetools import LRUCache
 
+from ..domain.aggregates import Aggregate
 from ..domain.census import Census, take_census
 from ..domain.diagnosis import Ahead, Case, Holder, explain
 from ..domain.errors import NotFound
 from ..domain.fleet import Presence, State
 from ..domain.matching import Lane, lane_of, mismatches, obstacles, queue_obstacles
-from ..domain.queues import Queue
 from ..domain.reasons import Reason
 from ..domain.task import Task
 from ..projections import lanes, waiting
 from ..store import agents, leases, log, streams
 from ..store.database import Connection
+from ..store.streams import Damage
 from ..store.times import instant, micros
-from .loading import usable_queue
 from .meter import Meter
 from .settings import Settings
 
@@ -31,7 +31,7 @@ class Outlook:
         self.db = db
         self.settings = settings
         self._only_agent = only_agent
-        self._queues: dict[str, Queue | None] = {}
+        self._streams: dict[str, Aggregate | Damage | None] = {}
         self._censuses = LRUCache[tuple[object, ...], Census](maxsize=1000)
 
     @cached_property
@@ -40,7 +40,7 @@ class Outlook:
 
     @cached_property
     def meter(self) -> Meter:
-        return Meter(self.db, micros(self.now), self._queue)
+        return Meter(self.db, micros(self.now), self._look_up)
 
     @cached_property
     def leases(self) -> list[leases.Lease]:
@@ -77,7 +77,7 @@ class Outlook:
         return lane and self._case(lane, task.due_at)._replace(task=task)
 
     def _case(self, lane: Lane, due_at: datetime) -> Case:
-        routing = (lane.queue, lane.kind, lane.labels, lane.assignee)
+        routing = (lane.queue, lane.kind, lane.labels, lane.assignee, lane.verify)
         if routing not in self._censuses:
             self._censuses[routing] = take_census(lane, self.fleet)
         queue = self.meter.queue(lane.queue)
@@ -85,11 +85,12 @@ class Outlook:
             lane,
             due_at,
             self.now,
-            self.meter.load(lane.queue),
+            self.meter.load(lane),
             self._censuses[routing],
             self._holders,
             queue and queue.pause,
             self.meter.rate_frees_at(lane.queue),
+            self.meter.breaker(lane.route or lane.kind),
         )
 
     @cached_property
@@ -113,9 +114,9 @@ class Outlook:
             if other.priority < lane.priority or total >= _COUNT_AHEAD_UP_TO:
                 break
             # What stops the task's whole queue will let go of both at once.
-            stopped = set(obstacles(other, self.now, self.meter.load(other.queue), self.now))
+            stopped = set(obstacles(other, self.now, self.meter.load(other), self.now))
             if other.queue == lane.queue:
-                stopped -= set(queue_obstacles(self.meter.load(lane.queue)))
+                stopped -= set(queue_obstacles(self.meter.load(lane)))
             if stopped or mismatches(other, agent.offer):
                 continue
             place = (now + 1, 0) if other.priority > lane.priority else (micros(task.due_at), micros(task.created_at))
@@ -123,7 +124,7 @@ class Outlook:
             top = max(top, other.priority)
         return Ahead(total, total >= _COUNT_AHEAD_UP_TO, top)
 
-    def _queue(self, stream: str) -> Queue | None:
-        if stream not in self._queues:
-            self._queues[stream] = usable_queue(streams.load(self.db, [stream]).get(stream))
-        return self._queues[stream]
+    def _look_up(self, stream: str) -> Aggregate | Damage | None:
+        if stream not in self._streams:
+            self._streams[stream] = streams.load(self.db, [stream]).get(stream)
+        return self._streams[stream]

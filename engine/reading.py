@@ -11,7 +11,7 @@ from ..domain.aggregates import replay
 from ..domain.codes import Code
 from ..domain.errors import IllegalHistory, LogDamaged, NotFound
 from ..domain.task import Task, task_stream
-from ..domain.text import moment
+from ..domain.text import count, moment
 from ..projections import lanes
 from ..projections import tasks as task_view
 from ..projections.tasks import Cursor, InLanes, TaskFilter
@@ -69,7 +69,12 @@ def history(db: Connection, task_id: str, after: int, limit: int) -> tuple[list[
 
 
 def read_log(db: Connection, task_id: str, attempt: int | None, after: int) -> tuple[Task, list[output.Chunk], bool]:
-    return load_task(db, task_id), *output.read_log(db, task_id, attempt, after)
+    task = load_task(db, task_id)
+    if attempt and attempt > len(task.attempts):
+        raise NotFound(
+            f"Task {task_id} has had {count(len(task.attempts), 'attempt')}, so it has no attempt {attempt}."
+        )
+    return task, *output.read_log(db, task_id, attempt, after)
 
 
 def _shown(outlook: Outlook, tasks: Sequence[Task]) -> list[Shown]:

@@ -46,6 +46,8 @@ class Start(_OnAttempt[Shown]):
 @dataclass(slots=True)
 class Finish(_OnAttempt[Shown]):
     report: attempts.Finish
+    retry_not_before: datetime | None = None
+    """A Retry-After that is a date. It becomes seconds here, where the time is the database's."""
 
     def run(self, batch: Batch) -> Shown:
         task = self.task(batch)
@@ -53,8 +55,12 @@ class Finish(_OnAttempt[Shown]):
             batch.stamp(self.caller.name),
             batch.settings.random.random() if self.report.error else 0,
         )
+        report = self.report
+        if report.error and self.retry_not_before:
+            seconds = max((self.retry_not_before - stamp.at).total_seconds(), 0)
+            report = report._replace(error=report.error.model_copy(update={"retry_after": seconds}))
         try:
-            batch.record(attempts.finish(task, self.report, stamp, jitter))
+            batch.record(attempts.finish(task, report, stamp, jitter))
         except StaleAttempt as stale:
             if stale.notes:
                 batch.record(stale.notes)

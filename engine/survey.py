@@ -6,7 +6,7 @@ from datetime import datetime
 from itertools import islice
 from typing import NamedTuple
 
-from ..domain import findings, patience
+from ..domain import findings, patience, route_health
 from ..domain.alerts import Finding
 from ..domain.codes import Code
 from ..domain.findings import Stuck
@@ -16,6 +16,7 @@ from ..projections import lanes, waiting
 from ..projections.lanes import LaneRow
 from ..store import traffic
 from ..store.times import SECOND, instant, maybe_instant, micros
+from . import routes
 from .outlook import Outlook
 
 _SLICE = 200
@@ -36,6 +37,8 @@ class Survey(NamedTuple):
     at: datetime
     findings: list[Finding]
     chores: list[Chore]
+    breakers: dict[str, bool]
+    """The routes to hold, and to release."""
 
 
 def survey(outlook: Outlook, *, impatient: bool = False) -> Survey:
@@ -51,7 +54,15 @@ def survey(outlook: Outlook, *, impatient: bool = False) -> Survey:
     found += [
         findings.not_claiming_finding(each, outlook.now) for each, state in outlook.fleet if state == "not_claiming"
     ]
-    return Survey(outlook.now, sorted(found, key=findings.worst_first), chores)
+    healths = routes.troubled(outlook)
+    found += filter(None, map(route_health.finding, healths))
+    outages = {each.route for each in healths if each.verdict == "outage"}
+    breakers = {
+        route: route in outages
+        for route, breaker in routes.all_breakers(outlook.db).items()
+        if breaker.enabled and (route in outages) != bool(breaker.held_since)
+    }
+    return Survey(outlook.now, sorted(found, key=findings.worst_first), chores, breakers)
 
 
 def _look_at_lanes(

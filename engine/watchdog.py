@@ -10,7 +10,7 @@ from ..domain.access import SYSTEM_ACTOR
 from ..domain.fleet import FORGET_AFTER
 from ..domain.matching import lane_of
 from ..projections import lanes
-from ..store import agents, traffic
+from ..store import agents, probes, traffic
 from ..store.database import Connection
 from ..store.log import fitting
 from ..store.times import instant, micros
@@ -19,6 +19,7 @@ from .batch import Batch
 from .command import Command
 from .engine import Engine
 from .outlook import Outlook
+from .routes import FollowVerdicts
 from .settings import Settings
 from .survey import Chore, Survey, survey
 
@@ -32,6 +33,8 @@ async def watch(engine: Engine) -> float:
     seen = await engine.read(look, engine.settings)
     looking = time.monotonic() - began
     await engine.run(ReconcileAlerts(seen.findings, seen.at))
+    if seen.breakers:
+        await engine.run(FollowVerdicts(seen.breakers, seen.at))
     chores, until = seen.chores, time.monotonic() + max(_CHORE_SECONDS, looking)
     while chores and time.monotonic() < until:
         began = time.monotonic()
@@ -89,6 +92,7 @@ class Forget(Command[None]):
     def run(self, batch: Batch) -> None:
         long_ago = micros(batch.time - FORGET_AFTER)
         agents.forget(batch.db, long_ago)
+        probes.forget(batch.db, long_ago)
         traffic.forget_flows(batch.db, long_ago)
 
 

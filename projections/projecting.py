@@ -7,13 +7,13 @@ from ..domain.aggregates import Aggregate
 from ..domain.matching import Lane, lane_of
 from ..domain.task import Task
 from ..store.database import Connection, Row
-from . import lanes
+from . import lanes, routes
 from .alerts import ALERTS
 from .tasks import TAGS, TASKS
 from .view import Table, View
 
-VIEWS: tuple[View, ...] = (TASKS, TAGS, ALERTS)
-TABLES: tuple[Table, ...] = (*VIEWS, lanes.LANES)
+VIEWS: tuple[View, ...] = (TASKS, TAGS, ALERTS, routes.FAILURES)
+TABLES: tuple[Table, ...] = (*VIEWS, lanes.LANES, routes.SUCCESSES)
 
 Change = tuple[Aggregate | None, Aggregate]
 """An aggregate as the views show it, if they do, and as it now is."""
@@ -39,6 +39,7 @@ def project(db: Connection, changes: Collection[Change], suffix: str = "") -> No
             db.run(f"DELETE FROM {view.name}{suffix} WHERE {view.owner} = ANY(?)", owners)
             db.insert(view.name + suffix, view.columns, rows)
     lanes.refresh(db, _lanes_touched(changes), suffix)
+    routes.note_successes(db, routes.latest_successes(after for _, after in changes if isinstance(after, Task)), suffix)
 
 
 def _lanes_touched(changes: Collection[Change]) -> set[Lane]:

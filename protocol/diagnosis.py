@@ -96,6 +96,7 @@ class Agent(Reply):
     labels: list[str]
     queues: list[str]
     kinds: list[str]
+    verifies: list[str]
     slots: int | None
     running: int
     host: dict[str, Any] | None

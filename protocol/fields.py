@@ -29,6 +29,8 @@ _UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f]")
 def _name(text: str) -> str:
     if not text.strip():
         raise ValueError("must not be empty; leave the field out instead")
+    if text != text.strip():
+        raise ValueError("must not begin or end with a space, or it would pass for another name")
     if _UNPRINTABLE.search(text):
         raise ValueError("must not contain control characters")
     return text
@@ -69,8 +71,10 @@ def _shortened(value: object) -> object:
 
 
 def _written_out(value: object) -> object:
-    if isinstance(value, datetime) or (isinstance(value, str) and re.match(r"\d{4}-", value)):
+    if isinstance(value, datetime):
         return value
+    if isinstance(value, str) and re.match(r"\d{4}-", value):
+        return re.sub(r"(:\d\d(?:\.\d+)?) (\d\d:\d\d)$", r"\1+\2", value)  # A query string turns + into a space.
     raise ValueError("must be an RFC 3339 time with an offset, such as 2027-01-31T09:00:00+08:00")
 
 
@@ -167,12 +171,16 @@ def field_errors(errors: ValidationError | Iterable[Mapping[str, Any]]) -> list[
         if error["type"] == "unknown_field":
             path.append(error.get("ctx", {})["field"])
         message = _PLAINER.get(error["type"]) or str(error["msg"]).removeprefix("Value error, ")
+        if error["type"] == "literal_error" and isinstance(given := error.get("input"), str):
+            meant = near_miss(given[: limits.MAX_NAME], re.findall(r"'([^']+)'", message))
+            message += f"; did you mean {meant}?" if meant else ""
         found.append(FieldError(field=storable(".".join(path)) or "body", message=storable(message)))
     return found
 
 
 _PLAINER = {
     "missing": "is required",
+    "float_type": "must be a number; durations are in seconds",
     "tuple_type": "must be a list",
     "model_type": "must be an object",
     "model_attributes_type": "must be an object",

@@ -51,7 +51,10 @@ class _Settable(Request):
     alert_after: Seconds | None = None
     expire_after: Duration | None = None
     idempotent: Flag | None = None
+    verify: Flag | None = None
+    verify_delay: Seconds | None = None
     retry: Retry | None = None
+    route: Name | None = None
 
 
 class Submission(_Settable):

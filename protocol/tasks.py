@@ -30,6 +30,8 @@ class Attempt(Reply):
     ended_at: datetime | None
     outcome: Literal["succeeded", "failed", "reaped", "cancelled"] | None
     error: AttemptError | None
+    decision: str | None
+    """What was decided when it reported, and why."""
 
 
 class RetryRules(Reply):
@@ -72,7 +74,10 @@ class Task(Reply):
     alert_after: float
     expire_after: float | None
     idempotent: bool
+    verify: bool
+    verify_delay: float
     retry: RetryRules
+    route: str
     trigger: str
     submitted_by: str
     resubmits: str | None

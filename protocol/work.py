@@ -1,14 +1,17 @@
 """What agents send and receive."""
 
-from datetime import datetime
+import re
+from datetime import UTC, datetime
+from email.utils import parsedate_to_datetime
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, SkipValidation, model_validator
+from pydantic import BeforeValidator, Field, SkipValidation, model_validator
 
-from ..domain.task_events import Effects, ErrorKind
+from ..domain.task_events import Effects, ErrorKind, ReadBack
 from . import limits
 from .fields import (
     Count,
+    Instant,
     Json,
     Key,
     Message,
@@ -32,6 +35,8 @@ class Offering(Request):
     labels: OfferedLabels | None = None
     queues: OfferedNames | None = None
     kinds: OfferedNames | None = None
+    verifies: OfferedNames | None = None
+    """The kinds that it can read back. It gets no `verify` task of any other."""
     slots: Count | None = None
 
 
@@ -54,7 +59,13 @@ class Assignment(Reply):
     kind: str
     queue: str
     payload_json: RawJson = Field(alias="payload")
+    route: str
     timeout: float | None = None
+    verify: bool = False
+    """Read the target back, by `key`, before and after the run."""
+    may_run: bool = True
+    """If false, only read back."""
+    requests_left: int | None = None
     stage: str | None = None
 
     @property
@@ -71,12 +82,33 @@ class Start(Request):
     attempt_id: Name
 
 
+def parse_retry_after(value: object) -> object:
+    """A Retry-After header as it comes: seconds, or an HTTP date."""
+    if isinstance(value, str):
+        try:
+            value = float(value) if value.strip()[:1].isdigit() and ":" not in value else _date(value)
+        except (ValueError, OverflowError):
+            value = None
+    if isinstance(value, datetime):
+        return value if value.tzinfo else value.replace(tzinfo=UTC)  # An HTTP date is in GMT, said or not.
+    if isinstance(value, int | float) and not isinstance(value, bool) and value >= 0:
+        return min(value, limits.MAX_SECONDS)
+    raise ValueError("must be seconds, or an HTTP date such as Fri, 01 Jan 2027 09:00:00 GMT")
+
+
+def _date(text: str) -> datetime:
+    return datetime.fromisoformat(text) if re.match(r"\d{4}-", text) else parsedate_to_datetime(text)
+
+
+RetryAfter = Annotated[Seconds | Instant, BeforeValidator(parse_retry_after)]
+
+
 class Error(Request):
     message: Message
     type: Name | None = None
     kind: ErrorKind | None = None
     http_status: Annotated[int, Field(strict=True, ge=100, le=599)] | None = None
-    retry_after: Seconds | None = None
+    retry_after: RetryAfter | None = None
     effects: Effects = "unknown"
     requests: Count | None = None
 
@@ -88,6 +120,8 @@ class Ending(Request):
     result: Json | None = None
     evidence: Json | None = None
     error: Error | None = None
+    read_back: ReadBack | None = None
+    """On a failure of a `verify` task: the answer of the attempt's last read-back."""
 
     @model_validator(mode="after")
     def _error_means_failure(self) -> Self:

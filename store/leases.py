@@ -69,6 +69,10 @@ def slots_by_queue(db: Connection) -> dict[str, int]:
     return dict(db.rows("SELECT queue, count(*) FROM onward_leases WHERE state <> 'lapsed' GROUP BY queue"))
 
 
+def holds_slot(db: Connection, attempt_id: str) -> bool:
+    return bool(_select(db, "WHERE attempt_id = ? AND state <> 'lapsed'", attempt_id))
+
+
 def any_ticking(db: Connection) -> bool:
     return db.row("SELECT 1 FROM onward_leases WHERE state <> 'lapsed' LIMIT 1") is not None
 

@@ -22,4 +22,6 @@ def open_database(url: str, clock: Clock | None = None, *, create: bool = True) 
         from .postgres import Postgres
 
         return Postgres(url, clock)
+    if "://" not in url:
+        raise BadDatabase(f"Write a SQLite database as a URL: sqlite:///{url}")
     raise BadDatabase("The database must be sqlite:///PATH or postgresql://USER:PASSWORD@HOST:PORT/NAME.")

@@ -1,12 +1,14 @@
 """What agents call."""
 
 import asyncio
+from datetime import datetime
 from typing import Any
 
 from fastapi import APIRouter, Request, Response
 
 from ...domain import attempts
 from ...domain.access import Caller
+from ...domain.classifying import classify
 from ...domain.matching import Offer
 from ...domain.task_events import Failure
 from ...engine import claiming, heartbeats, reporting
@@ -99,7 +101,7 @@ async def _until_hung_up(request: Request) -> None:
 
 
 def _offered(body: work.Offering) -> dict[str, frozenset[str]]:
-    given = {"labels": body.labels, "queues": body.queues, "kinds": body.kinds}
+    given = {"labels": body.labels, "queues": body.queues, "kinds": body.kinds, "verifies": body.verifies}
     return {field: frozenset(values) for field, values in given.items() if values is not None}
 
 
@@ -108,16 +110,18 @@ def _claim(agent: str, body: work.Asking, actor: str) -> claiming.Claim:
 
 
 def _finish(task_id: str, body: work.Finish, caller: Caller) -> reporting.Finish:
-    error = (body.error or work.Error(message="It failed, and gave no error.")) if body.outcome == "failed" else None
     report = attempts.Finish(
-        body.attempt_id,
-        body.outcome,
-        body.result and body.result.text,
-        body.evidence and body.evidence.text,
-        error and Failure(**error.model_dump(exclude={"message", "kind"}), kind=error.kind or "unknown"),
-        error and error.message,
+        body.attempt_id, body.outcome, body.result and body.result.text, body.evidence and body.evidence.text
     )
-    return reporting.Finish(task_id, body.attempt_id, caller, report)
+    if body.outcome != "failed":
+        return reporting.Finish(task_id, body.attempt_id, caller, report)
+    error = body.error or work.Error(message="It failed, and gave no error.")
+    kind, cause = classify(error.kind, error.http_status, error.type)
+    date, seconds = (error.retry_after, None) if isinstance(error.retry_after, datetime) else (None, error.retry_after)
+    reported = error.model_dump(include={"effects", "type", "http_status", "requests"})
+    failure = Failure(kind=kind, cause=cause, retry_after=seconds, **reported)
+    report = report._replace(error=failure, message=error.message, read_back=body.read_back)
+    return reporting.Finish(task_id, body.attempt_id, caller, report, date)
 
 
 def _accepted(shown: Shown) -> ItemResult:

@@ -61,6 +61,14 @@ CREATE TABLE onward_flows (
     served_at {int} NOT NULL
 );
 
+CREATE TABLE onward_probes (
+    route {key} NOT NULL,
+    at    {int} NOT NULL,
+    ok    INTEGER NOT NULL,
+    cause TEXT,
+    PRIMARY KEY (route, at)
+);
+
 CREATE TABLE onward_logs (
     task_id  {key} NOT NULL,
     position INTEGER NOT NULL,
@@ -87,4 +95,34 @@ CREATE TABLE onward_tokens (
     created_at {int} NOT NULL,
     created_by TEXT NOT NULL,
     revoked_at {int}
+);
+
+-- `url` and `secret` are credentials: grant no reader access to this table.
+CREATE TABLE onward_webhooks (
+    name            {key} PRIMARY KEY,
+    url             TEXT NOT NULL,
+    format          TEXT NOT NULL,
+    secret          TEXT,
+    types           TEXT NOT NULL,
+    set_at          {int} NOT NULL,
+    set_by          TEXT NOT NULL,
+    lease           TEXT,
+    ready_at        {int} NOT NULL,
+    last_success_at {int},
+    last_error_at   {int},
+    last_error      TEXT,
+    dropped         {int} NOT NULL
+);
+
+-- The messages that webhooks have yet to take.
+CREATE TABLE onward_outbox (
+    webhook  {key} NOT NULL,
+    sequence {int} NOT NULL,
+    id       {key} NOT NULL UNIQUE,
+    alert    {key} NOT NULL,
+    attempts INTEGER NOT NULL,
+    due_at   {int} NOT NULL,
+    message  TEXT NOT NULL,
+    PRIMARY KEY (webhook, sequence),
+    UNIQUE (webhook, alert, sequence)
 );

@@ -11,7 +11,7 @@ def test_a_timeout_ends_every_process(run_script, family):
 
     error = task.attempts[0].error
     assert (task.status, task.result) == ("in_doubt", 1)
-    assert (error.type, error.kind, error.effects) == ("timeout", "transient", "unknown")
+    assert (error.type, error.kind, error.effects) == ("attempt_timeout", "transient", "unknown")
     assert family.alive() == []
 
 

@@ -1,5 +1,7 @@
 import json
 from concurrent.futures import ThreadPoolExecutor
+from datetime import UTC, datetime, timedelta
+from email.utils import format_datetime
 
 import pytest
 
@@ -155,3 +157,20 @@ def test_the_feed_can_be_followed_as_server_sent_events(server):
         server.client.submit("job", RawJson("[1,\n2]"), id="new")
         event = next(json.loads(line[6:]) for line in stream.iter_lines() if line.startswith("data: "))
     assert (event["position"], event["stream"], event["data"]["payload"]) == (2, "task/new", [1, 2])
+
+
+def test_retry_after_in_both_its_forms(sqlite_server):
+    later = datetime.now(UTC) + timedelta(seconds=1000)
+    for form in (1000, "1000", format_datetime(later, usegmt=True), later.ctime()):
+        sqlite_server.client.submit("job", idempotent=True)
+        item = sqlite_server.start_one()
+        body = {"attempt_id": item.attempt_id, "outcome": "failed"}
+        body["error"] = {"message": "busy", "http_status": 429, "retry_after": form}
+        task = sqlite_server.http.post(f"/v1/tasks/{item.id}/finish", json=body).json()
+        assert (task["status"], 800 < task["attempts"][0]["error"]["retry_after"] <= 1000) == ("retrying", True)
+
+
+def test_a_route_with_a_slash_takes_probes(sqlite_server):
+    route = sqlite_server.client.report_probe("api/v1", False, {"message": "no", "http_status": 403})
+    assert (route.name, route.verdict, route.signs["repeats"].value) == ("api/v1", "local_fault", False)
+    assert "local_fault" in sqlite_server.onward("routes", "show", "api/v1").stdout

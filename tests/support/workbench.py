@@ -4,6 +4,7 @@ from random import Random
 
 from onward.domain import attempts
 from onward.domain.access import Caller
+from onward.domain.classifying import classify
 from onward.domain.matching import Offer
 from onward.domain.queues import LIMITS_STREAM, queue_stream
 from onward.domain.task_events import Failure
@@ -15,6 +16,7 @@ from onward.engine.committer import Committer
 from onward.engine.heartbeats import Heartbeat, Reap
 from onward.engine.operating import Operate
 from onward.engine.queues import Configure
+from onward.engine.routes import FollowVerdicts
 from onward.engine.settings import Settings
 from onward.engine.setup import prepare
 from onward.engine.submitting import Submit
@@ -94,8 +96,10 @@ class Workbench:
             reporting.Finish(task.id, attempt_id, ADMIN, attempts.Finish(attempt_id, outcome, **report))
         ).task
 
-    def fail(self, task, kind="unknown", **error):
-        return self.finish(task, "failed", error=Failure(kind=kind, **error), message="It broke.")
+    def fail(self, task, kind=None, read_back=None, **error):
+        kind, cause = classify(kind, error.get("http_status"), error.get("type"))
+        failure = Failure(kind=kind, cause=cause, **error)
+        return self.finish(task, "failed", error=failure, message="It broke.", read_back=read_back)
 
     def heartbeat(self, *tasks, agent="worker", **options):
         return self.run(Heartbeat(agent, [task.attempts[-1].attempt_id for task in tasks], **options))
@@ -131,6 +135,7 @@ class Workbench:
         """One round of the watchdog. Returns the open alerts' findings."""
         seen = self.read(look, self.settings)
         self.run(ReconcileAlerts(seen.findings, seen.at))
+        self.run(FollowVerdicts(seen.breakers, seen.at))
         chores = seen.chores
         while chores:
             chores = self.run(DoChores(chores))

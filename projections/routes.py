@@ -1,0 +1,102 @@
+"""What attempts have shown of each route: `onward_route_failures` and `onward_route_successes`."""
+
+from collections.abc import Iterable
+from datetime import datetime
+
+from ..domain.route_health import Call
+from ..domain.task import Task
+from ..store.database import Connection, Row
+from ..store.times import instant, micros
+from .view import Table, View
+
+_LATEST = 500
+
+
+def _failure_rows(task: Task) -> list[Row]:
+    return [
+        (task.id, each.number, each.route, micros(report.at), task.key, each.agent, error.cause, error.retry_after)
+        for each in task.attempts
+        if (report := each.report) and (error := report.error) and error.cause
+    ]
+
+
+FAILURES = View(
+    name="onward_route_failures",
+    columns={
+        "task_id": "{key}",
+        "attempt": "INTEGER",
+        "route": "{key}",
+        "at": "{int}",
+        "task_key": "TEXT",
+        "agent": "TEXT",
+        "cause": "TEXT",
+        "retry_after": "DOUBLE PRECISION",
+    },
+    key="task_id, attempt",
+    indexes={"route": "(route, at)"},
+    source=Task,
+    rows=_failure_rows,
+    sparse=True,
+)
+
+# Only each agent's latest: a row for every success would double what a finished task costs.
+SUCCESSES = Table(
+    name="onward_route_successes",
+    columns={"route": "{key}", "agent": "{key}", "at": "{int}"},
+    key="route, agent",
+    indexes={},
+)
+
+
+def latest_successes(tasks: Iterable[Task]) -> dict[tuple[str, str], int]:
+    found: dict[tuple[str, str], datetime] = {}
+    for task in tasks:
+        for each in task.attempts:
+            if each.report and each.report.error is None:
+                key = (each.route, each.agent)
+                found[key] = max(each.report.at, found.get(key, each.report.at))
+    return {key: micros(at) for key, at in found.items()}
+
+
+def note_successes(db: Connection, successes: dict[tuple[str, str], int], suffix: str = "") -> None:
+    table, rows = SUCCESSES.name + suffix, [(*key, at) for key, at in successes.items()]
+    for start in range(0, len(rows), 100):
+        some = rows[start : start + 100]
+        db.run(
+            f"INSERT INTO {table} (route, agent, at) VALUES {', '.join(['(?, ?, ?)'] * len(some))} "
+            f"ON CONFLICT (route, agent) DO UPDATE SET at = excluded.at WHERE excluded.at > coalesce({table}.at, 0)",
+            *(value for row in some for value in row),
+        )
+
+
+def failing_since(db: Connection, since: int) -> list[str]:
+    # Steps from route to route in the index, however many failures each has.
+    return db.column(
+        """WITH RECURSIVE routes(name) AS (
+               SELECT min(route) FROM onward_route_failures
+               UNION ALL
+               SELECT (SELECT min(route) FROM onward_route_failures WHERE route > name)
+               FROM routes WHERE name IS NOT NULL
+           )
+           SELECT name FROM routes WHERE (SELECT max(at) FROM onward_route_failures WHERE route = name) > ?""",
+        since,
+    )
+
+
+def succeeding_since(db: Connection, since: int) -> list[str]:
+    return db.column("SELECT DISTINCT route FROM onward_route_successes WHERE at > ?", since)
+
+
+def failures(db: Connection, route: str, since: int) -> list[Call]:
+    """The latest, oldest first."""
+    rows = db.rows(
+        "SELECT at, task_id, task_key, agent, cause, retry_after FROM onward_route_failures "
+        f"WHERE route = ? AND at > ? ORDER BY at DESC LIMIT {_LATEST}",
+        *(route, since),
+    )
+    return [Call._make((instant(at), *rest)) for at, *rest in reversed(rows)]
+
+
+def successes(db: Connection, route: str, since: int) -> dict[str, datetime]:
+    rows = db.rows("SELECT agent, at FROM onward_route_successes WHERE route = ? AND at > ?", route, since)
+    return {agent: instant(at) for agent, at in rows}
