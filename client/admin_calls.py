@@ -1,7 +1,11 @@
 """Calls that set the server up."""
 
+from collections.abc import Sequence
+
 from ..domain.access import Role
+from ..domain.webhooks import Format
 from ..protocol.tokens import NewToken, Token, TokenRequest, Tokens
+from ..protocol.webhooks import SavedWebhook, Trial, Webhook, WebhookRequest, Webhooks
 from .connection import Call, segment
 from .operation import operation
 
@@ -18,3 +22,29 @@ class AdminCalls:
     @operation
     def revoke_token(self, name: str) -> Call[Token]:
         return Call("DELETE", f"/v1/tokens/{segment(name)}", Token)
+
+    @operation
+    def set_webhook(
+        self,
+        name: str,
+        url: str,
+        *,
+        format: Format = "standard",
+        secret: str | None = None,
+        types: Sequence[str] | None = None,
+    ) -> Call[SavedWebhook]:
+        """The reply holds a secret only if the server has just made one."""
+        body = WebhookRequest.of(url=url, format=format, secret=secret, types=types)
+        return Call("PUT", f"/v1/webhooks/{segment(name)}", SavedWebhook, body)
+
+    @operation
+    def webhooks(self) -> Call[Webhooks]:
+        return Call("GET", "/v1/webhooks", Webhooks)
+
+    @operation
+    def remove_webhook(self, name: str) -> Call[Webhook]:
+        return Call("DELETE", f"/v1/webhooks/{segment(name)}", Webhook)
+
+    @operation
+    def test_webhook(self, name: str) -> Call[Trial]:
+        return Call("POST", f"/v1/webhooks/{segment(name)}/test", Trial, wait=10)

@@ -1,0 +1,80 @@
+"""`onward webhook`."""
+
+from typing import Annotated
+
+import typer
+
+from ..client import Client
+from ..domain.text import count
+from ..domain.webhooks import Format
+from ..protocol.webhooks import Webhook
+from .common import AsJson, Token, Url, say, warn
+from .output import Cell, print_json, print_table, when
+
+app = typer.Typer(help="Send alerts to a service or a chat bot.", no_args_is_help=True)
+
+Name = Annotated[str, typer.Argument(help="The webhook's name.")]
+
+
+@app.command("set")
+def set_webhook(
+    name: Name,
+    target: Annotated[str, typer.Argument(envvar="ONWARD_WEBHOOK_URL", help="The receiver's URL.")],
+    format: Annotated[Format, typer.Option(help="The kind of receiver.")] = "standard",
+    secret: Annotated[str | None, typer.Option(envvar="ONWARD_WEBHOOK_SECRET", help="For signing.")] = None,
+    types: Annotated[list[str] | None, typer.Option("--type", help="Send only this alert type. Repeatable.")] = None,
+    as_json: AsJson = False,
+    url: Url = None,
+    token: Token = None,
+) -> None:
+    """Make or replace a webhook. A standard one with no secret is given one, printed this once."""
+    with Client(url, token) as client:
+        saved = client.set_webhook(name, target, format=format, secret=secret, types=types)
+    if as_json:
+        return print_json(saved)
+    done = f"{name} sends alerts to {saved.origin}. Try it with `onward webhook test`."
+    if saved.secret:
+        warn(f"{done}\nGive this signing secret to the receiver. It cannot be shown again.")
+    return say(saved.secret or done)
+
+
+@app.command("list")
+def list_webhooks(as_json: AsJson = False, url: Url = None, token: Token = None) -> None:
+    """List webhooks and how their deliveries go, without their URLs' paths or their secrets."""
+    with Client(url, token) as client:
+        found = client.webhooks()
+    if as_json:
+        return print_json(found)
+    return print_table(
+        ["NAME", "FORMAT", "TO", "TYPES", "PENDING", "DROPPED", "LAST SUCCESS", "LAST ERROR"],
+        map(_row, found.items),
+        empty="No webhooks. Make one with `onward webhook set NAME URL`.",
+    )
+
+
+@app.command()
+def remove(name: Name, as_json: AsJson = False, url: Url = None, token: Token = None) -> None:
+    """Remove a webhook, and the messages that it has not taken."""
+    with Client(url, token) as client:
+        removed = client.remove_webhook(name)
+    return (
+        print_json(removed) if as_json else say(f"{name} is removed, with {count(removed.pending, 'message')} unsent.")
+    )
+
+
+@app.command()
+def test(name: Name, as_json: AsJson = False, url: Url = None, token: Token = None) -> None:
+    """Send a test message now. Exit 1 if the receiver does not take it."""
+    with Client(url, token) as client:
+        trial = client.test_webhook(name)
+    if as_json:
+        print_json(trial)
+    else:
+        say(trial.error or f"{name} took the test message.")
+    raise typer.Exit(0 if trial.ok else 1)
+
+
+def _row(of: Webhook) -> tuple[Cell, ...]:
+    error = of.last_error and f"{when(of.last_error_at)} {of.last_error}"
+    types = ", ".join(of.types) or "all"
+    return of.name, of.format, of.origin, types, of.pending, of.dropped, when(of.last_success_at), error

@@ -1,0 +1,158 @@
+"""The outbox, one commit at a time. Nothing here sends a request."""
+
+import asyncio
+import json
+
+import pytest
+
+from onward.domain.alerts import Finding
+from onward.domain.errors import Conflict
+from onward.domain.webhooks import MAX_PENDING, MAX_WEBHOOKS, RETRY, Verdict
+from onward.engine.alerts import ReconcileAlerts
+from onward.engine.deliveries import LEASE, Settle, Take, deliver
+from onward.engine.engine import Engine
+from onward.engine.webhooks import RemoveWebhook, SetWebhook, list_webhooks
+from onward.store.times import instant
+
+DOWN = Verdict("It is down.")
+
+
+def set_webhook(bench, name="ops"):
+    bench.run(SetWebhook(name, "http://receiver.invalid/", "standard", None, (), "admin"))
+
+
+@pytest.fixture(autouse=True)
+def ops(bench):
+    set_webhook(bench)
+
+
+def reconciling(bench, *causes):
+    bench.clock.advance(0.1)
+    findings = [Finding(type="task_failed", cause=cause, count=1, message=cause) for cause in causes]
+    return ReconcileAlerts(findings, instant(bench.clock.now))
+
+
+def alerting(bench, *causes):
+    bench.run(reconciling(bench, *causes))
+
+
+def send(bench, verdict=Verdict()):  # noqa: B008
+    if taken := bench.run(Take("ops")):
+        bench.run(Settle(taken, verdict))
+        message = json.loads(taken.delivery.message)
+        return f"{message['data']['message']} {message['type']}"
+    return None
+
+
+def tally(bench):
+    (listed,) = bench.read(list_webhooks)
+    return listed.pending, listed.webhook.dropped
+
+
+def test_a_failing_message_holds_back_only_its_own_alert(bench):
+    alerting(bench, "a")
+    alerting(bench, "b")
+    assert send(bench, DOWN) == "a alert.opened"
+    bench.clock.advance(1.5)
+    assert [send(bench), send(bench)] == ["b alert.opened", None]
+    bench.clock.advance(RETRY.backoff)
+    assert [send(bench), send(bench), send(bench)] == ["a alert.opened", "a alert.closed", None]
+
+
+def test_retry_after_rests_the_whole_webhook_until_it_is_set_again(bench):
+    alerting(bench, "a", "b")
+    send(bench, Verdict("Slow down.", retry_after=100))
+    bench.clock.advance(99)
+    assert send(bench) is None
+    bench.clock.advance(2)
+    assert send(bench, Verdict("Slow down.", retry_after=100)) == "a alert.opened"
+    set_webhook(bench)
+    assert send(bench) == "a alert.opened"
+
+
+def test_retries_are_bounded(bench):
+    alerting(bench, "a")
+    tries = 0
+    while send(bench, DOWN):
+        tries += 1
+        bench.clock.advance(RETRY.max_backoff + 1)
+    assert (tries, tally(bench)) == (RETRY.max_attempts, (0, 1))
+
+
+def test_a_lease_keeps_others_off_until_it_lapses(bench):
+    alerting(bench, "a", "b")
+    lost = bench.run(Take("ops"))
+    set_webhook(bench)
+    assert bench.run(Take("ops")) is None
+    bench.clock.advance(LEASE + 1)
+    assert bench.run(Take("ops")).delivery.id == lost.delivery.id
+    bench.run(Settle(lost, Verdict("Gone.", final=True)))
+    assert (bench.run(Take("ops")), tally(bench)) == (None, (2, 0))
+
+
+def test_a_clock_set_far_back_strands_no_message(bench):
+    alerting(bench, "a")
+    send(bench, DOWN)
+    bench.clock.advance(-86400)
+    assert send(bench) == "a alert.opened"
+
+
+def test_a_full_outbox_drops_its_oldest(bench):
+    alerting(bench, *map(str, range(MAX_PENDING + 2)))
+    assert tally(bench) == (MAX_PENDING, 2)
+    assert send(bench) == "2 alert.opened"
+
+
+def test_a_message_commits_with_its_alert_or_not_at_all(bench):
+    class Breaking(ReconcileAlerts):
+        def run(self, batch):
+            super().run(batch)
+            raise RuntimeError
+
+    command = reconciling(bench, "a")
+    with pytest.raises(RuntimeError):
+        bench.run(Breaking(command.findings, command.seen_at))
+    assert tally(bench) == (0, 0)
+
+
+def test_losing_the_view_of_alerts_sends_nothing_again(bench):
+    alerting(bench, "a")
+    send(bench)
+    with bench.database.write() as db:
+        db.run("DELETE FROM onward_alerts")
+    alerting(bench, "a")
+    assert send(bench) is None
+
+
+def test_removing_a_webhook_drops_its_messages_even_in_mid_try(bench):
+    alerting(bench, "a")
+    taken = bench.run(Take("ops"))
+    assert bench.run(RemoveWebhook("ops")).pending == 1
+    bench.run(Settle(taken, DOWN))
+    assert bench.read(list_webhooks) == []
+    set_webhook(bench)
+    assert tally(bench) == (0, 0)
+
+
+def test_webhooks_are_limited_in_number(bench):
+    for number in range(1, MAX_WEBHOOKS):
+        set_webhook(bench, str(number))
+    with pytest.raises(Conflict):
+        set_webhook(bench, "one more")
+    set_webhook(bench)
+
+
+def test_the_duty_does_not_write_when_nothing_is_due(bench):
+    alerting(bench, "a")
+    send(bench, DOWN)
+
+    class Unwritable(Engine):
+        async def run(self, command):
+            raise AssertionError(command)
+
+    async def one_round():
+        engine = Unwritable(bench.database, bench.settings)
+        async with engine.running():
+            return await deliver(engine)
+
+    assert asyncio.run(one_round()) == bench.settings.tick
