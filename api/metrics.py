@@ -14,7 +14,6 @@ from ..domain.alerts import AlertType
 from ..domain.fleet import State
 from ..engine.alerts import list_alerts
 from ..engine.engine import Engine
-from ..engine.instruments import instruments_of
 from ..engine.outlook import Outlook
 from ..engine.pending import pending_groups
 from ..store import event_counts, log, outbox
@@ -38,7 +37,7 @@ class Metrics(Collector):
         self._state: list[Metric] = []
         self._fresh_until = 0.0
         self._scraping: asyncio.Task[bytes] | None = None
-        self._registry: CollectorRegistry = instruments_of(engine.application).registry
+        self._registry: CollectorRegistry = engine.application.instruments.registry
         self._registry.register(self)
 
     def collect(self) -> Iterable[Metric]:

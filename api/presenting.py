@@ -7,6 +7,7 @@ from ..domain.event import Event as DomainEvent
 from ..domain.json_text import NULL, OPAQUE_FIELDS
 from ..domain.messages import own_message
 from ..domain.task_events import FINAL
+from ..engine.auditing import Changed
 from ..engine.loading import Shown
 from ..protocol import tasks, work
 from ..protocol.wire import RawJson
@@ -28,6 +29,7 @@ def task(shown: Shown) -> tasks.Task:
         "message": shown.waits_for.message if shown.waits_for else own_message(of),
         "reason": shown.waits_for and shown.waits_for.code,
         "held": of.hold is not None and of.status not in FINAL,
+        "purged": of.purged,
         "resubmits": of.submitted.resubmits,
         "resubmitted_as": of.successor,
         "window": of.spec.window and vars(of.spec.window),
@@ -83,7 +85,7 @@ def assignment(of: domain.Task) -> work.Assignment:
     )
 
 
-def event(record: Record) -> tasks.Event:
+def event(record: Record, changed: Changed | None = None) -> tasks.Event:
     try:
         data = _with_raw_json(to_event(record).model_dump(exclude=_HEADER))
     except ValueError as error:
@@ -96,6 +98,7 @@ def event(record: Record) -> tasks.Event:
         at=instant(record.at),
         actor=record.actor,
         data=data,
+        changed=changed,
     )
 
 

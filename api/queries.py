@@ -3,11 +3,15 @@
 from base64 import urlsafe_b64decode, urlsafe_b64encode
 from typing import Annotated, Any
 
-from pydantic import BeforeValidator, Field, TypeAdapter
+from pydantic import AfterValidator, BeforeValidator, Field, TypeAdapter
 
+from ..domain.aggregates import EVENT_TYPES
 from ..domain.codes import Code
 from ..domain.errors import Invalid
+from ..domain.task import task_stream
 from ..domain.task_events import Status
+from ..domain.text import near_miss
+from ..engine.auditing import Search
 from ..projections.tasks import Cursor, TaskFilter
 from ..protocol import limits
 from ..protocol.fields import Instant, Name, Request, TaskId
@@ -67,6 +71,30 @@ class EventQuery(Request):
     after: Position = 0
     limit: Limit = 100
     wait: Wait = 0
+
+
+def _event_type(name: str) -> str:
+    found = next((each for each in EVENT_TYPES if each.lower() == name.lower()), None)
+    if found is None:
+        meant = near_miss(name, EVENT_TYPES)
+        raise ValueError(
+            f"is no type of event; did you mean {meant}?" if meant else f"must be one of {', '.join(EVENT_TYPES)}"
+        )
+    return found
+
+
+class AuditQuery(Request):
+    actor: Name | None = None
+    type: Annotated[list[Annotated[Name, AfterValidator(_event_type)]], BeforeValidator(_split_commas)] = []
+    task: TaskId | None = None
+    since: Instant | None = None
+    until: Instant | None = None
+    limit: Limit = 100
+    cursor: Position | None = None
+
+    def wanted(self) -> Search:
+        stream = self.task and task_stream(self.task)
+        return Search(self.actor, self.type, stream, maybe_micros(self.since), maybe_micros(self.until))
 
 
 _CURSOR = TypeAdapter(tuple[Annotated[int, Field(ge=-(2**63), lt=2**63)], TaskId])

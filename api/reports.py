@@ -16,9 +16,9 @@ from ..store.database import Connection
 def why(db: Connection, settings: Settings, task_id: str, agent: str | None = None) -> diagnosis.Why:
     task, reasons = explaining.why(db, settings, task_id, agent)
     return diagnosis.Why(
-        id=task.id,
-        status=task.status,
-        message=reasons[0].message if reasons else own_message(task),
+        id=task_id,
+        status=task and task.status,
+        message=reasons[0].message if reasons or task is None else own_message(task),
         reasons=[diagnosis.Reason.model_validate(each._asdict()) for each in reasons],
     )
 

@@ -28,7 +28,7 @@ def temporary_server(
     with closing(open_database(database_url, clock)) as database, listen(DEFAULT_HOST, 0) as listener:
         prepare(database)
         engine, token = (
-            Engine(database, settings, standard_duties() if duties is None else duties),
+            Engine(database, settings, standard_duties(settings) if duties is None else duties),
             new_secret(),
         )
         server = Server(engine, token, listener)

@@ -61,6 +61,8 @@ def parse_time(text: str, direction: int = 1) -> datetime:
             raise typer.BadParameter(
                 f"{text!r} is not a time. Write it as 2027-01-31T09:00:00+08:00, or as a duration such as 10m."
             ) from None
+    if re.fullmatch(r"\d{4}-\d\d-\d\d", text.strip()):
+        return at.astimezone()  # A bare date is midnight where the user is.
     if at.tzinfo is None:
         raise typer.BadParameter(f"{text!r} has no offset. Write {at.isoformat()}Z for UTC, or add your own.")
     return at

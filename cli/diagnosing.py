@@ -26,9 +26,9 @@ def why(
     if as_json:
         return print_json(found)
     if not found.reasons:
-        return print_line(f"{found.id} is ", status(found.status), f", not waiting. {found.message}")
+        return print_line(f"{found.id} is ", status(found.status or "set aside"), f", not waiting. {found.message}")
     helps = all(reason.waiting_helps for reason in found.reasons)
-    print_line(f"{found.id} is ", status(found.status), f". Waiting will {'' if helps else 'not '}help.")
+    print_line(f"{found.id} is ", status(found.status or "set aside"), f". Waiting will {'' if helps else 'not '}help.")
     for reason in found.reasons:
         say()
         print_line(Text(reason.code, "bold yellow" if reason.waiting_helps else "bold red"), f": {reason.message}")

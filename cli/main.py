@@ -11,7 +11,23 @@ import typer
 from ..client import OnwardError, Refused
 from ..domain.errors import Refusal
 from ..store.database import StoreError
-from . import agent, alerts, diagnosing, operating, queues, reading, routes, serve, submit, tokens, webhooks
+from . import (
+    agent,
+    alerts,
+    audit,
+    backup,
+    diagnosing,
+    operating,
+    purge,
+    queues,
+    reading,
+    routes,
+    serve,
+    submit,
+    tokens,
+    verifying,
+    webhooks,
+)
 from .common import BadUse, say, warn
 from .demo.command import demo
 
@@ -24,9 +40,19 @@ _COMMANDS = {
         "show": reading.show,
         "history": reading.history,
         "logs": reading.logs,
+        "audit": audit.audit,
     },
     "Diagnose": {name: getattr(diagnosing, name) for name in ("why", "doctor", "pending", "diff", "agents")},
     "Act": {name: getattr(operating, name) for name in ("cancel", "resolve", "amend", "resubmit", "hold", "release")},
+    "On the database": {
+        "verify": verifying.verify,
+        "rebuild": verifying.rebuild,
+        "migrate": verifying.migrate,
+        "export": backup.export,
+        "restore": backup.restore,
+        "after-restore": backup.after_restore,
+        "purge": purge.purge,
+    },
 }
 for panel, commands in _COMMANDS.items():
     for name, function in commands.items():

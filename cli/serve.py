@@ -30,6 +30,7 @@ def serve(
         float,
         typer.Option(envvar="ONWARD_STALL_AFTER", parser=Duration, help="Alert on an attempt that is silent so long."),
     ] = 3600,
+    scrub: Annotated[bool, typer.Option(envvar="ONWARD_SCRUB", help="Check and mend the views unasked.")] = True,
 ) -> None:
     """Run the server."""
     from ..api.server import Server, listen
@@ -50,9 +51,8 @@ def serve(
     with listener, closing(open_database(database)) as opened:
         prepare(opened)
         token, source = _admin_token(host, listener)
-        server = Server(
-            Engine(opened, Settings(lease=lease, stall_after=stall_after), standard_duties()), token, listener
-        )
+        settings = Settings(lease=lease, stall_after=stall_after, scrub=scrub)
+        server = Server(Engine(opened, settings, standard_duties(settings)), token, listener)
         # uvicorn raises the signal again once it has stopped, which would make a clean stop look like a crash.
         for number in (signal.SIGINT, signal.SIGTERM):
             signal.signal(number, server.handle_exit)

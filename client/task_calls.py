@@ -98,3 +98,19 @@ class TaskCalls:
     @operation
     def count(self, **filters: Unpack[TaskFilter]) -> Call[Counts]:
         return Call("GET", "/v1/tasks:count", Counts, query=filters)
+
+    @operation
+    def audit(
+        self,
+        *,
+        actor: str | None = None,
+        type: str | Sequence[str] | None = None,
+        task: str | None = None,
+        since: datetime | None = None,
+        until: datetime | None = None,
+        limit: int | None = None,
+        cursor: str | None = None,
+    ) -> Call[EventPage]:
+        """One page of a search of the log, newest first. It may be empty and still have a `next_cursor`."""
+        query = {"actor": actor, "type": type, "task": task, "since": since, "until": until}
+        return Call("GET", "/v1/audit", EventPage, query={**query, "limit": limit, "cursor": cursor})

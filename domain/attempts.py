@@ -63,6 +63,8 @@ def finish(task: Task, report: Finish, stamp: Stamp, jitter: float) -> list[Even
             return [Finished(**header, **report._asdict(), **vars(decision))]
         if task.status == "claimed":
             raise StaleAttempt(f"Attempt {attempt.number} of task {task.id} has not started. Start it first.")
+    if task.purged:
+        report = Finish(report.attempt_id, report.outcome, error=report.error)
     notes = [] if attempt.report_refused else [ReportRefused(**header, **report._asdict())]
     raise StaleAttempt(f"{_lost(task, attempt)} The report is noted in its history.", notes)
 
@@ -79,7 +81,7 @@ def reap(task: Task, attempt_id: str, timed_out: bool, stamp: Stamp, jitter: flo
 def at_work(task: Task, attempt_id: str) -> Attempt:
     """The attempt, if it may still send output. One that was cancelled or reaped may, until it reports."""
     attempt = _known(task, attempt_id)
-    if attempt.started_at is None or attempt.has_reported:
+    if attempt.started_at is None or attempt.has_reported or task.purged:
         raise StaleAttempt(f"Attempt {attempt.number} of task {task.id} is not running.")
     return attempt
 

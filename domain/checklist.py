@@ -13,6 +13,8 @@ Scope = Literal["none", "one", "many"]
 
 # A finding answers the question that names its reason, or else its type.
 _QUESTIONS = {
+    "The log is whole": ("log_damaged",),
+    "Records agree with the log, and have what routing needs": ("damaged_record",),
     "Agents are connected": ("no_agents", "agents_offline"),
     "Agents are claiming": ("agents_not_claiming", "agent_not_claiming"),
     "Labels, kinds, queues and assignees match an agent": ("no_matching_agent",),

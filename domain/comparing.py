@@ -4,7 +4,7 @@ import json
 from collections import Counter
 from collections.abc import Sequence
 from itertools import islice
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from .json_text import members
 from .spec import Spec
@@ -38,9 +38,26 @@ def differences(task: Task, others: Sequence[Task]) -> list[Difference]:
     return sorted(found, key=lambda each: not each.unanimous)
 
 
+def what_changed(before: Task | None, after: Task) -> dict[str, dict[str, Any]]:
+    """What one event did to a task, leaving out content."""
+
+    def facts(task: Task) -> dict[str, Any]:
+        return {"status": task.status, "attempts": len(task.attempts), "held": task.hold is not None}
+
+    if before is None:
+        return {"status": {"from": None, "to": after.status}}
+    old, new = facts(before), facts(after)
+    if before.spec is not after.spec:
+        old, new = old | _settings(before), new | _settings(after)
+    return {name: {"from": old[name], "to": value} for name, value in new.items() if value != old[name]}
+
+
+def _settings(task: Task) -> dict[str, Any]:
+    return task.spec.model_dump(mode="json", include=set(Spec.model_fields) - {"payload"})
+
+
 def _fields(task: Task) -> dict[str, str]:
-    spec = task.spec.model_dump(mode="json", include=set(Spec.model_fields) - {"payload"})
-    plain = {**spec, "submitted_by": task.submitted.actor}
+    plain = {**_settings(task), "submitted_by": task.submitted.actor}
     fields = {name: json.dumps(value, ensure_ascii=False) for name, value in plain.items()}
     payload = members(task.spec.payload)
     if payload is None:

@@ -71,7 +71,7 @@ def failed_finding(queue: str, failures: int, sample: Sequence[str]) -> Finding:
         type="task_failed",
         cause=queue,
         count=failures,
-        message=f"{count(failures, 'task')} in queue {queue} failed or was given up in the last hour.",
+        message=f"{count(failures, 'task')} in queue {queue} ended as failed or reaped in the last hour.",
         fix=command("show", sample[0]),
         queue=queue,
         tasks=tuple(sample),

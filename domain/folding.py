@@ -19,11 +19,13 @@ from .task_events import (
     Finished,
     Flagged,
     Held,
+    Purged,
     Reaped,
     Released,
     ReportRefused,
     Resolved,
     Resubmitted,
+    SetAside,
     Started,
     Status,
     Submitted,
@@ -153,6 +155,14 @@ def _resubmitted(task: Task, event: Resubmitted) -> Task:
     return replace(task, successor=event.successor)
 
 
+def _purged(task: Task, event: Purged) -> Task:
+    return replace(task, purged=True, size=0)
+
+
+def _set_aside(task: Task, event: SetAside) -> Task:
+    return task
+
+
 def _move(task: Task, status: Status, note: str | None, retry_at: datetime | None = None) -> Task:
     if status in FINAL:
         return replace(task, status=status, note=note, finished_at=task.updated_at)
@@ -194,6 +204,8 @@ _STEPS: dict[type[Event], tuple[Collection[Status], Callable[[Task, Any], Task]]
     Amended: (CLAIMABLE, _amended),
     Held: (UNFINISHED, _held),
     Released: (UNFINISHED, _released),
+    Purged: (FINAL, _purged),
+    SetAside: (ANY, _set_aside),
     Resubmitted: (FINAL, _resubmitted),
     Cancelled: (UNFINISHED, _cancelled),
     Resolved: ({"in_doubt"}, _resolved),

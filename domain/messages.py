@@ -7,6 +7,8 @@ from .text import moment
 
 def own_message(task: Task) -> str:
     attempt = task.last_attempt
+    if task.purged:
+        return f"It ended as {task.status}, and its content was purged."
     if task.hold and task.status in CLAIMABLE:
         return f"On hold, by {task.hold.actor}."
     if task.status == "pending" and task.due_at > task.updated_at:

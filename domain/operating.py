@@ -9,7 +9,7 @@ from .errors import Conflict, VersionConflict
 from .event import Event, Stamp, following
 from .json_text import same_value
 from .task import Task
-from .task_events import CLAIMABLE, FINAL, Amended, Cancelled, Held, Released, Resolved
+from .task_events import CLAIMABLE, FINAL, Amended, Cancelled, Held, Purged, Released, Resolved
 
 
 def check_version(task: Task, expected: int | None) -> None:
@@ -74,6 +74,12 @@ def amend(task: Task, stamp: Stamp, reason: str | None, changes: Mapping[str, An
             reason=reason,
         )
     ]
+
+
+def purge(task: Task, stamp: Stamp, reason: str | None) -> list[Event]:
+    if task.status not in FINAL:
+        raise Conflict(f"Task {task.id} is {task.status}. Only a task that has ended can be purged.")
+    return [] if task.purged else [Purged(**following(task, stamp), reason=reason)]
 
 
 def _check_unfinished(task: Task, action: str) -> None:

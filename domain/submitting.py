@@ -22,6 +22,8 @@ def submit(
     """`asked` holds the fields of `Spec` that the caller gave, and `defaults` are its queue's."""
     if existing is None:
         return [Submitted(**first(task_stream(task_id), stamp), **_decided(asked, defaults))]
+    if existing.purged:
+        raise TaskExists(f"Task {task_id} has ended, and its content was purged. Use a new id for new work.", fields=[])
     # A repeat is judged by the defaults of its first submission, which may have changed since.
     repeat = Submitted(**first(existing.stream, stamp), **_decided(asked, existing.submitted.defaults or NO_DEFAULTS))
     if fields := differing_fields(existing.submitted, repeat):
@@ -45,6 +47,8 @@ def resubmit(
     """A new task that links to this one. `new_id` must be free."""
     if task.status not in FINAL:
         raise Conflict(f"Task {task.id} is {task.status}. Amend it, or cancel it before you resubmit it.")
+    if task.purged:
+        raise Conflict(f"The payload of task {task.id} was purged. Submit a new task.")
     if task.successor:
         raise Conflict(f"Task {task.id} was already resubmitted as {task.successor}.", successor=task.successor)
     changed = task.spec.changed(changes)

@@ -71,6 +71,7 @@ class Task(Struct, frozen=True):
     may_have_written: bool = False
     """An attempt has started, and nobody has said that it had no effect."""
     if_absent: IfAbsent | None = None
+    purged: bool = False
     size: int = 0
     """The length of its content, so that pages and caches can be bounded."""
 

@@ -150,6 +150,18 @@ class Resolved(Intervention):
     outcome: Literal["succeeded", "failed", "retry"]
 
 
+class Purged(Intervention):
+    """The content of the events before it is erased."""
+
+    type = "Purged"
+
+
+class SetAside(Event):
+    """The events just before it were found missing. It changes nothing, but leaves a gap until they are back."""
+
+    type = "SetAside"
+
+
 TASK_EVENTS: tuple[type[Event], ...] = (
     Submitted,
     Claimed,
@@ -164,4 +176,6 @@ TASK_EVENTS: tuple[type[Event], ...] = (
     Released,
     Amended,
     Resubmitted,
+    Purged,
+    SetAside,
 )

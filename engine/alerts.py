@@ -32,7 +32,8 @@ class ReconcileAlerts(Command[None]):
     def run(self, batch: Batch) -> None:
         batch.flush()
         found = {finding.id: finding for finding in self.findings}
-        streams = {ALERT_PREFIX + alert_id: alert_id for alert_id in (*found, *alert_view.open_ids(batch.db))}
+        already_open = alert_view.open_ids(batch.db) if batch.views_work else []
+        streams = {ALERT_PREFIX + alert_id: alert_id for alert_id in (*found, *already_open)}
         batch.load(streams)
         events: list[Event] = []
         for stream, alert_id in streams.items():

@@ -5,6 +5,7 @@ from eventsourcing.utils import Environment, EnvType
 
 from ..store.database import Database
 from ..store.recorder import EventMapper, LogRecorder
+from .instruments import Instruments
 
 
 class Dispatcher(Application[str]):
@@ -12,6 +13,7 @@ class Dispatcher(Application[str]):
 
     def __init__(self, database: Database) -> None:
         self.database = database
+        self.instruments = Instruments()
         super().__init__()
 
     def construct_env(self, name: str, env: EnvType | None = None) -> Environment:

@@ -1,5 +1,6 @@
 """One transaction: commands decide against it, and it appends and projects what they record."""
 
+import logging
 from collections.abc import Iterable, Sequence
 from datetime import datetime
 from typing import TypeVar, cast
@@ -9,16 +10,20 @@ from ..domain.event import Event, Stamp
 from ..domain.queues import NO_RULES, queue_stream
 from ..domain.task import Task, task_stream
 from ..projections.projecting import Change, project
-from ..store import log, streams
-from ..store.database import Connection
+from ..projections.view import ViewsBroken
+from ..store import log, marks, streams
+from ..store.database import Connection, Rejected
+from ..store.integrity import Damage
 from ..store.leases import LeaseChanges
-from ..store.streams import Damage
+from ..store.marks import Fault
 from ..store.times import SECOND, instant
 from .application import Dispatcher
 from .cache import AggregateCache
 from .lease_keeping import keep_lease
 from .loading import Shown, no_such_task, usable_queue
 from .settings import Settings
+
+logger = logging.getLogger("onward.engine")
 
 A = TypeVar("A", bound=Aggregate)
 
@@ -114,15 +119,44 @@ class Batch:
             if isinstance(after, Task):
                 keep_lease(self.leases, after, event, self.now, self.uptime, self.lease_end)
 
+    def record_past_gap(self, event: Event) -> None:
+        """Add to a stream that cannot be replayed."""
+        self.loaded[event.originator_id] = Damage(event.originator_id, self.head.position, "events are missing")
+        self._unwritten.append(event)
+        self.changed = True
+
+    @property
+    def views_work(self) -> bool:
+        return not self.head.views_broken
+
+    def break_views(self, why: str) -> None:
+        """From here on events are committed without them, until the rebuild that this calls for is done."""
+        if self.views_work:
+            logger.error("The views cannot be used (%s).", why)
+            marks.note_faults(
+                self.db, [Fault("projection_repaired", "views", f"they were rebuilt, as {why}", self.db.now)]
+            )
+            self._appender.head = self.head._replace(views_broken=1)
+            self.clock_needed = True
+
+    def append(self) -> None:
+        if self._unwritten:
+            self._application.events.put(self._unwritten, appender=self._appender)
+            self._unwritten = []
+
     def flush(self) -> None:
         """Bring the leases and views up to date, for a command that reads them."""
         self.leases.write(self.db)
-        if self._unprojected:
-            project(self.db, self._unprojected.values())
-            self._unprojected = {}
+        if self._unprojected and self.views_work:
+            try:
+                project(self.db, self._unprojected.values())
+            except Rejected as error:
+                raise ViewsBroken(str(error)) from error
+        self._unprojected = {}
 
-    def close(self) -> None:
-        self._application.events.put(self._unwritten, appender=self._appender)
+    def settle(self) -> None:
+        """Bring every table up to date, the log included."""
+        self.append()
         self.flush()
-        if self._unwritten or self.clock_needed:
+        if self.changed or self.clock_needed:
             self._appender.seal(self.now, self.uptime)

@@ -9,7 +9,7 @@ from ..domain.task import TASK_PREFIX, Task
 from ..domain.task_events import FINAL
 from ..store import log
 from ..store.database import Connection
-from ..store.streams import Damage
+from ..store.integrity import Damage
 
 _MAX_BYTES = 48 * 1024 * 1024
 _MAX_CATCH_UP = 5000

@@ -11,7 +11,7 @@ from ..domain.matching import Lane, Offer, lane_of, mismatches, obstacles, queue
 from ..domain.patience import expires_if_due_by
 from ..domain.task import Task
 from ..projections import lanes
-from ..projections.lanes import LaneRow
+from ..projections.lanes import Candidate, LaneRow
 from ..store import agents, traffic
 from ..store.log import PAGE_BYTES, fitting
 from .batch import Batch
@@ -47,22 +47,24 @@ class Claim(Command[list[Task]]):
             # The oldest `room` tasks of the highest priority lie within as many lanes.
             group = [each.id for each in found[:room] if each.lane.priority == found[0].lane.priority]
             proposed = lanes.first_due(batch.db, group, batch.now, room + len(passed_over))
-            fresh = [(task_id, size or 0) for task_id, size in proposed if task_id not in passed_over][:room]
-            task_ids = [task_id for task_id, _ in fresh[: fitting(size for _, size in fresh)]]
-            claimed = self._claim(batch, meter, task_ids)
+            fresh = [each for each in proposed if each.id not in passed_over][:room]
+            tried = fresh[: fitting(each.size for each in fresh)]
+            claimed = self._claim(batch, meter, tried)
             taken += claimed
-            passed_over.update(set(task_ids) - {task.id for task in claimed})
-            if len(task_ids) == len(fresh) < room:
+            passed_over.update({each.id for each in tried} - {task.id for task in claimed})
+            if len(tried) == len(fresh) < room:
                 spent_lanes.update(group)
         return taken
 
-    def _claim(self, batch: Batch, meter: Meter, task_ids: Sequence[str]) -> list[Task]:
+    def _claim(self, batch: Batch, meter: Meter, candidates: Sequence[Candidate]) -> list[Task]:
         claimed: list[Task] = []
         served: set[Lane] = set()
         now = batch.time
-        for task in batch.sound_tasks(task_ids):
+        versions = {each.id: each.version for each in candidates}
+        for task in batch.sound_tasks(list(versions)):
             lane = lane_of(task)
-            if lane is None or mismatches(lane, self.offer):
+            # A row that is ahead of the log may mean that events are missing. The scrubber will judge.
+            if lane is None or versions[task.id] != task.version or mismatches(lane, self.offer):
                 continue
             load = meter.load(lane)
             expired_if = expires_if_due_by(lane, load.rules, now)  # The watchdog may not have reached it yet.
@@ -84,7 +86,7 @@ def open_lanes(batch: Batch, meter: Meter, offers: Sequence[Offer], limit: int, 
     """The best lanes that one of these offers, which differ only in name, can take from now."""
     closed_queues: set[str] = set()
     now = batch.time
-    while True:
+    while batch.views_work:
         found = lanes.due_for(batch.db, offers, batch.now, limit, spent, closed_queues)
         usable: list[LaneRow] = []
         for row in found:
@@ -99,6 +101,7 @@ def open_lanes(batch: Batch, meter: Meter, offers: Sequence[Offer], limit: int, 
                 usable.append(row)
         if len(found) < limit or len(usable) == limit:
             return usable
+    return []
 
 
 @dataclass(slots=True)

@@ -3,18 +3,23 @@
 import logging
 import time
 from collections.abc import Sequence
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, Self, TypeVar
 
 from ..domain.errors import Refusal
-from ..store.database import DatabaseUnavailable
+from ..projections import shape
+from ..projections.view import ViewsBroken
+from ..store.database import Database, DatabaseUnavailable, Rejected
 from .application import Dispatcher
 from .batch import Batch
 from .cache import AggregateCache
 from .command import Command
-from .instruments import instruments_of
 from .settings import Settings
 
 log = logging.getLogger("onward.engine")
+
+
+T = TypeVar("T")
 
 
 class Committer:
@@ -24,12 +29,24 @@ class Committer:
         self._application = application
         self._settings = settings
         self._cache = AggregateCache()
-        self._instruments = instruments_of(application)
+
+    @classmethod
+    def on(cls, database: Database) -> Self:
+        """For work outside a server."""
+        return cls(Dispatcher(database), Settings())
+
+    def run(self, command: Command[T]) -> T:
+        return unwrapped(self.commit([command])[0])
 
     def commit(self, commands: Sequence[Command[Any]]) -> list[Any]:
         """Each command's result, or its exception. A result is returned only once it is durable."""
         try:
-            return self._commit_together(commands)
+            try:
+                return self._commit_together(commands)
+            except (ViewsBroken, Rejected) as error:
+                if not self._commit_together([BlameViews(error)])[0]:
+                    raise
+                return self._commit_together(commands)
         except DatabaseUnavailable as error:
             # The commit may have landed, so nothing is run again: the callers can repeat safely.
             return [error] * len(commands)
@@ -51,10 +68,29 @@ class Committer:
                     results[index] = commands[index].run(batch)
                 except Refusal as refusal:
                     results[index] = refusal.with_traceback(None)
-            batch.close()
+            batch.settle()
         self._cache.keep(batch.loaded, batch.head)
         self.position = batch.head.position
         if batch.changed:
-            self._instruments.committed(len(commands), time.perf_counter() - began)
+            self._application.instruments.committed(len(commands), time.perf_counter() - began)
             self._application.database.hint()
         return results
+
+
+@dataclass(slots=True)
+class BlameViews(Command[bool]):
+    """Returns whether the views caused the error, and are now out of the way."""
+
+    error: Exception
+
+    def run(self, batch: Batch) -> bool:
+        faults = [str(self.error)] if isinstance(self.error, ViewsBroken) else shape.faults(batch.db)
+        if faults:
+            batch.break_views(faults[0])
+        return bool(faults)
+
+
+def unwrapped(result: Any) -> Any:
+    if isinstance(result, Exception):
+        raise result
+    return result

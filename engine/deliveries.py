@@ -15,7 +15,7 @@ from ..store.webhooks import WebhookRow
 from .batch import Batch
 from .command import Command
 from .engine import Engine
-from .instruments import Outcome, instruments_of
+from .instruments import Outcome
 from .posting import TIMEOUT, post
 from .webhooks import find_webhook
 
@@ -104,6 +104,6 @@ async def _send_next(engine: Engine, name: str) -> None:
     if taken := await engine.run(Take(name)):
         verdict = await post(taken.webhook, taken.delivery.id, taken.delivery.message, instant(taken.at))
         outcome = await engine.run(Settle(taken, verdict))
-        instruments_of(engine.application).deliveries.labels(outcome).inc()
+        engine.application.instruments.deliveries.labels(outcome).inc()
         if outcome == "given_up":
             log.warning("Webhook %s: gave up a message on alert %s. %s", name, taken.delivery.alert, verdict.error)

@@ -10,11 +10,12 @@ from typing import Any, Concatenate, ParamSpec, TypeVar, cast
 
 from ..domain.errors import Refusal
 from ..domain.task import Task
-from ..store.database import Connection, Database, DatabaseUnavailable
+from ..projections.view import ViewsBroken
+from ..store.database import Connection, Database, DatabaseUnavailable, Rejected
 from .application import Dispatcher
 from .claiming import Claim
 from .command import Command
-from .committer import Committer
+from .committer import BlameViews, Committer, unwrapped
 from .settings import Settings
 from .writer import Answers, Job, Overloaded, Writer
 
@@ -67,7 +68,7 @@ class Engine:
         self._announce()
 
     async def run(self, command: Command[T]) -> T:
-        return cast(T, _unwrapped((await self._submit([command]))[0]))
+        return cast(T, unwrapped((await self._submit([command]))[0]))
 
     async def run_all(self, commands: Sequence[Command[T]]) -> list[T | Exception]:
         """In one commit. A command that is refused or breaks fails alone."""
@@ -79,7 +80,7 @@ class Engine:
 
     async def claim(self, claim: Claim, wait: float) -> list[Task]:
         """Cancelling this withdraws the claim."""
-        return _unwrapped((await self._submit([claim], time.monotonic() + wait if wait else 0))[0])
+        return unwrapped((await self._submit([claim], time.monotonic() + wait if wait else 0))[0])
 
     async def read(self, query: Callable[Concatenate[Connection, P], T], *args: P.args, **kwargs: P.kwargs) -> T:
         """Run a query on one snapshot, off the event loop."""
@@ -88,7 +89,12 @@ class Engine:
             with self.database.read() as db:
                 return query(db, *args, **kwargs)
 
-        return await self.offload(on_snapshot)
+        try:
+            return await self.offload(on_snapshot)
+        except (ViewsBroken, Rejected) as error:
+            if await self.run(BlameViews(error)):
+                raise Overloaded("The views are being rebuilt from the log.") from error
+            raise
 
     async def offload(self, work: Callable[[], T]) -> T:
         if self._reads >= _MAX_WAITING_READS:
@@ -153,9 +159,3 @@ class Engine:
                     log.warning("A background duty failed, and will keep trying: %s", error, exc_info=not passing)
                 pause, failing = self.settings.tick if passing else 10 * self.settings.tick, True
             await asyncio.sleep(pause)
-
-
-def _unwrapped(result: Any) -> Any:
-    if isinstance(result, Exception):
-        raise result
-    return result

@@ -1,11 +1,15 @@
 """Queries that explain one task: why it waits, and how it differs from others."""
 
+from ..domain import integrity_findings
 from ..domain.comparing import Difference, differences
+from ..domain.errors import LogDamaged
 from ..domain.reasons import Reason
 from ..domain.task import Task
 from ..projections import tasks as task_view
+from ..projections.comparing import Comparer
 from ..projections.tasks import RAN, TaskFilter
-from ..store.database import Connection
+from ..projections.view import ViewsBroken
+from ..store.database import Connection, Rejected
 from .loading import load_task, load_tasks
 from .outlook import Outlook
 from .settings import Settings
@@ -13,10 +17,29 @@ from .settings import Settings
 _PEERS = 20
 
 
-def why(db: Connection, settings: Settings, task_id: str, agent: str | None = None) -> tuple[Task, list[Reason]]:
-    """With `agent`, as if there were no other."""
-    task = load_task(db, task_id)
-    return task, Outlook(db, settings, agent).why(task)
+def why(db: Connection, settings: Settings, task_id: str, agent: str | None = None) -> tuple[Task | None, list[Reason]]:
+    """With `agent`, as if there were no other. There is no task to give if its history is damaged."""
+    try:
+        task = load_task(db, task_id)
+    except LogDamaged as damage:
+        return None, [integrity_findings.damaged_history(str(damage), damage.details["position"])]
+    outlook = Outlook(db, settings, agent)
+    if outlook.views_broken:
+        return task, outlook.why(task)
+    try:
+        mismatches = Comparer(db, trusting=True).of_streams({task.stream: task}, [task.stream])
+        reasons = outlook.why(task)
+    except (Rejected, ViewsBroken):
+        return task, [integrity_findings.broken_views()]
+    if not mismatches:
+        return task, reasons
+    fields = {
+        name: {"log": right, "view": found if isinstance(found, int | None) else str(found)}
+        for each in mismatches
+        for name, (right, found) in each.fields.items()
+    }
+    damaged = integrity_findings.damaged_row([str(each) for each in mismatches], fields)
+    return task, [damaged, *(each for each in reasons if each.code != "ready")]
 
 
 def compare(db: Connection, task_id: str, other_id: str | None) -> tuple[list[str], list[Difference]]:

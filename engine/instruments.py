@@ -1,11 +1,8 @@
 """What a server measures of its own work. Each has its own registry, since one process may run several."""
 
 from typing import Literal, get_args
-from weakref import WeakKeyDictionary
 
 from prometheus_client import CollectorRegistry, Counter, Histogram
-
-from .application import Dispatcher
 
 Outcome = Literal["delivered", "failed", "given_up"]
 
@@ -31,10 +28,3 @@ class Instruments:
     def committed(self, commands: int, seconds: float) -> None:
         self._commands.observe(commands)
         self._seconds.observe(seconds)
-
-
-_OF_SERVER = WeakKeyDictionary[Dispatcher, Instruments]()
-
-
-def instruments_of(application: Dispatcher) -> Instruments:
-    return _OF_SERVER.get(application) or _OF_SERVER.setdefault(application, Instruments())

@@ -17,11 +17,7 @@ def keep_lease(leases: LeaseChanges, task: Task, event: Event, now: int, uptime:
         return
     kind, attempt_id = type(event), attempt.attempt_id
     if kind is Claimed or kind is Started:
-        timeout = task.spec.timeout
-        margin = min(TIMEOUT_MARGIN, lease_end - uptime)
-        deadline = uptime + int(timeout * SECOND) + margin if timeout and kind is Started else None
-        state = "running" if kind is Started else "claimed"
-        leases.put(Lease(attempt_id, task.id, task.spec.queue, attempt.agent, state, lease_end, deadline, now))
+        adopt(leases, task, now, uptime, lease_end)
     elif kind is Finished:
         leases.drop(attempt_id)
     elif kind is Reaped or kind is Cancelled or kind is Resolved:
@@ -31,3 +27,12 @@ def keep_lease(leases: LeaseChanges, task: Task, event: Event, now: int, uptime:
             leases.mark(attempt_id, "lapsed")
         elif attempt.reaped_for != "timeout":
             leases.drop(attempt_id)
+
+
+def adopt(leases: LeaseChanges, task: Task, now: int, uptime: int, lease_end: int) -> None:
+    """Give a fresh lease to the attempt that holds the task."""
+    attempt, timeout, deadline = task.attempts[-1], task.spec.timeout, None
+    if timeout and attempt.started_at:
+        deadline = uptime + int(timeout * SECOND) + min(TIMEOUT_MARGIN, lease_end - uptime)
+    state = "running" if attempt.started_at else "claimed"
+    leases.put(Lease(attempt.attempt_id, task.id, task.spec.queue, attempt.agent, state, lease_end, deadline, now))

@@ -10,7 +10,7 @@ from ..domain.reasons import Reason
 from ..domain.task import Task, task_stream
 from ..store import streams
 from ..store.database import Connection
-from ..store.streams import Damage
+from ..store.integrity import Damage
 from ..store.times import instant
 
 A = TypeVar("A", bound=Aggregate)
@@ -58,5 +58,5 @@ def load_tasks(db: Connection, task_ids: Sequence[str]) -> list[Task]:
 def usable_queue(found: Aggregate | Damage | None) -> Queue | None:
     """Limits that cannot be read are not guessed at: nothing runs under them."""
     if isinstance(found, Damage):
-        return Queue(found.stream, 0, instant(0), Rules(paused=True, concurrency=0), None)
+        return Queue(found.stream or "", 0, instant(0), Rules(paused=True, concurrency=0), None)
     return found if isinstance(found, Queue) else None

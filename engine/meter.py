@@ -11,7 +11,7 @@ from ..domain.matching import Lane, Load
 from ..domain.queues import LIMITS_STREAM, NO_RULES, Queue, Rate, Rules, queue_stream
 from ..store import leases, traffic
 from ..store.database import Connection
-from ..store.streams import Damage
+from ..store.integrity import Damage
 from ..store.times import SECOND, instant
 from .loading import usable_queue
 

@@ -11,13 +11,14 @@ from ..domain.census import Census, take_census
 from ..domain.diagnosis import Ahead, Case, Holder, explain
 from ..domain.errors import NotFound
 from ..domain.fleet import Presence, State
+from ..domain.integrity_findings import broken_views
 from ..domain.matching import Lane, lane_of, mismatches, obstacles, queue_obstacles
 from ..domain.reasons import Reason
 from ..domain.task import Task
 from ..projections import lanes, waiting
 from ..store import agents, leases, log, streams
 from ..store.database import Connection
-from ..store.streams import Damage
+from ..store.integrity import Damage
 from ..store.times import instant, micros
 from .meter import Meter
 from .settings import Settings
@@ -36,7 +37,15 @@ class Outlook:
 
     @cached_property
     def now(self) -> datetime:
-        return instant(log.read_head(self.db).time_at(self.db.now))
+        return instant(self._head.time_at(self.db.now))
+
+    @property
+    def views_broken(self) -> bool:
+        return bool(self._head.views_broken)
+
+    @cached_property
+    def _head(self) -> log.Head:
+        return log.read_head(self.db)
 
     @cached_property
     def meter(self) -> Meter:
@@ -57,6 +66,8 @@ class Outlook:
     def why(self, task: Task) -> list[Reason]:
         """Empty unless the task is waiting."""
         case = self._case_of(task)
+        if case and self.views_broken:
+            return [broken_views(), *(each for each in explain(case) if each.code != "ready")]
         return explain(case._replace(ahead=self._ahead(case, task))) if case else []
 
     def why_briefly(self, task: Task) -> list[Reason]:

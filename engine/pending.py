@@ -88,7 +88,7 @@ def _overtaken_in(outlook: Outlook, queue: str, rows: Sequence[LaneRow]) -> Iter
         return
     oldest = [row.id for row in sorted(rows, key=lambda row: row.next_due)[:_OVERTAKEN_LISTED]]
     found = lanes.first_due(outlook.db, oldest, ran[-OVERTAKEN_BY] - 1, _OVERTAKEN_LISTED)
-    for task in load_tasks(outlook.db, [task_id for task_id, _ in found]):
+    for task in load_tasks(outlook.db, [each.id for each in found]):
         if reason := outlook.decisive(task):
             passed = len(ran) - bisect_right(ran, micros(task.due_at))
             age = round((outlook.now - task.due_at).total_seconds(), 3)

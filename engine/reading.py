@@ -9,14 +9,14 @@ from eventsourcing.application import AggregateNotFoundError
 
 from ..domain.aggregates import replay
 from ..domain.codes import Code
-from ..domain.errors import IllegalHistory, LogDamaged, NotFound
+from ..domain.errors import NotFound
 from ..domain.task import Task, task_stream
 from ..domain.text import count, moment
 from ..projections import lanes
 from ..projections import tasks as task_view
 from ..projections.tasks import Cursor, InLanes, TaskFilter
-from ..store import log, output, streams
-from ..store.database import Connection, Where
+from ..store import output
+from ..store.database import Connection
 from .application import Dispatcher
 from .loading import Shown, load_task, load_tasks, no_such_task
 from .outlook import Outlook
@@ -46,6 +46,9 @@ def count_tasks(db: Connection, settings: Settings, wanted: TaskFilter, why: Cod
 
 
 def task_as_of(application: Dispatcher, task_id: str, at: datetime | None, version: int | None) -> Task:
+    with application.database.read() as db:
+        load_task(db, task_id)  # The repository does not check digests.
+
     def until(state: Any, events: Iterable[Any]) -> Any:
         return replay(state, takewhile(lambda event: at is None or event.at <= at, events))
 
@@ -53,19 +56,9 @@ def task_as_of(application: Dispatcher, task_id: str, at: datetime | None, versi
         task: Any = application.repository.get(task_stream(task_id), version=version, projector_func=until)
     except AggregateNotFoundError:
         raise (NotFound(f"No task had the id {task_id} at {moment(at)}.") if at else no_such_task(task_id)) from None
-    except (ValueError, IllegalHistory) as error:
-        raise LogDamaged(f"The history of task {task_id} is damaged: {streams.describe(error)}.") from None
     if at is None and task.version != version:
         raise NotFound(f"Task {task_id} has no version {version}. Its latest is {task.version}.")
     return task
-
-
-def history(db: Connection, task_id: str, after: int, limit: int) -> tuple[list[log.Record], bool]:
-    stream = task_stream(task_id)
-    records, more = log.page(db, Where().add("stream = ?", stream).add("version > ?", after), "version", limit)
-    if not records and not log.select(db, Where().add("stream = ?", stream), "version", 1):
-        raise no_such_task(task_id)
-    return records, more
 
 
 def read_log(db: Connection, task_id: str, attempt: int | None, after: int) -> tuple[Task, list[output.Chunk], bool]:

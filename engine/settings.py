@@ -8,6 +8,7 @@ from random import Random, SystemRandom
 class Settings:
     lease: float = 30
     stall_after: float = 3600
+    scrub: bool = True
     random: Random = field(default_factory=SystemRandom)
     """The source of ids and jitter. Tests give a seeded one."""
 

@@ -6,15 +6,15 @@ from datetime import datetime
 from itertools import islice
 from typing import NamedTuple
 
-from ..domain import findings, patience, route_health
+from ..domain import findings, integrity_findings, patience, route_health
 from ..domain.alerts import Finding
 from ..domain.codes import Code
 from ..domain.findings import Stuck
 from ..domain.matching import Lane
 from ..domain.reasons import Reason
-from ..projections import lanes, waiting
+from ..projections import alerts, lanes, waiting
 from ..projections.lanes import LaneRow
-from ..store import traffic
+from ..store import marks, traffic
 from ..store.times import SECOND, instant, maybe_instant, micros
 from . import routes
 from .outlook import Outlook
@@ -39,10 +39,13 @@ class Survey(NamedTuple):
     chores: list[Chore]
     breakers: dict[str, bool]
     """The routes to hold, and to release."""
+    has_open_alerts: bool = False
 
 
 def survey(outlook: Outlook, *, impatient: bool = False) -> Survey:
     """An `impatient` survey also finds tasks that waiting will not help, before their alert is due."""
+    if outlook.views_broken:
+        return Survey(outlook.now, list(_faults(outlook)), [], {})
     stuck: list[Stuck] = []
     chores: list[Chore] = []
     rows = lanes.every(outlook.db)
@@ -50,7 +53,7 @@ def survey(outlook: Outlook, *, impatient: bool = False) -> Survey:
         _look_at_lanes(outlook, some, impatient, stuck, chores)
         del chores[_MAX_CHORES:]
         time.sleep(0)  # Lets the writer have the interpreter.
-    found = [*_stuck_findings(outlook, stuck), *_failures(outlook), *_stalls(outlook)]
+    found = [*_stuck_findings(outlook, stuck), *_failures(outlook), *_stalls(outlook), *_faults(outlook)]
     found += [
         findings.not_claiming_finding(each, outlook.now) for each, state in outlook.fleet if state == "not_claiming"
     ]
@@ -62,7 +65,9 @@ def survey(outlook: Outlook, *, impatient: bool = False) -> Survey:
         for route, breaker in routes.all_breakers(outlook.db).items()
         if breaker.enabled and (route in outages) != bool(breaker.held_since)
     }
-    return Survey(outlook.now, sorted(found, key=findings.worst_first), chores, breakers)
+    return Survey(
+        outlook.now, sorted(found, key=findings.worst_first), chores, breakers, bool(alerts.open_ids(outlook.db))
+    )
 
 
 def _look_at_lanes(
@@ -102,7 +107,7 @@ def _stuck_findings(outlook: Outlook, stuck: Sequence[Stuck]) -> Iterator[Findin
     for cause, group in findings.by_cause(stuck).items():
         main = findings.largest(group)
         oldest = lanes.first_due(outlook.db, [main.lane_id], micros(outlook.now), min(main.tasks, findings.SAMPLE))
-        yield findings.stuck_finding(cause, group, [task_id for task_id, _ in oldest])
+        yield findings.stuck_finding(cause, group, [each.id for each in oldest])
 
 
 def _failures(outlook: Outlook) -> Iterator[Finding]:
@@ -122,3 +127,14 @@ def _stalls(outlook: Outlook) -> Iterator[Finding]:
             by_agent.setdefault(lease.agent, {})[lease.task_id] = quiet
     for agent, quiet_for in by_agent.items():
         yield findings.stalled_finding(agent, quiet_for)
+
+
+def _faults(outlook: Outlook) -> Iterator[Finding]:
+    lately = outlook.db.now - integrity_findings.REPAIR_MEMORY * SECOND
+    for kind, since, worded in (
+        ("log_damaged", 0, integrity_findings.log_damaged),
+        ("projection_repaired", lately, integrity_findings.repaired),
+    ):
+        total, some = marks.faults(outlook.db, kind, since, findings.SAMPLE)
+        if some:
+            yield worded(total, {each.subject: each.detail for each in some})

@@ -32,7 +32,8 @@ async def watch(engine: Engine) -> float:
     began = time.monotonic()
     seen = await engine.read(look, engine.settings)
     looking = time.monotonic() - began
-    await engine.run(ReconcileAlerts(seen.findings, seen.at))
+    if seen.findings or seen.has_open_alerts:
+        await engine.run(ReconcileAlerts(seen.findings, seen.at))
     if seen.breakers:
         await engine.run(FollowVerdicts(seen.breakers, seen.at))
     chores, until = seen.chores, time.monotonic() + max(_CHORE_SECONDS, looking)
@@ -60,15 +61,15 @@ class DoChores(Command[list[Chore]]):
         batch.flush()
         outlook = Outlook(batch.db, batch.settings)
         room, left = _TASKS_AT_ONCE, list(self.chores)
-        while left and room > 0:
+        while left and room > 0 and batch.views_work:
             found = lanes.first_due(batch.db, [left[0].lane_id], left[0].due_by, _TASKS_AT_ONCE)
-            task_ids = [task_id for task_id, _ in found[: fitting(size or 0 for _, size in found)]]
+            task_ids = [each.id for each in found[: fitting(each.size for each in found)]]
             done = _do(batch, outlook, left[0], task_ids)
             room -= max(len(found), 5)
             if (done and len(found) > len(task_ids)) or done == _TASKS_AT_ONCE:
                 break
             left.pop(0)
-        return left
+        return left if batch.views_work else []
 
 
 def _do(batch: Batch, outlook: Outlook, chore: Chore, task_ids: Sequence[str]) -> int:

@@ -1,6 +1,6 @@
 """`onward_alerts`: which alerts are open."""
 
-from ..domain.alerts import Alert
+from ..domain.alerts import ALERT_PREFIX, Alert
 from ..store.database import Connection, Row
 from ..store.times import maybe_micros, micros
 from .view import View
@@ -16,6 +16,7 @@ ALERTS = View(
     key="id",
     indexes={"closed": "(closed_at)"},
     source=Alert,
+    prefix=ALERT_PREFIX,
     rows=_rows,
     sparse=True,
 )

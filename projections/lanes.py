@@ -10,7 +10,7 @@ import msgspec
 from ..domain.matching import Lane, Offer
 from ..domain.windows import Window
 from ..store.database import Connection, Row, Where
-from .view import Table
+from .view import Table, ViewsBroken
 
 LANES = Table(
     name="onward_lanes",
@@ -34,6 +34,12 @@ _DECODER = msgspec.json.Decoder(Lane, dec_hook=lambda _, fields: Window.model_va
 _ENCODER = msgspec.json.Encoder(enc_hook=vars)
 
 
+class Candidate(NamedTuple):
+    id: str
+    version: int | None
+    size: int
+
+
 class LaneRow(NamedTuple):
     id: int
     lane: Lane
@@ -47,7 +53,10 @@ def lane_id(lane: Lane) -> int:
 
 @lru_cache(maxsize=4096)
 def decode_lane(routing: str) -> Lane:
-    return _DECODER.decode(routing)
+    try:
+        return _DECODER.decode(routing)
+    except (msgspec.MsgspecError, TypeError) as error:
+        raise ViewsBroken(f"onward_lanes: a routing cannot be read: {error}") from None
 
 
 @lru_cache(maxsize=4096)
@@ -73,6 +82,28 @@ def refresh(db: Connection, lanes: Collection[Lane], suffix: str = "") -> None:
     db.run(f"DELETE FROM onward_lanes{suffix} WHERE id = ANY(?)", list(by_id))
     rows = [(*lane_row(by_id[found]), due) for found, due in heads if due is not None]
     db.insert(LANES.name + suffix, LANES.columns, rows)
+
+
+def recount(db: Connection, lane_ids: Collection[object], suffix: str = "") -> None:
+    """As `refresh`, for lanes that tasks have only left."""
+    if lane_ids:
+        table = LANES.name + suffix
+        first = f"(SELECT min(due_at) FROM onward_tasks{suffix} WHERE lane = {table}.id)"
+        db.run(f"UPDATE {table} SET next_due = {first} WHERE id = ANY(?)", list(lane_ids))
+        db.run(f"DELETE FROM {table} WHERE id = ANY(?) AND next_due IS NULL", list(lane_ids))
+
+
+def unfounded(db: Connection) -> list[int]:
+    """The lanes that claim to have a task which `onward_tasks` does not have."""
+    return db.column(
+        """SELECT id FROM onward_lanes
+           WHERE NOT EXISTS (SELECT 1 FROM onward_tasks WHERE lane = onward_lanes.id AND due_at = next_due)"""
+    )
+
+
+def rows_by_id(db: Connection, lane_ids: list[int]) -> dict[int, Row]:
+    rows = db.rows(f"SELECT {', '.join(LANES.columns)} FROM onward_lanes WHERE id = ANY(?)", lane_ids)
+    return {row[0]: row for row in rows}
 
 
 def due_for(
@@ -109,14 +140,18 @@ def _select(db: Connection, tail: str, *parameters: object) -> list[LaneRow]:
     return [LaneRow(found, decode_lane(routing), due) for found, routing, due in rows]
 
 
-def first_due(db: Connection, lane_ids: Sequence[int], now: int, limit: int) -> list[tuple[str, int]]:
-    """The ids and sizes of the tasks that have been due for longest in these lanes."""
+def first_due(db: Connection, lane_ids: Sequence[int], now: int, limit: int) -> list[Candidate]:
+    """The tasks that have been due for longest in these lanes."""
     order = "ORDER BY due_at, created_at LIMIT ?"
     if db.dialect == "sqlite":  # It stops reading a lane by itself once the lane can add nothing.
-        sql = f"SELECT id, size FROM onward_tasks WHERE lane = ANY(?) AND due_at <= ? {order}"
-        return db.rows(sql, list(lane_ids), now, limit)
-    sql = f"""SELECT id, size FROM unnest(?::bigint[]) AS wanted(value), LATERAL (
-                  SELECT id, size, due_at, created_at FROM onward_tasks
+        sql = f"SELECT id, version, size FROM onward_tasks WHERE lane = ANY(?) AND due_at <= ? {order}"
+        return _candidates(db.rows(sql, list(lane_ids), now, limit))
+    sql = f"""SELECT id, version, size FROM unnest(?::bigint[]) AS wanted(value), LATERAL (
+                  SELECT id, version, size, due_at, created_at FROM onward_tasks
                   WHERE lane = wanted.value AND due_at <= ? {order}
               ) AS heads {order}"""
-    return db.rows(sql, list(lane_ids), now, limit, limit)
+    return _candidates(db.rows(sql, list(lane_ids), now, limit, limit))
+
+
+def _candidates(rows: list[Row]) -> list[Candidate]:
+    return [Candidate(task_id, version, size if isinstance(size, int) else 0) for task_id, version, size in rows]

@@ -1,12 +1,13 @@
-"""Keeps every view in step with the aggregates."""
+"""Keeps every view in step with the aggregates. A `suffix` names the tables of a rebuild."""
 
 import secrets
-from collections.abc import Collection
+from collections.abc import Collection, Iterable, Sequence
 
 from ..domain.aggregates import Aggregate
-from ..domain.matching import Lane, lane_of
-from ..domain.task import Task
+from ..domain.matching import lane_of
+from ..domain.task import TASK_PREFIX, Task
 from ..store.database import Connection, Row
+from ..store.streams import Loaded
 from . import lanes, routes
 from .alerts import ALERTS
 from .tasks import TAGS, TASKS
@@ -25,7 +26,7 @@ def create_views(db: Connection, suffix: str = "") -> None:
         table.create(db, table.name + suffix, generation)
 
 
-def project(db: Connection, changes: Collection[Change], suffix: str = "") -> None:
+def project(db: Connection, changes: Collection[Change]) -> None:
     for view in VIEWS:
         owners: list[str] = []
         rows: list[Row] = []
@@ -35,12 +36,40 @@ def project(db: Connection, changes: Collection[Change], suffix: str = "") -> No
                 if not view.sparse or fresh != (view.rows(before) if before else []):
                     owners.append(after.id)
                     rows += fresh
-        if owners:
-            db.run(f"DELETE FROM {view.name}{suffix} WHERE {view.owner} = ANY(?)", owners)
-            db.insert(view.name + suffix, view.columns, rows)
-    lanes.refresh(db, _lanes_touched(changes), suffix)
-    routes.note_successes(db, routes.latest_successes(after for _, after in changes if isinstance(after, Task)), suffix)
+        _delete(db, view, owners)
+        db.insert(view.name, view.columns, rows)
+    _sum_up(db, _tasks(after for _, after in changes), _tasks(before for before, _ in changes))
 
 
-def _lanes_touched(changes: Collection[Change]) -> set[Lane]:
-    return {lane for change in changes for each in change if isinstance(each, Task) and (lane := lane_of(each))}
+def fill(db: Connection, loaded: Loaded, suffix: str = "", left_lanes: Collection[int] = ()) -> None:
+    """Add the rows of aggregates that have none. A damaged stream gets none."""
+    for view in VIEWS:
+        rows = [row for each in loaded.values() if type(each) is view.source for row in view.rows(each)]
+        db.insert(view.name + suffix, view.columns, rows)
+    _sum_up(db, _tasks(loaded.values()), (), suffix, left_lanes)
+
+
+def replace(db: Connection, loaded: Loaded, wanted: Sequence[str], suffix: str = "") -> None:
+    """Make the rows of these streams anew, trusting nothing that is there."""
+    task_ids = [stream.removeprefix(TASK_PREFIX) for stream in wanted if stream.startswith(TASK_PREFIX)]
+    left = db.column(f"SELECT DISTINCT lane FROM onward_tasks{suffix} WHERE id = ANY(?)", task_ids)
+    for view in VIEWS:
+        _delete(db, view, [each.removeprefix(view.prefix) for each in wanted if each.startswith(view.prefix)], suffix)
+    fill(db, loaded, suffix, [each for each in left if isinstance(each, int)])
+
+
+def _delete(db: Connection, view: View, owners: list[str], suffix: str = "") -> None:
+    if owners:
+        db.run(f"DELETE FROM {view.name}{suffix} WHERE {view.owner} = ANY(?)", owners)
+
+
+def _sum_up(
+    db: Connection, tasks: Sequence[Task], former: Iterable[Task], suffix: str = "", left_lanes: Collection[int] = ()
+) -> None:
+    lanes.refresh(db, {lane for task in (*tasks, *former) if (lane := lane_of(task))}, suffix)
+    lanes.recount(db, left_lanes, suffix)
+    routes.note_successes(db, routes.latest_successes(tasks), suffix)
+
+
+def _tasks(aggregates: Iterable[object]) -> list[Task]:
+    return [each for each in aggregates if isinstance(each, Task)]

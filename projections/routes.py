@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from datetime import datetime
 
 from ..domain.route_health import Call
-from ..domain.task import Task
+from ..domain.task import TASK_PREFIX, Task
 from ..store.database import Connection, Row
 from ..store.times import instant, micros
 from .view import Table, View
@@ -35,6 +35,7 @@ FAILURES = View(
     key="task_id, attempt",
     indexes={"route": "(route, at)"},
     source=Task,
+    prefix=TASK_PREFIX,
     rows=_failure_rows,
     sparse=True,
 )
@@ -42,29 +43,34 @@ FAILURES = View(
 # Only each agent's latest: a row for every success would double what a finished task costs.
 SUCCESSES = Table(
     name="onward_route_successes",
-    columns={"route": "{key}", "agent": "{key}", "at": "{int}"},
+    columns={"route": "{key}", "agent": "{key}", "at": "{int}", "task_id": "{key}"},
     key="route, agent",
     indexes={},
 )
 
 
-def latest_successes(tasks: Iterable[Task]) -> dict[tuple[str, str], int]:
-    found: dict[tuple[str, str], datetime] = {}
+Successes = dict[tuple[str, str], tuple[int, str]]
+"""By route and agent: the time, and the task."""
+
+
+def latest_successes(tasks: Iterable[Task]) -> Successes:
+    found: dict[tuple[str, str], tuple[datetime, str]] = {}
     for task in tasks:
         for each in task.attempts:
             if each.report and each.report.error is None:
-                key = (each.route, each.agent)
-                found[key] = max(each.report.at, found.get(key, each.report.at))
-    return {key: micros(at) for key, at in found.items()}
+                key, success = (each.route, each.agent), (each.report.at, task.id)
+                found[key] = max(success, found.get(key, success))
+    return {key: (micros(at), task_id) for key, (at, task_id) in found.items()}
 
 
-def note_successes(db: Connection, successes: dict[tuple[str, str], int], suffix: str = "") -> None:
-    table, rows = SUCCESSES.name + suffix, [(*key, at) for key, at in successes.items()]
+def note_successes(db: Connection, successes: Successes, suffix: str = "") -> None:
+    table, rows = SUCCESSES.name + suffix, [(*key, *success) for key, success in successes.items()]
     for start in range(0, len(rows), 100):
         some = rows[start : start + 100]
         db.run(
-            f"INSERT INTO {table} (route, agent, at) VALUES {', '.join(['(?, ?, ?)'] * len(some))} "
-            f"ON CONFLICT (route, agent) DO UPDATE SET at = excluded.at WHERE excluded.at > coalesce({table}.at, 0)",
+            f"""INSERT INTO {table} (route, agent, at, task_id) VALUES {", ".join(["(?, ?, ?, ?)"] * len(some))}
+                ON CONFLICT (route, agent) DO UPDATE SET at = excluded.at, task_id = excluded.task_id
+                WHERE (excluded.at, excluded.task_id) > (coalesce({table}.at, 0), {table}.task_id)""",
             *(value for row in some for value in row),
         )
 

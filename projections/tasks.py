@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import NamedTuple, get_args
 
 from ..domain.matching import lane_of
-from ..domain.task import Task
+from ..domain.task import TASK_PREFIX, Task
 from ..domain.task_events import Status
 from ..store.database import Connection, Row, Where
 from ..store.log import fitting
@@ -69,6 +69,7 @@ TASKS = View(
         "kind": "(kind, status, created_at)",
     },
     source=Task,
+    prefix=TASK_PREFIX,
     rows=_task_rows,
 )
 
@@ -78,6 +79,7 @@ TAGS = View(
     key="task_id, tag",
     indexes={"tag": "(tag, created_at)"},
     source=Task,
+    prefix=TASK_PREFIX,
     rows=lambda task: [(task.id, tag, micros(task.created_at)) for tag in task.spec.tags],
     sparse=True,
 )

@@ -7,6 +7,10 @@ from typing import Any
 from ..store.database import Connection, Row
 
 
+class ViewsBroken(Exception):
+    """The views cannot be read or written as they are."""
+
+
 @dataclass(frozen=True)
 class Table:
     name: str
@@ -17,7 +21,9 @@ class Table:
 
     def create(self, db: Connection, name: str, generation: str) -> None:
         """SQLite cannot rename an index, so each generation of a table names its own."""
-        columns = ", ".join(f"{column} {kind}" for column, kind in self.columns.items())
+        columns = ", ".join(
+            f"{column} {kind}{' NOT NULL' * (column in self.key.split(', '))}" for column, kind in self.columns.items()
+        )
         db.script(f"CREATE TABLE {name} ({columns}, PRIMARY KEY ({self.key}));")
         for index, definition in self.indexes.items():
             db.script(f"CREATE INDEX {self.name}_{index}_{generation} ON {name} {definition};")
@@ -27,6 +33,8 @@ class Table:
 class View(Table):
     source: type
     """The kind of aggregate. The first column holds its `id`."""
+    prefix: str
+    """Of its streams."""
     rows: Callable[[Any], Sequence[Row]]
     sparse: bool = False
     """Most events leave its rows as they are, so it pays to compare before writing."""

@@ -31,10 +31,10 @@ class Reason(Reply):
 
 
 class Why(Reply):
-    """`reasons` is empty unless the task is waiting."""
+    """`reasons` is empty unless the task is waiting or damaged. A damaged history has no `status`."""
 
     id: str
-    status: Status
+    status: Status | None
     message: str
     reasons: list[Reason]
 

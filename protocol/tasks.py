@@ -60,6 +60,7 @@ class Task(Reply):
     reason: Code | None = None
     """The decisive reason, on a read of a task that is waiting."""
     held: bool
+    purged: bool
     version: int
     kind: str
     payload_json: RawJson = Field(alias="payload")
@@ -128,6 +129,8 @@ class Event(Reply):
     at: datetime
     actor: str
     data: dict[str, Any]
+    changed: dict[str, dict[str, Any]] | None = None
+    """In a task's history: each field that the event changed, `from` and `to`."""
 
 
 class EventPage(Reply):

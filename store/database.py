@@ -69,7 +69,7 @@ class Connection(ABC):
     def column(self, sql: str, *parameters: object) -> list[Any]:
         return [row[0] for row in self.rows(sql, *parameters)]
 
-    def _with_types(self, sql: str) -> str:
+    def with_types(self, sql: str) -> str:
         for name, column_type in self.types.items():
             sql = sql.replace(f"{{{name}}}", column_type)
         return sql
@@ -89,6 +89,9 @@ class Database(ABC):
 
     @abstractmethod
     def close(self) -> None: ...
+
+    def reclaim(self) -> None:  # noqa: B027
+        """Clear erased content out of the database's own working files, where that can be asked for."""
 
     def hint(self) -> None:  # noqa: B027 - with one server there is nobody to tell
         """Tell other servers that the log has grown. It may be lost; they also poll."""

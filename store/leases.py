@@ -73,6 +73,10 @@ def holds_slot(db: Connection, attempt_id: str) -> bool:
     return bool(_select(db, "WHERE attempt_id = ? AND state <> 'lapsed'", attempt_id))
 
 
+def existing(db: Connection, attempt_ids: list[str]) -> set[str]:
+    return set(db.column("SELECT attempt_id FROM onward_leases WHERE attempt_id = ANY(?)", attempt_ids))
+
+
 def any_ticking(db: Connection) -> bool:
     return db.row("SELECT 1 FROM onward_leases WHERE state <> 'lapsed' LIMIT 1") is not None
 

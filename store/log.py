@@ -45,6 +45,8 @@ class Head(NamedTuple):
     digest: bytes
     at: int
     uptime: int
+    views_broken: int = 0
+    """They could not be written, and are left alone until they are rebuilt."""
 
     def time_at(self, clock: int) -> int:
         """Stamps run a little ahead of the clock, so that no two are equal and age is a total order."""
@@ -55,12 +57,12 @@ _SELECT = f"SELECT {', '.join(Record._fields)} FROM onward_events"
 
 
 def read_head(db: Connection) -> Head:
-    position, digest, at, uptime = db.rows("SELECT position, digest, at, uptime FROM onward_head WHERE id = 1")[0]
-    return Head(position, digest or b"", at, uptime)
+    position, digest, *rest = db.rows(f"SELECT {', '.join(Head._fields)} FROM onward_head WHERE id = 1")[0]
+    return Head(position, digest or b"", *rest)
 
 
 def write_head(db: Connection, head: Head) -> None:
-    db.run("UPDATE onward_head SET position = ?, digest = ?, at = ?, uptime = ? WHERE id = 1", *head)
+    db.run("UPDATE onward_head SET position = ?, digest = ?, at = ?, uptime = ?, views_broken = ? WHERE id = 1", *head)
 
 
 class Appender:
@@ -105,9 +107,8 @@ def of_streams(db: Connection, streams: Sequence[str]) -> list[Record]:
 
 def page(db: Connection, where: Where, order: str, limit: int) -> tuple[list[Record], bool]:
     """Up to `limit` records and about `PAGE_BYTES`, and whether more follow."""
-    length = "octet_length" if db.dialect == "postgres" else "length"
     sizes = db.column(
-        f"SELECT coalesce({length}(content), 0) FROM onward_events {where} ORDER BY {order} LIMIT {limit + 1}",
+        f"SELECT {content_size(db)} FROM onward_events {where} ORDER BY {order} LIMIT {limit + 1}",
         *where.parameters,
     )
     taken = fitting(sizes[:limit])
@@ -130,3 +131,16 @@ def streams_changed(db: Connection, after: int, up_to: int) -> set[str]:
 
 def digest_at(db: Connection, position: int) -> bytes | None:
     return db.value("SELECT digest FROM onward_events WHERE position = ?", position)
+
+
+def content_size(db: Connection) -> str:
+    """SQL for it, which on PostgreSQL does not fetch the content."""
+    return f"coalesce({'octet_length' if db.dialect == 'postgres' else 'length'}(content), 0)"
+
+
+def erase_content(db: Connection, stream: str, up_to_version: int) -> None:
+    db.run(
+        "UPDATE onward_events SET content = NULL, salt = NULL "
+        "WHERE stream = ? AND version <= ? AND content IS NOT NULL",
+        *(stream, up_to_version),
+    )

@@ -12,6 +12,20 @@ CUT_MARK = "\n[onward: the log reached its limit of 10 MiB, and the rest was dro
 _PAGE_ROWS = 1000
 
 
+class Attached(NamedTuple):
+    """A table of what tasks have beside their events. It is exported with them, and purged with them."""
+
+    name: str
+    columns: tuple[str, ...]
+    key_length: int
+
+
+ATTACHED = (
+    Attached("onward_logs", ("task_id", "position", "attempt", "sequence", "size", "total", "at", "text"), 2),
+    Attached("onward_progress", ("task_id", "attempt_id", "progress"), 1),
+)
+
+
 class Chunk(NamedTuple):
     position: int
     attempt: int
@@ -69,3 +83,8 @@ def set_progress(db: Connection, task_id: str, attempt_id: str, progress: str) -
 
 def progress_by_attempt(db: Connection, task_ids: Sequence[str]) -> dict[str, str]:
     return dict(db.rows("SELECT attempt_id, progress FROM onward_progress WHERE task_id = ANY(?)", list(task_ids)))
+
+
+def erase(db: Connection, task_id: str) -> None:
+    for table in ATTACHED:
+        db.run(f"DELETE FROM {table.name} WHERE task_id = ?", task_id)

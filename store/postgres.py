@@ -66,7 +66,7 @@ class PostgresConnection(Connection):
 
     def script(self, sql: str) -> None:
         with _translated():
-            self._cursor.execute(self._with_types(sql).encode())
+            self._cursor.execute(self.with_types(sql).encode())
 
     def tables(self) -> set[str]:
         return set(self.column("SELECT tablename FROM pg_tables WHERE schemaname = current_schema()"))

@@ -59,7 +59,7 @@ class SqliteConnection(Connection):
     def script(self, sql: str) -> None:
         # `executescript` would commit the open transaction.
         statement = ""
-        for line in self._with_types(sql).splitlines(keepends=True):
+        for line in self.with_types(sql).splitlines(keepends=True):
             statement += line
             if sqlite3.complete_statement(statement):
                 self.run(statement)
@@ -105,6 +105,10 @@ class Sqlite(Database):
             yield from self._transaction(raw, "BEGIN")
         finally:
             self._idle.append(raw)
+
+    def reclaim(self) -> None:
+        with self._writing, _translated():
+            self._writer.execute("PRAGMA wal_checkpoint(TRUNCATE)")
 
     def close(self) -> None:
         while self._idle:

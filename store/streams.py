@@ -1,59 +1,70 @@
-"""Loads many aggregates with one query."""
+"""Loads many aggregates with one query. Each event is checked against its digest on the way."""
 
 from collections.abc import Iterable, Sequence
 from itertools import groupby
-from operator import attrgetter
-from typing import NamedTuple
 
 from pydantic import ValidationError
 
 from ..domain.aggregates import Aggregate, apply
-from ..domain.errors import IllegalHistory, LogDamaged
+from ..domain.errors import IllegalHistory
+from ..domain.task_events import Purged
 from . import log
 from .codec import to_event
-from .database import Connection, Where
+from .database import Connection, Row, Where
+from .integrity import Damage, fault_in
+from .log import Record
+
+Loaded = dict[str, Aggregate | Damage]
+
+_SELECT = f"""SELECT {", ".join(Record._fields)},
+                     (SELECT digest FROM onward_events earlier WHERE earlier.position = e.position - 1)
+              FROM onward_events e"""
+_STREAM = Record._fields.index("stream")
 
 
-class Damage(NamedTuple):
-    """A stream that cannot be replayed. Its state is unknown, and is never guessed."""
-
-    stream: str
-    position: int
-    problem: str
-
-    def refusal(self) -> LogDamaged:
-        return LogDamaged(
-            f"The history of {self.stream} is damaged at position {self.position}: {self.problem}. "
-            "It is set aside. Restore its events from a backup.",
-            position=self.position,
-        )
-
-
-def load(db: Connection, streams: Sequence[str]) -> dict[str, Aggregate | Damage]:
+def load(db: Connection, streams: Sequence[str]) -> Loaded:
     """A stream that does not exist is left out."""
-    return fold_all(log.of_streams(db, streams))
+    return _load(db, Where().among("stream", streams)) if streams else {}
 
 
-def load_prefixed(db: Connection, prefix: str) -> dict[str, Aggregate | Damage]:
+def load_prefixed(db: Connection, prefix: str) -> Loaded:
     """Every stream of one kind, such as "queue/"."""
-    where = Where().add("stream >= ? AND stream < ?", prefix, prefix[:-1] + "0")  # "0" follows "/".
-    return fold_all(log.select(db, where, "stream, version"))
+    return _load(db, Where().add("stream >= ? AND stream < ?", prefix, prefix[:-1] + "0"))  # "0" follows "/".
 
 
-def fold_all(records: Iterable[log.Record]) -> dict[str, Aggregate | Damage]:
-    """`records` are in order of stream and version."""
-    return {stream: fold(group) for stream, group in groupby(records, attrgetter("stream"))}
+def load_slice(db: Connection, after: str, events: int) -> Loaded:
+    """The next whole streams in order of name, with about so many events. Empty at the end of the log."""
+    sizes = db.rows(
+        f"SELECT stream, {log.content_size(db)} FROM onward_events WHERE stream > ? ORDER BY stream, version LIMIT ?",
+        *(after, events),
+    )
+    if not sizes:
+        return {}
+    last = sizes[log.fitting(size for _, size in sizes) - 1][0]
+    return _load(db, Where().add("stream > ? AND stream <= ?", after, last))
 
 
-def fold(records: Iterable[log.Record]) -> Aggregate | Damage:
-    state = None
-    for record in records:
+def _load(db: Connection, where: Where) -> Loaded:
+    rows = db.rows(f"{_SELECT} {where} ORDER BY stream, version", *where.parameters)
+    return {stream: _fold(group) for stream, group in groupby(rows, lambda row: row[_STREAM])}
+
+
+def _fold(rows: Iterable[Row]) -> Aggregate | Damage:
+    state = erased = None
+    for row in rows:
+        record = Record._make(row[:-1])
         try:
+            if problem := fault_in(record, b"" if record.position == 1 else row[-1]):
+                raise ValueError(problem)
             state = apply(state, to_event(record))
         except (ValueError, IllegalHistory) as error:
             return Damage(record.stream, record.position, describe(error))
+        if record.type == Purged.type:
+            erased = None
+        elif record.content is None and record.content_hash is not None:
+            erased = erased or Damage(record.stream, record.position, "its content was erased, and not by a purge")
     assert state is not None
-    return state
+    return erased or state
 
 
 def describe(error: Exception) -> str:

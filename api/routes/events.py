@@ -6,6 +6,7 @@ from typing import Annotated, cast
 from fastapi import APIRouter, Header, Query, Response
 from fastapi.responses import StreamingResponse
 
+from ...engine import auditing
 from ...engine.writer import Overloaded
 from ...protocol import wire
 from ...protocol.tasks import Event, EventPage
@@ -16,7 +17,7 @@ from .. import presenting
 from ..auth import Context, Reader
 from ..bodies import JsonRoute, reply
 from ..problems import HttpProblem
-from ..queries import EventQuery, Position
+from ..queries import AuditQuery, EventQuery, Position
 
 router = APIRouter(route_class=JsonRoute, tags=["Reading"])
 
@@ -36,6 +37,17 @@ async def events(
         return StreamingResponse(_follow(context, after, query), media_type="text/event-stream", headers=headers)
     items = await _next_events(context, query.after, query, query.wait)
     return reply(EventPage(items=items, next_cursor=str(items[-1].position) if items else None))
+
+
+@router.get("/v1/audit", response_model=EventPage)
+async def audit(query: Annotated[AuditQuery, Query()], context: Reader) -> Response:
+    """Search the log, newest first. One call looks through 200,000 events, so follow `next_cursor` to the end."""
+    return reply(await search(context, query))
+
+
+async def search(context: Context, query: AuditQuery) -> EventPage:
+    records, following = await context.engine.read(auditing.search, query.wanted(), query.cursor, query.limit)
+    return EventPage(items=list(map(presenting.event, records)), next_cursor=str(following) if following else None)
 
 
 async def _next_events(context: Context, after: int, query: EventQuery, wait: float) -> list[Event]:

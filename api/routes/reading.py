@@ -6,7 +6,7 @@ from fastapi import APIRouter, Query, Response
 
 from ...domain.queues import NO_RULES
 from ...domain.task_events import SETTLED
-from ...engine import reading
+from ...engine import auditing, reading
 from ...engine.loading import Shown
 from ...protocol.fields import TaskId
 from ...protocol.operations import Counts, Selection
@@ -67,9 +67,9 @@ async def get_task(id: TaskId, query: Annotated[TaskQuery, Query()], context: Re
 @router.get("/v1/tasks/{id}/history", response_model=EventPage)
 async def history(id: TaskId, query: Annotated[HistoryQuery, Query()], context: Reader) -> Response:
     """The task's events, oldest first."""
-    records, more = await context.engine.read(reading.history, id, query.cursor, query.limit)
-    following = str(records[-1].version) if more else None
-    return reply(EventPage(items=[presenting.event(each) for each in records], next_cursor=following))
+    records, more = await context.engine.read(auditing.history, id, query.cursor, query.limit)
+    following = str(records[-1][0].version) if more else None
+    return reply(EventPage(items=[presenting.event(*each) for each in records], next_cursor=following))
 
 
 @router.get("/v1/tasks/{id}/logs", response_model=LogPage)

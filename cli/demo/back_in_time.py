@@ -1,9 +1,5 @@
 """Scene: the task that went back in time."""
 
-import sqlite3
-from contextlib import closing
-
-from ..common import say
 from .stage import Stage
 
 
@@ -26,18 +22,8 @@ def play(stage: Stage) -> None:
     stage.onward(*submit, "--assignee", "小虾", "--wait")
 
     stage.tell("Nor can SQL take it back.")
-    _try_sql(stage, "DELETE FROM onward_events WHERE stream = 'task/DEV-012' AND type = 'Finished'")
+    stage.sql("DELETE FROM onward_events WHERE stream = 'task/DEV-012' AND type = 'Finished'", refused=True)
 
     runs = (stage.folder / "work-done.txt").read_text(encoding="utf-8").split().count("DEV-012")
     stage.check(stage.client.get("DEV-012") == finished and runs == 1, "the task should be unchanged, and run once")
     stage.tell("One task, run once, with every time as it was first recorded.")
-
-
-def _try_sql(stage: Stage, statement: str) -> None:
-    say(f"sql> {statement}")
-    with closing(sqlite3.connect(stage.database.removeprefix("sqlite:///"), isolation_level=None)) as raw:
-        try:
-            raw.execute(statement)
-        except sqlite3.IntegrityError as error:
-            return say(f"refused: {error}")
-    return stage.check(False, "the database should refuse that")

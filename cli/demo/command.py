@@ -16,17 +16,17 @@ def demo() -> None:
     """Play the incidents that Onward prevents, with a temporary server and real agents."""
     from ...api.temporary import temporary_server
     from ...engine.settings import Settings
-    from . import back_in_time, first_task, waited_for_ever
+    from . import back_in_time, bad_migration, first_task, overload, waited_for_ever
     from .stage import SceneFailed, Stage
 
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that the agents are stopped too.
     with ExitStack() as cleanup:
         folder = Path(cleanup.enter_context(TemporaryDirectory(prefix="onward-demo-")))
         database = f"sqlite:///{folder / 'onward.db'}"
-        server = cleanup.enter_context(temporary_server(database, Settings(lease=3)))
+        server = cleanup.enter_context(temporary_server(database, Settings(lease=3, scrub=False)))
         stage = Stage(folder, database, server.url, server.token, cleanup)
         try:
-            for scene in (first_task, waited_for_ever, back_in_time):
+            for scene in (first_task, waited_for_ever, bad_migration, back_in_time, overload):
                 scene.play(stage)
         except SceneFailed as failure:
             warn(f"The demo failed: {failure}.")

@@ -2,11 +2,12 @@
 
 import os
 import shlex
+import sqlite3
 import subprocess
 import sys
 import time
 from collections.abc import Callable
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import TypeVar
 
@@ -51,6 +52,17 @@ class Stage:
         console().print(Text(f"$ onward {shlex.join(arguments)}", "cyan"))
         done = subprocess.run([*_ONWARD, *arguments], env=self.environment, stderr=subprocess.STDOUT, cwd=self.folder)
         self.check(done.returncode == exits, f"that command should exit {exits}, not {done.returncode}")
+
+    def sql(self, statement: str, *, refused: bool = False) -> None:
+        """Run a statement behind the server's back."""
+        console().print(Text(f"sql> {statement}", "cyan"))
+        with closing(sqlite3.connect(self.database.removeprefix("sqlite:///"), isolation_level=None)) as raw:
+            try:
+                raw.execute(statement)
+            except sqlite3.IntegrityError as error:
+                say(f"refused: {error}")
+                return self.check(refused, "the database should allow that")
+        return self.check(not refused, "the database should refuse that")
 
     def script(self, name: str) -> str:
         """The command line of one of the demo's scripts."""

@@ -18,13 +18,30 @@ CREATE TABLE onward_events (
 
 -- The end of the log, and the clock that leases run on.
 CREATE TABLE onward_head (
-    id       INTEGER PRIMARY KEY CHECK (id = 1),
-    position {int} NOT NULL,
-    digest   {bytes},
-    at       {int} NOT NULL,
-    uptime   {int} NOT NULL
+    id           INTEGER PRIMARY KEY CHECK (id = 1),
+    position     {int} NOT NULL,
+    digest       {bytes},
+    at           {int} NOT NULL,
+    uptime       {int} NOT NULL,
+    views_broken INTEGER NOT NULL DEFAULT 0
 );
 INSERT INTO onward_head (id, position, at, uptime) VALUES (1, 0, 0, 0);
+
+-- Where the scrubber and a rebuild have got to.
+CREATE TABLE onward_marks (
+    name  {key} PRIMARY KEY,
+    value TEXT NOT NULL,
+    at    {int} NOT NULL
+);
+
+-- What the scrubber has found.
+CREATE TABLE onward_faults (
+    type    {key} NOT NULL,
+    subject {key} NOT NULL,
+    detail  TEXT NOT NULL,
+    at      {int} NOT NULL,
+    PRIMARY KEY (type, subject)
+);
 
 -- `expires` and `deadline` are in uptime.
 CREATE TABLE onward_leases (

@@ -8,7 +8,7 @@ from onward.domain.classifying import classify
 from onward.domain.matching import Offer
 from onward.domain.queues import LIMITS_STREAM, queue_stream
 from onward.domain.task_events import Failure
-from onward.engine import explaining, loading, reading, reporting
+from onward.engine import auditing, explaining, loading, reporting, scrubbing
 from onward.engine.alerts import ReconcileAlerts, list_alerts
 from onward.engine.application import Dispatcher
 from onward.engine.claiming import Claim
@@ -21,6 +21,7 @@ from onward.engine.settings import Settings
 from onward.engine.setup import prepare
 from onward.engine.submitting import Submit
 from onward.engine.watchdog import DoChores, look
+from onward.projections.verifying import verify
 from onward.store.opening import open_database
 
 ADMIN = Caller("admin", "admin")
@@ -55,10 +56,7 @@ class Workbench:
         self.database.close()
 
     def run(self, command):
-        (result,) = self.committer.commit([command])
-        if isinstance(result, Exception):
-            raise result
-        return result
+        return self.committer.run(command)
 
     def read(self, query, *arguments, **options):
         with self.database.read() as db:
@@ -68,7 +66,7 @@ class Workbench:
         return self.read(loading.load_task, task_id)
 
     def types(self, task_id):
-        return [record.type for record in self.read(reading.history, task_id, 0, 1000)[0]]
+        return [record.type for record, _ in self.read(auditing.history, task_id, 0, 1000)[0]]
 
     def submit(self, task_id=None, kind="job", **fields):
         return self.run(Submit(task_id, {"kind": kind, **fields}, "admin")).shown.task
@@ -140,3 +138,13 @@ class Workbench:
         while chores:
             chores = self.run(DoChores(chores))
         return [alert.finding for alert in self.read(list_alerts)]
+
+    def scrub(self):
+        """One whole round of the scrubber."""
+        while found := self.read(scrubbing.look):
+            self.run(scrubbing.Mend(found))
+            if found.next is None:
+                break
+
+    def verify(self):
+        return self.read(verify, lambda _: None)

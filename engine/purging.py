@@ -1,0 +1,90 @@
+"""Erases what users wrote in finished tasks. Their identities, times and digests stay."""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
+from datetime import datetime
+
+from ..domain.errors import Conflict
+from ..domain.operating import purge
+from ..domain.task import task_stream
+from ..store import log, output
+from ..store.database import Database
+from ..store.times import micros
+from .batch import Batch
+from .command import Command
+from .committer import Committer, unwrapped
+
+_SLICE = 200
+_NAMED = 10
+
+
+@dataclass(slots=True)
+class Purge(Command[bool]):
+    """Returns whether there was anything to erase. With `preview` it only checks."""
+
+    reads_tables = True
+
+    task_id: str
+    reason: str | None
+    actor: str
+    preview: bool = False
+    finished_before: datetime | None = None
+    """The view that proposed the task may be wrong about this."""
+
+    def streams(self) -> Iterable[str]:
+        return (task_stream(self.task_id),)
+
+    def run(self, batch: Batch) -> bool:
+        task = batch.task(self.task_id)
+        if self.finished_before and not (task.finished_at and task.finished_at < self.finished_before):
+            return False
+        events = purge(task, batch.stamp(self.actor), self.reason)
+        if events and not self.preview:
+            batch.record(events)
+            batch.append()  # The guard lets content go only once the Purged event is in the log.
+            log.erase_content(batch.db, task.stream, task.version)
+            output.erase(batch.db, task.id)
+        return bool(events)
+
+
+@dataclass
+class Purged:
+    tasks: int = 0
+    some: list[str] = field(default_factory=list[str])
+    refusals: list[str] = field(default_factory=list[str])
+
+
+def purge_all(
+    database: Database,
+    which: str | datetime,
+    reason: str | None,
+    actor: str,
+    preview: bool,
+    advance: Callable[[int], None] = lambda _: None,
+) -> Purged:
+    """One task by its id, or all that finished before a time."""
+    committer, done = Committer.on(database), Purged()
+    before = None if isinstance(which, str) else which
+    for task_ids in [[which]] if isinstance(which, str) else _finished_before(database, micros(which)):
+        results = committer.commit([Purge(each, reason, actor, preview, before) for each in task_ids])
+        for task_id, result in zip(task_ids, results, strict=True):
+            if isinstance(result, Conflict):
+                done.refusals.append(str(result))
+            elif unwrapped(result):
+                done.tasks += 1
+                done.some += [task_id][: _NAMED - len(done.some)]
+        advance(done.tasks)
+    if not preview:
+        database.reclaim()
+    return done
+
+
+def _finished_before(database: Database, before: int) -> Iterator[list[str]]:
+    sql = "SELECT id FROM onward_tasks WHERE id > ? AND finished_at < ? AND size > 0 ORDER BY id LIMIT ?"
+    task_ids = [""]
+    while True:
+        with database.read() as db:
+            task_ids = db.column(sql, task_ids[-1], before, _SLICE)
+        if not task_ids:
+            return
+        yield task_ids

@@ -1,0 +1,93 @@
+"""Restores an export, and makes a restored database safe to serve."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import BinaryIO
+
+from ..domain import operating
+from ..domain.task import Task
+from ..domain.task_events import FINAL
+from ..projections.projecting import fill
+from ..store import archive, log, streams
+from ..store.archive import BadArchive
+from ..store.database import BadDatabase, Connection, Database
+from ..store.integrity import Damage
+from .application import Dispatcher
+from .batch import Batch
+from .cache import AggregateCache
+from .scrubbing import adopt_unleased
+from .settings import Settings
+from .setup import set_up
+
+_SLICE_EVENTS = 2000
+_HOLD_REASON = "Restored from a backup. It may have run since; check before you release it."
+
+
+@dataclass
+class Restored:
+    events: int = 0
+    tasks: int = 0
+    held: int = 0
+    damage: list[Damage] = field(default_factory=list[Damage])
+
+
+def restore(
+    database: Database,
+    source: BinaryIO,
+    actor: str,
+    *,
+    source_stopped: bool = False,
+    allow_damage: bool = False,
+    advance: Callable[[int], None] = lambda _: None,
+) -> Restored:
+    """One transaction, so that no task can be claimed before it is held, and a failure leaves nothing."""
+    with database.write() as db:
+        set_up(db)
+        if events := log.read_head(db).position:
+            raise BadDatabase(
+                f"{database.name} already holds tasks or settings ({events:,} events). Restore into an empty database."
+            )
+        done = Restored(damage=archive.read(db, source, advance), events=log.read_head(db).position)
+        _walk(database, db, done, None if source_stopped else actor, advance, filling=True)
+        if done.damage and not allow_damage:
+            raise BadArchive(
+                f"The export is damaged at {done.damage[0]}. Nothing was restored. Use another copy, "
+                "or add --allow-damage to restore it with the damaged histories set aside."
+            )
+    return done
+
+
+def make_safe(database: Database, actor: str, advance: Callable[[int], None] = lambda _: None) -> Restored:
+    """The step after a restore by the database's own tools."""
+    with database.write() as db:
+        done = Restored(events=log.read_head(db).position)
+        _walk(database, db, done, actor, advance, filling=False)
+    return done
+
+
+def _walk(
+    database: Database,
+    db: Connection,
+    done: Restored,
+    holder: str | None,
+    advance: Callable[[int], None],
+    filling: bool,
+) -> None:
+    application, after, replayed = Dispatcher(database), "", 0
+    known = {each.position for each in done.damage}
+    while loaded := streams.load_slice(db, after, _SLICE_EVENTS):
+        if filling:
+            fill(db, loaded)
+        batch = Batch(db, application, AggregateCache(), Settings())
+        batch.loaded.update(loaded)
+        tasks = [each for each in loaded.values() if isinstance(each, Task)]
+        adopt_unleased(batch, tasks)
+        for task in tasks:
+            if holder and task.status not in FINAL and not task.spec.idempotent and not task.hold:
+                batch.record(operating.hold(task, batch.stamp(holder), _HOLD_REASON))
+                done.held += 1
+        batch.settle()
+        done.tasks += len(tasks)
+        done.damage += (each for each in loaded.values() if isinstance(each, Damage) and each.position not in known)
+        after, replayed = next(reversed(loaded)), replayed + sum(getattr(e, "version", 0) for e in loaded.values())
+        advance(replayed)

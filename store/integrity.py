@@ -1,0 +1,110 @@
+"""Checks the log's rows against their digests, and that its guards are in place."""
+
+import struct
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from ..domain.errors import LogDamaged
+from . import digests, log, schema
+from .database import Connection, Where
+from .log import Head, Record
+
+GUARDS = {
+    "sqlite": ("onward_events_no_update", "onward_events_no_delete", "onward_events_no_replace"),
+    "postgres": ("onward_events_no_update", "onward_events_no_delete"),
+}
+_SLICE = 2000
+
+
+class Damage(NamedTuple):
+    """A fault in the log. The state of a stream that has one is unknown, and is never guessed."""
+
+    stream: str | None
+    """None for events that are missing, whose streams nobody can name."""
+    position: int
+    problem: str
+
+    def __str__(self) -> str:
+        return f"position {self.position}" + (f" ({self.stream})" if self.stream else "") + f": {self.problem}"
+
+    def refusal(self) -> LogDamaged:
+        return LogDamaged(
+            f"The log is damaged at {self}. That history is set aside; put its events back from a backup.",
+            position=self.position,
+        )
+
+
+def fault_in(record: Record, previous_digest: bytes | None) -> str | None:
+    """`previous_digest` is None where the event before is missing, and then the link cannot be checked."""
+    try:
+        if previous_digest is not None and digests.link(previous_digest, *record[:9]) != record.digest:
+            return "the event does not match its digest, so it was edited"
+        if (
+            record.content is not None
+            and digests.content_hash(record.salt or b"", record.content) != record.content_hash
+        ):
+            return "its content does not match its hash, so it was edited"
+    except (TypeError, AttributeError, struct.error):
+        return "a column holds a value of the wrong type"
+    return None
+
+
+class Chain:
+    """Follows records in the order of their positions."""
+
+    def __init__(self, position: int = 0, digest: bytes | None = b"") -> None:
+        self.position = position
+        self._digest = digest
+
+    def follow(self, record: Record) -> Iterator[Damage]:
+        if record.position != self.position + 1:
+            yield _missing(self.position + 1, record.position - 1, "missing")
+            self._digest = None
+        if problem := fault_in(record, self._digest):
+            yield Damage(record.stream, record.position, problem)
+        self.position, self._digest = record.position, record.digest
+
+    def end(self, head: Head) -> Iterator[Damage]:
+        if self.position < head.position:
+            yield _missing(self.position + 1, head.position, "cut from the end of the log")
+        elif self.position > head.position:
+            yield Damage(None, head.position + 1, "the events from here on lie past the recorded head")
+        elif self._digest != head.digest:
+            yield Damage(None, head.position, "the last digest is not the one that the head records")
+
+
+def slices(db: Connection, after: int = 0) -> Iterator[list[Record]]:
+    """The whole log, in order, a bounded slice at a time."""
+    while records := log.page(db, Where().add("position > ?", after), "position", _SLICE)[0]:
+        yield records
+        after = records[-1].position
+
+
+def is_whole(db: Connection) -> bool:
+    """Whether no event is missing. It counts them all."""
+    return db.value("SELECT count(*) FROM onward_events") >= log.read_head(db).position
+
+
+def missing_guards(db: Connection) -> list[str]:
+    """The guards that are gone, switched off, or not as they were installed."""
+    if db.dialect == "sqlite":
+        rows = db.rows("SELECT name, sql FROM sqlite_master WHERE type = 'trigger' AND tbl_name = 'onward_events'")
+    else:
+        rows = db.rows(
+            """SELECT tgname, prosrc FROM pg_trigger JOIN pg_proc ON pg_proc.oid = tgfoid
+               WHERE tgrelid = 'onward_events'::regclass AND tgenabled = 'A'"""
+        )
+    script = schema.guards_script(db.dialect)
+    found = {name for name, source in rows if "append-only" in source and source in script}
+    return [name for name in GUARDS[db.dialect] if name not in found]
+
+
+def install_guards(db: Connection) -> None:
+    for name in GUARDS[db.dialect]:
+        db.script(f"DROP TRIGGER IF EXISTS {name}" + (" ON onward_events;" if db.dialect == "postgres" else ";"))
+    db.script(schema.guards_script(db.dialect))
+
+
+def _missing(first: int, last: int, how: str) -> Damage:
+    what = "the event is" if first == last else f"the events up to position {last} are"
+    return Damage(None, first, f"{what} {how}")

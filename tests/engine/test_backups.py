@@ -1,0 +1,125 @@
+import io
+import shutil
+from contextlib import closing
+from datetime import timedelta
+from pathlib import Path
+
+import pytest
+
+from onward.domain.errors import Conflict, StaleAttempt, TaskExists
+from onward.domain.operating import cancel
+from onward.engine import reporting, restoring, setup
+from onward.engine.purging import purge_all
+from onward.engine.submitting import Resubmit
+from onward.store import archive, output, schema
+from onward.store.archive import BadArchive
+from onward.store.database import BadDatabase
+from onward.store.times import instant
+from support.sql import DatabaseError, sql
+from support.workbench import ADMIN, Workbench
+
+
+def exported(bench):
+    out = io.BytesIO()
+    bench.read(archive.write, out, lambda _: None)
+    return out.getvalue()
+
+
+def write_log(bench, task, text):
+    bench.run(reporting.WriteLog(task.id, task.attempts[-1].attempt_id, ADMIN, text, None))
+
+
+@pytest.fixture
+def target(new_database, dialect, cleanup):
+    return cleanup.enter_context(closing(Workbench(new_database(dialect))))
+
+
+def test_a_restore_holds_what_may_have_run_since(bench, target):
+    bench.finish(bench.running("done"))
+    write_log(bench, bench.running("running"), "so far\u2028")
+    bench.submit("unsafe"), bench.submit("safe", idempotent=True)
+    done = restoring.restore(target.database, io.BytesIO(exported(bench)), "ann")
+    assert (done.tasks, done.held, target.verify().ok) == (4, 2, True)
+    assert target.claimed_ids(limit=9) == ["safe"]
+    assert target.read(output.read_log, "running", None, 0)[0][0].text == "so far\u2028"
+    target.live(31)
+    assert target.task("running").status == "in_doubt"
+    with pytest.raises(BadDatabase, match="already holds"):
+        restoring.restore(target.database, io.BytesIO(exported(bench)), "ann")
+
+
+def test_the_same_step_serves_after_a_native_restore(bench):
+    bench.submit("unsafe"), bench.submit("safe", idempotent=True)
+    assert [restoring.make_safe(bench.database, "ann").held for _ in range(2)] == [1, 0]
+    assert bench.claimed_ids(limit=9) == ["safe"]
+
+
+def test_a_bad_export_is_refused_and_leaves_nothing(bench, target):
+    bench.finish(bench.running("a", payload='"pay"'))
+    bench.submit("b")
+    good = exported(bench)
+    lines = good.splitlines(keepends=True)
+    for bad, words in [
+        (b"", "does not begin"),
+        (b"id,kind\n", "Line 1 is not a JSON object"),
+        (good.replace(b'"onward_export":1', b'"onward_export":2'), "format 2"),
+        (b"".join(lines[:-1]), "cut short"),
+        (good[:-30], "Line 7"),
+        (good + lines[1], "lines were added"),
+        (b"".join(lines[:2] + lines[1:]), "position 1 is repeated"),
+        (b"".join(lines[:5] + lines[6:]), "position 5: the event is cut"),
+        (good.replace(b'"version":2', b'"version":"2"'), "Line 3"),
+        (good.replace(b"pay\\", b"PAY\\"), "position 1 .* content"),
+    ]:
+        with pytest.raises(BadArchive, match=words):
+            restoring.restore(target.database, io.BytesIO(bad), "ann")
+        assert sql(target.url, "SELECT count(*) FROM onward_events") == [(0,)]
+    done = restoring.restore(target.database, io.BytesIO(bad), "ann", allow_damage=True, source_stopped=True)
+    assert (len(done.damage), target.claimed_ids(limit=9)) == (1, ["b"])
+
+
+def test_an_export_that_windows_has_saved_is_the_same(bench, target):
+    bench.submit("任务")
+    resaved = b"\xef\xbb\xbf" + exported(bench).replace(b"\n", b"\r\n") + b"\r\n"
+    assert restoring.restore(target.database, io.BytesIO(resaved), "ann").tasks == 1
+
+
+def test_a_purge_erases_content_and_keeps_identity(bench, dialect):
+    task = bench.running("a", payload='"SECRET-1"')
+    write_log(bench, task, "SECRET-2")
+    bench.operate("a", cancel, "SECRET-3")
+    bench.submit("waiting", payload='"kept"')
+    later = instant(bench.clock.now) + timedelta(hours=1)
+
+    assert purge_all(bench.database, later, None, "ann", preview=True).some == ["a"]
+    assert b"SECRET-1" in exported(bench)
+    assert purge_all(bench.database, "waiting", None, "ann", preview=False).refusals
+    assert [purge_all(bench.database, later, None, "ann", preview=False).tasks for _ in range(2)] == [1, 0]
+    with pytest.raises(StaleAttempt):
+        bench.finish(task, result='"SECRET-4"')
+
+    assert b"SECRET" not in exported(bench) and b"kept" in exported(bench)
+    if dialect == "sqlite":
+        path = Path(bench.url.removeprefix("sqlite:///"))
+        assert not any(b"SECRET" in file.read_bytes() for file in path.parent.glob(f"{path.name}*"))
+    assert bench.verify().ok and bench.task("a").started_at == task.started_at
+    with pytest.raises(TaskExists, match="purged"):
+        bench.submit("a")
+    with pytest.raises(Conflict, match="purged"):
+        bench.run(Resubmit("a", None, {}, True, None, "ann"))
+    with pytest.raises(DatabaseError):
+        sql(bench.url, "UPDATE onward_events SET content = NULL, salt = NULL, actor = 'x' WHERE position = 1")
+
+
+def test_a_migration_that_changes_what_is_stored_is_rolled_back(bench, tmp_path):
+    write_log(bench, bench.running("a"), "output")
+    source = shutil.copytree(schema.MIGRATIONS, tmp_path / "migrations")
+    second = source / "0002_next.sql"
+    second.write_text("ALTER TABLE onward_agents ADD COLUMN extra TEXT;\nDELETE FROM onward_logs;\n")
+    with pytest.raises(BadDatabase, match=r"rolled back.*onward_logs \(1 before, 0 after\)"):
+        setup.migrate(bench.database, source=source)
+    assert setup.migrate(bench.database) == (1, 1)
+
+    second.write_text("ALTER TABLE onward_agents ADD COLUMN extra TEXT;\n")
+    assert setup.migrate(bench.database, source=source) == (1, 2)
+    assert sql(bench.url, "SELECT count(*) FROM onward_logs") == [(1,)]

@@ -1,0 +1,77 @@
+"""Random sequences of commands, for properties that must hold after any of them."""
+
+from contextlib import suppress
+
+from hypothesis import strategies as st
+
+from onward.domain import operating
+from onward.domain.errors import Refusal
+from onward.engine.purging import Purge
+from onward.engine.routes import SetBreaker
+from onward.engine.submitting import Resubmit
+
+IDS = st.sampled_from(["a", "b", "c", "任务 d", "B"])
+FIELDS = st.fixed_dictionaries(
+    {},
+    optional={
+        "queue": st.just("q"),
+        "payload": st.just('{"n": 1e400, "s": "\\u0000"}'),
+        "tags": st.sampled_from([("t",), ("t", "u")]),
+        "priority": st.just(3),
+        "idempotent": st.just(True),
+        "verify": st.just(True),
+        "alert_after": st.just(0),
+        "expire_after": st.just(500),
+        "window": st.just({"start": "22:00", "end": "06:00", "timezone": "UTC"}),
+    },
+)
+ENDINGS = st.sampled_from(
+    [{}, {}, {"http_status": 503}, {"http_status": 401}, {"kind": "transient", "effects": "none"}]
+)
+
+
+def work(bench, ending):
+    for task in bench.claim(verifies=["job"]):
+        task = bench.start(task)
+        if ending is not None:
+            bench.fail(task, **ending) if ending else bench.finish(task, result="[1]", evidence='"seen"')
+
+
+STEPS = st.one_of(
+    st.tuples(st.just(lambda bench, task_id, fields: bench.submit(task_id, **fields)), IDS, FIELDS),
+    st.tuples(st.just(work), ENDINGS),
+    st.tuples(st.just(work), st.none() | ENDINGS),
+    st.tuples(
+        st.just(lambda bench, task_id, rule: bench.operate(task_id, rule)),
+        IDS,
+        st.sampled_from([operating.cancel, operating.hold, operating.release]),
+    ),
+    st.tuples(
+        st.just(lambda bench, task_id, changes: bench.operate(task_id, operating.amend, changes=changes)), IDS, FIELDS
+    ),
+    st.tuples(st.just(lambda bench, task_id: bench.operate(task_id, operating.resolve, outcome="retry")), IDS),
+    st.tuples(st.just(lambda bench, task_id: bench.run(Resubmit(task_id, None, {}, True, "again", "ann"))), IDS),
+    st.tuples(st.just(lambda bench, task_id: bench.run(Purge(task_id, None, "ann"))), IDS),
+    st.tuples(
+        st.sampled_from(
+            [
+                lambda bench: bench.claim(),
+                lambda bench: bench.lose_leases(),
+                lambda bench: bench.clock.advance(400),
+                lambda bench: bench.watch(),
+                lambda bench: bench.configure("q", concurrency=1),
+                lambda bench: bench.run(SetBreaker("job", True, None, None, "ann")),
+            ]
+        )
+    ),
+)
+SCENARIOS = st.tuples(st.lists(FIELDS, min_size=3, max_size=3), st.lists(STEPS, min_size=15, max_size=40))
+
+
+def play(bench, scenario):
+    first, steps = scenario
+    for task_id, fields in zip("abc", first, strict=True):
+        bench.submit(task_id, **fields)
+    for step, *arguments in steps:
+        with suppress(Refusal):
+            step(bench, *arguments)
