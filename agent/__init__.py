@@ -1,8 +1,27 @@
-"""Claims tasks and runs them."""
+"""Claims tasks and runs them. `Agent` is the way in; `Worker` takes runners of any other sort."""
 
+from .agent import Agent
 from .attempt import Attempt, Runner, failure
+from .context import Context
+from .errors import GiveUp, RequestsSpent, TryLater
+from .read_back import Verified
+from .script_reader import ScriptReader
 from .scripts import Script
 from .signals import run_until_stopped
 from .worker import Worker
 
-__all__ = ["Attempt", "Runner", "Script", "Worker", "failure", "run_until_stopped"]
+__all__ = [
+    "Agent",
+    "Attempt",
+    "Context",
+    "GiveUp",
+    "RequestsSpent",
+    "Runner",
+    "Script",
+    "ScriptReader",
+    "TryLater",
+    "Verified",
+    "Worker",
+    "failure",
+    "run_until_stopped",
+]

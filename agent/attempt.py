@@ -1,6 +1,9 @@
 """What a runner is given, and what it gives back."""
 
 import asyncio
+import threading
+from collections.abc import Callable, Generator
+from contextlib import contextmanager, suppress
 from typing import Protocol
 
 from pydantic import ValidationError
@@ -13,22 +16,25 @@ from .output import Output
 
 
 class Attempt:
-    """A runner's handle on one attempt. Use it from the worker's event loop only."""
-
-    __slots__ = ("_link", "_output", "_tasks", "assignment", "interruption", "stopping")
+    """A runner's handle on one attempt. `log`, `progress` and `stop` may be called from any thread."""
 
     def __init__(self, assignment: Assignment, link: Link, tasks: asyncio.TaskGroup) -> None:
         self.assignment = assignment
         self.stopping = asyncio.Event()
         """Set when the work must end: it timed out, was cancelled, or the agent is leaving."""
+        self.halted = threading.Event()
+        """`stopping`, for threads. It is set even while the event loop is blocked."""
         self.interruption: Ending | None = None
         """Once `stopping` is set, what to report for work that was cut short."""
         self._link = link
         self._tasks = tasks
+        self._loop = asyncio.get_running_loop()
+        self._thread = threading.get_ident()
+        self._on_stop: list[Callable[[], object]] = []
         self._output: Output | None = None
 
     def log(self, text: str) -> None:
-        self._opened().write(text)
+        self.on_loop(lambda: self._opened().write(text))
 
     def progress(self, value: object) -> None:
         """Only the latest value is sent. One that is not JSON, or too large, raises `ValueError`."""
@@ -36,16 +42,49 @@ class Attempt:
             report = Progress.model_validate({"attempt_id": self.assignment.attempt_id, "progress": value})
         except ValidationError as error:
             raise ValueError(str(field_errors(error)[0])) from None
-        self._opened().set_progress(report.progress)
+        self.on_loop(lambda: self._opened().set_progress(report.progress))
 
     def stop(self, interruption: Ending) -> None:
         """The first cause stands."""
         self.interruption = self.interruption or interruption
-        self.stopping.set()
+        self.halted.set()
+        self.on_loop(self._announce_stop)
+
+    @contextmanager
+    def when_stopped(self, react: Callable[[], object]) -> Generator[None]:
+        """Calls `react` once, on the event loop, if the attempt is stopped before the block ends."""
+        self._on_stop.append(react)
+        if self.stopping.is_set():
+            react()
+        try:
+            yield
+        finally:
+            self._on_stop.remove(react)
+
+    @contextmanager
+    def step(self) -> Generator["Attempt"]:
+        """A part of this attempt. It stops when the whole does, and can also be stopped alone."""
+        part = Attempt(self.assignment, self._link, self._tasks)
+        part._output = self._opened()
+        with self.when_stopped(lambda: self.interruption and part.stop(self.interruption)):
+            yield part
+
+    def on_loop(self, action: Callable[[], object]) -> None:
+        if threading.get_ident() == self._thread:
+            action()
+        else:
+            with suppress(RuntimeError):  # The loop has closed, and this thread outlived its agent.
+                self._loop.call_soon_threadsafe(action)
 
     async def flush(self) -> None:
         if self._output:
             await self._output.flush()
+
+    def _announce_stop(self) -> None:
+        if not self.stopping.is_set():
+            self.stopping.set()
+            for react in self._on_stop:
+                react()
 
     def _opened(self) -> Output:
         self._output = self._output or Output(self._link, self.assignment, self._tasks)
@@ -53,9 +92,17 @@ class Attempt:
 
 
 class Runner(Protocol):
-    """Does one kind of task. Once `attempt.stopping` is set, it ends its work and returns soon."""
+    """Does one kind of task. Once `attempt.stopping` is set, it ends its work.
+
+    It returns only when the work has stopped, since the server takes a finish to mean so.
+    """
 
     async def __call__(self, assignment: Assignment, attempt: Attempt, /) -> Ending: ...
+
+
+def with_error(ending: Ending, **changes: object) -> Ending:
+    assert ending.error
+    return ending.model_copy(update={"error": Error.of(**ending.error.model_dump() | changes)})
 
 
 def failure(message: str, type: str, kind: ErrorKind | None = None, effects: Effects = "unknown") -> Ending:

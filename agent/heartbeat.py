@@ -3,11 +3,15 @@
 import asyncio
 import platform
 import socket
+import threading
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from concurrent.futures import Future
+from contextlib import suppress
 
 import psutil
 
+from ..client import AsyncClient
 from ..client.work_calls import OfferOptions
 from ..protocol.work import Host
 from .attempt import Attempt, failure
@@ -21,34 +25,59 @@ _TAKEN_AWAY = failure("It was stopped, since this attempt no longer holds the ta
 
 
 class Heart:
-    def __init__(self, link: Link, name: str, offer: OfferOptions, held: Mapping[str, Attempt]) -> None:
-        self._link = link
+    def __init__(self, name: str, offer: OfferOptions, held: Mapping[str, Attempt]) -> None:
         self._name = name
         self._offer = offer
         self._held = held
         self._interval = LONGEST_PAUSE
         self._early = asyncio.Event()
+        self._loop: asyncio.AbstractEventLoop | None = None
 
     def note_lease(self, lease: float) -> None:
-        interval = lease / BEATS_PER_LEASE
-        if interval < self._interval:
-            self._early.set()
-        self._interval = interval
+        before, self._interval = self._interval, lease / BEATS_PER_LEASE
+        if self._interval < before:
+            self._tell(self._early.set)
 
-    async def beat(self) -> None:
-        failures = 0
+    def _tell(self, action: Callable[[], object]) -> None:
+        if self._loop:
+            with suppress(RuntimeError):  # It has stopped beating.
+                self._loop.call_soon_threadsafe(action)
+
+    async def beat_apart(self, connect: Callable[[], AsyncClient]) -> None:
+        """`beat`, on a thread and a loop of its own, which work that blocks this loop cannot hold up."""
+        ended: Future[None] = Future()
+
+        async def beat_until_ended() -> None:
+            self._loop = asyncio.get_running_loop()
+            async with connect() as client:
+                beating = asyncio.create_task(self.beat(Link(client, silent=True)))
+                ended.add_done_callback(lambda _: self._tell(beating.cancel))
+                await beating
+
+        def work() -> None:
+            try:
+                asyncio.run(beat_until_ended())
+            except BaseException as error:
+                if ended.set_running_or_notify_cancel():
+                    ended.set_exception(error)
+
+        threading.Thread(target=work, name="onward-heartbeat", daemon=True).start()
+        await asyncio.wrap_future(ended)
+
+    async def beat(self, link: Link) -> None:
+        self._loop, failures = asyncio.get_running_loop(), 0
         while True:
             began = time.monotonic()
-            answered = await self._beat_once()
+            answered = await self._beat_once(link)
             failures = 0 if answered else failures + 1
             pause = self._interval if answered else backoff(failures, min(self._interval, LONGEST_PAUSE))
             await wait_at_most(began + pause - time.monotonic(), self._early)
             self._early.clear()
 
-    async def _beat_once(self) -> bool:
-        call = self._link.client.heartbeat(self._name, list(self._held), host=this_host(), **self._offer)
+    async def _beat_once(self, link: Link) -> bool:
+        call = link.client.heartbeat(self._name, list(self._held), host=this_host(), **self._offer)
         # A request lost on a dead connection must not use up the lease.
-        pulse = await self._link.attempt(call, within=max(self._interval, SHORTEST_PATIENCE))
+        pulse = await link.attempt(call, within=max(self._interval, SHORTEST_PATIENCE))
         if pulse is None:
             return False
         self._interval = pulse.lease / BEATS_PER_LEASE

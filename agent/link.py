@@ -25,7 +25,8 @@ def backoff(failures: int, longest: float = LONGEST_PAUSE) -> float:
 class Link:
     """Says once that the server is lost and once that it is back, however many calls notice."""
 
-    def __init__(self, client: AsyncClient) -> None:
+    def __init__(self, client: AsyncClient, *, silent: bool = False) -> None:
+        self._silent = silent
         self.client = client
         # Talkative scripts must leave connections for heartbeats and results.
         self.output_turn = asyncio.Semaphore(OUTPUT_REQUESTS)
@@ -37,11 +38,11 @@ class Link:
             async with asyncio.timeout(within):
                 reply = await call
         except (Unavailable, TimeoutError) as error:
-            if not self._lost:
+            if not self._lost and not self._silent:
                 log.warning("%s Trying again until it answers.", str(error) or "The server is slow.")
             self._lost = True
             return None
-        if self._lost:
+        if self._lost and not self._silent:
             log.info("Connected to %s.", self.client.connection.url)
         self._lost = False
         return reply

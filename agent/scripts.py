@@ -1,6 +1,5 @@
 """The runner for a shell command."""
 
-import asyncio
 import json
 import os
 import re
@@ -9,6 +8,7 @@ import sys
 import tempfile
 from contextlib import ExitStack, suppress
 from pathlib import Path
+from typing import NamedTuple
 
 from ..protocol import wire
 from ..protocol.work import Assignment, Ending
@@ -32,7 +32,31 @@ LAST_OUTPUT = 1.0
 _CONTEXT, _RESULT, _PROGRESS = "context.json", "result.json", "progress.json"
 
 
-class Script:
+class Started(NamedTuple):
+    tree: ProcessTree
+    listener: Listener
+    folder: Path
+
+    async def follow(self, attempt: Attempt) -> int | None:
+        """The exit status, or None if it had to be ended. Returns once the whole tree has, even when cancelled."""
+        tree, listener, progress = self.tree, self.listener, ProgressFile(self.folder / _PROGRESS, attempt)
+        try:
+            with attempt.when_stopped(tree.end):
+                while not await wait_at_most(PROGRESS_INTERVAL, listener.exited):
+                    progress.check()
+        finally:
+            tree.end()
+            await listener.exited.wait()
+            status = tree.collect()
+            await wait_at_most(LAST_OUTPUT, listener.drained)
+            tree.transport.close()
+        progress.check()
+        if progress.problem:
+            attempt.log(f"\n[onward] The progress file was not sent: {progress.problem}\n")
+        return status
+
+
+class ShellCommand:
     """Runs `command` in the system's shell. `kill_after` is the time from SIGTERM to SIGKILL."""
 
     def __init__(self, command: str, *, encoding: str = "utf-8", kill_after: float = 5) -> None:
@@ -40,27 +64,7 @@ class Script:
         self._encoding = checked_encoding(encoding)
         self._kill_after = kill_after
 
-    async def __call__(self, assignment: Assignment, attempt: Attempt, /) -> Ending:
-        transcript = Transcript(self._encoding, attempt)
-        listener = Listener(transcript.feed)
-        with ExitStack() as files:
-            try:
-                launch = self._prepare(assignment, files)
-                tree = await ProcessTree.start(launch, listener)
-            except OSError as error:
-                message = f"The agent could not start the script: {error}"
-                return failure(message, "not_started", "transient", "none")
-            progress = ProgressFile(launch.folder / _PROGRESS, attempt)
-            status = await _follow(tree, listener, attempt, progress)
-            transcript.feed(b"", final=True)
-            progress.check()
-            if progress.problem:
-                attempt.log(f"\n[onward] The progress file was not sent: {progress.problem}\n")
-            if status is None:
-                return _cut_short(attempt, launch.folder / _RESULT)
-            return _ending(status, launch.folder / _RESULT, transcript)
-
-    def _prepare(self, assignment: Assignment, files: ExitStack) -> Launch:
+    async def _start(self, assignment: Assignment, listener: Listener, files: ExitStack) -> Started:
         scratch = tempfile.TemporaryDirectory(prefix="onward-attempt-", ignore_cleanup_errors=True)
         folder = Path(files.enter_context(scratch))
         (folder / _CONTEXT).write_bytes(wire.encode(assignment.model_dump(exclude={"payload_json"})))
@@ -78,7 +82,8 @@ class Script:
             "PYTHONUNBUFFERED": "1",
             "PYTHONIOENCODING": f"{self._encoding}:backslashreplace",
         }
-        return Launch(self._command, environment, stdin, folder, self._kill_after)
+        launch = Launch(self._command, environment, stdin, folder, self._kill_after, listener.errors_apart)
+        return Started(await ProcessTree.start(launch, listener), listener, folder)
 
     def _readable(self, payload: str) -> str:
         # A script that writes GBK reads GBK too, and would garble UTF-8. Escapes read the same in both.
@@ -87,25 +92,20 @@ class Script:
         return re.sub(r"[^\x00-\x7f]+", lambda found: json.dumps(found[0])[1:-1], payload)
 
 
-async def _follow(tree: ProcessTree, listener: Listener, attempt: Attempt, progress: ProgressFile) -> int | None:
-    """Returns once the whole tree has ended, even when cancelled."""
-
-    async def end_when_told() -> None:
-        await attempt.stopping.wait()
-        tree.end()
-
-    ender = asyncio.create_task(end_when_told())
-    try:
-        while not await wait_at_most(PROGRESS_INTERVAL, listener.exited):
-            progress.check()
-    finally:
-        ender.cancel()
-        tree.end()
-        await listener.exited.wait()
-        status = tree.collect()
-        await wait_at_most(LAST_OUTPUT, listener.drained)
-        tree.transport.close()
-    return status
+class Script(ShellCommand):
+    async def __call__(self, assignment: Assignment, attempt: Attempt, /) -> Ending:
+        transcript = Transcript(self._encoding, attempt)
+        with ExitStack() as files:
+            try:
+                started = await self._start(assignment, Listener(transcript.feed), files)
+            except OSError as error:
+                message = f"The agent could not start the script: {error}"
+                return failure(message, "not_started", "transient", "none")
+            status = await started.follow(attempt)
+            transcript.feed(b"", final=True)
+            if status is None:
+                return _cut_short(attempt, started.folder / _RESULT)
+            return _ending(status, started.folder / _RESULT, transcript)
 
 
 def _cut_short(attempt: Attempt, result_file: Path) -> Ending:
@@ -118,7 +118,7 @@ def _cut_short(attempt: Attempt, result_file: Path) -> Ending:
 
 
 def _ending(status: int, result_file: Path, transcript: Transcript) -> Ending:
-    exited = f"The script {_describe(status)}"
+    exited = f"The script {describe_status(status)}"
     if status == 0:
         by_exit = Ending(outcome="succeeded")
     elif status == TRY_LATER:
@@ -133,7 +133,7 @@ def _ending(status: int, result_file: Path, transcript: Transcript) -> Ending:
         return failure(message, "bad_result_file", "permanent")
 
 
-def _describe(status: int) -> str:
+def describe_status(status: int) -> str:
     if status >= 0:
         return f"exited with status {status}"
     return f"was ended by signal {-status} ({signal.strsignal(-status)})"

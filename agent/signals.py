@@ -3,6 +3,7 @@
 import asyncio
 import signal
 import sys
+import threading
 
 from .worker import Worker
 
@@ -13,16 +14,23 @@ else:
 
 
 async def run_until_stopped(worker: Worker) -> None:
-    """`worker.run`, for the main thread of a program."""
+    """`worker.run`, for a program. Only its main thread gets signals."""
+    if threading.current_thread() is not threading.main_thread():
+        return await worker.run()
     loop = asyncio.get_running_loop()
+    unheard = 0
 
     def escalate() -> None:
-        if worker.stopping:
-            worker.abort()
-        else:
-            worker.stop()
+        nonlocal unheard
+        unheard = 0
+        worker.escalate()
 
-    def on_signal(*_: object) -> None:
+    def on_signal(number: int, _: object) -> None:
+        nonlocal unheard
+        unheard += 1
+        if unheard > 2:  # A handler blocks the loop, and only the system can end the program.
+            signal.signal(number, signal.SIG_DFL)
+            signal.raise_signal(number)
         loop.call_soon_threadsafe(escalate)
 
     # Not the loop's `add_signal_handler`, which Windows lacks.

@@ -32,8 +32,11 @@ class Transcript:
 
     def feed(self, data: bytes, final: bool = False) -> None:
         if text := self._decoder.decode(data, final):
-            self._attempt.log(text)
-            self._tail = (self._tail + text)[-TAIL_CHARACTERS:]
+            self._note(text)
+
+    def _note(self, text: str) -> None:
+        self._attempt.log(text)
+        self._tail = (self._tail + text)[-TAIL_CHARACTERS:]
 
     def after(self, message: str) -> str:
         """The message, followed by the last lines of output."""

@@ -4,19 +4,22 @@ import asyncio
 import logging
 import os
 import socket
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from ..client import AsyncClient, OnwardError, Unavailable
 from ..client.operation import refusing_invalid
 from ..client.work_calls import OfferOptions
+from ..domain.json_text import deeper_than
 from ..domain.text import count, span
 from ..protocol import limits
 from ..protocol.problems import ItemResult
 from ..protocol.work import Assignment, Claim, Ending, TaskFinish, TaskStart
 from .attempt import Attempt, Runner, failure
 from .courier import INVALID, Courier
+from .describing import redacted
 from .heartbeat import Heart
 from .link import Link
+from .read_back import Verified
 from .waiting import wait_at_most
 
 MAX_SLOTS = 10 * limits.MAX_BATCH
@@ -25,11 +28,17 @@ MAX_SLOTS = 10 * limits.MAX_BATCH
 _AGENT_LEFT = failure("It was ended because its agent was told to stop.", "agent_stopped", "transient")
 _NEVER_RAN = failure("Its agent was told to stop before running it.", "agent_stopped", "transient", "none")
 
+_SHORT_EVIDENCE = 1000
+_EVIDENCE_DROPPED = "The read-back found it, but the server refused the report that held the evidence."
+
 log = logging.getLogger(__name__)
 
 
 class Worker:
-    """`grace` bounds the wait after `stop`, and `parting` the wait for the server after `abort`."""
+    """`grace` bounds the wait after `stop`, and `parting` the wait for the server after `abort`.
+
+    With `heartbeat_client`, heartbeats go from a thread of their own, so a runner may block the event loop.
+    """
 
     def __init__(
         self,
@@ -42,16 +51,20 @@ class Worker:
         slots: int = 1,
         grace: float | None = None,
         parting: float = 10,
+        heartbeat_client: Callable[[], AsyncClient] | None = None,
     ) -> None:
         if not runners:
             raise ValueError("an agent needs at least one kind of task to run")
         if not 1 <= slots <= MAX_SLOTS:
             raise ValueError(f"slots must be from 1 to {MAX_SLOTS:,}, not {slots}")
         self.name = f"{socket.gethostname()}-{os.getpid()}" if name is None else name
-        offer = self._offer = OfferOptions(labels=labels, queues=queues, kinds=list(runners), slots=slots)
+        verifies = [kind for kind, runner in runners.items() if isinstance(runner, Verified)]
+        offer = OfferOptions(labels=labels, queues=queues, kinds=list(runners), verifies=verifies, slots=slots)
         with refusing_invalid():
             Claim.of(agent=self.name, **offer)
+        self._offer = offer
         self._runners = runners
+        self._heartbeat_client = heartbeat_client
         self._grace = grace
         self._parting = parting
         self._held: dict[str, Attempt] = {}
@@ -59,7 +72,7 @@ class Worker:
         self._aborting = asyncio.Event()
         self._tasks = asyncio.TaskGroup()
         self._link = Link(client)
-        self._heart = Heart(self._link, self.name, offer, self._held)
+        self._heart = Heart(self.name, offer, self._held)
         self._courier = Courier(
             self._link,
             self.name,
@@ -77,7 +90,8 @@ class Worker:
         try:
             async with self._tasks:
                 polling = self._tasks.create_task(self._courier.poll())
-                beating = self._tasks.create_task(self._heart.beat())
+                heart, apart = self._heart, self._heartbeat_client
+                beating = self._tasks.create_task(heart.beat_apart(apart) if apart else heart.beat(self._link))
                 leaving = self._tasks.create_task(self._leave_when_told(polling))
                 await self._courier.exchange()
                 for duty in (polling, beating, leaving):
@@ -101,6 +115,13 @@ class Worker:
         """Stop, and end the running work too."""
         self.stop()
         self._aborting.set()
+
+    def escalate(self) -> None:
+        """Stop the first time, and abort the second."""
+        if self.stopping:
+            self.abort()
+        else:
+            self.stop()
 
     async def _leave_when_told(self, polling: asyncio.Task[None]) -> None:
         await self._stopping.wait()
@@ -147,7 +168,7 @@ class Worker:
         try:
             return await self._runners[assignment.kind](assignment, attempt)
         except Exception as error:
-            return failure(str(error) or repr(error), type(error).__name__)
+            return failure(redacted(str(error) or repr(error)), type(error).__name__)
         finally:
             if timer:
                 timer.cancel()
@@ -182,9 +203,14 @@ def _time_out(attempt: Attempt) -> None:
 
 def _outcome_only(finish: TaskFinish) -> TaskFinish:
     """The least that still lets the server decide about a retry."""
-    error = finish.error and {
-        "message": finish.error.message[: limits.MAX_NAME],
-        "kind": finish.error.kind,
-        "effects": finish.error.effects,
-    }
-    return TaskFinish.of(id=finish.id, attempt_id=finish.attempt_id, outcome=finish.outcome, error=error)
+    error = finish.error and finish.error.model_dump() | {"message": finish.error.message[: limits.MAX_NAME]}
+    text = finish.evidence.text if finish.evidence else ""
+    fits = len(text) <= _SHORT_EVIDENCE and not deeper_than(text, limits.MAX_JSON_DEPTH)
+    return TaskFinish.of(
+        id=finish.id,
+        attempt_id=finish.attempt_id,
+        outcome=finish.outcome,
+        error=error,
+        evidence=finish.evidence if fits else _EVIDENCE_DROPPED,
+        read_back=finish.read_back,
+    )

@@ -1,0 +1,138 @@
+"""An agent as a Python program writes it."""
+
+import asyncio
+import copy
+import sys
+from collections.abc import AsyncGenerator, Callable, Sequence
+from contextlib import asynccontextmanager
+from typing import Any, Self, TypedDict, TypeVar, Unpack, cast
+
+from ..client import AsyncClient, OnwardError
+from ..domain.text import inert, near_miss
+from .attempt import Runner
+from .handlers import FunctionReader, Handler, VerifiedHandler
+from .journal import journal, print_journal
+from .read_back import VERIFY_TIMEOUT, Verified
+from .script_reader import ScriptReader
+from .scripts import Script
+from .signals import run_until_stopped
+from .threads import CountingExecutor
+from .worker import Worker
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+class AgentOptions(TypedDict, total=False):
+    """The options of `onward agent`. None stands for the default."""
+
+    name: str | None
+    labels: Sequence[str] | None
+    queues: Sequence[str] | None
+    slots: int | None
+    grace: float | None
+    verify_timeout: float | None
+    url: str | None
+    token: str | None
+
+
+class Agent:
+    """Handlers by kind of task. It connects to nothing until it is run."""
+
+    def __init__(self, **options: Unpack[AgentOptions]) -> None:
+        self.options = _given(options)
+        self._runners: dict[str, Callable[[float], Runner]] = {}
+        """Each is made once the time limit of a read-back is known."""
+
+    def task(self, kind: str, *, verify: Callable[..., Any] | None = None) -> Callable[[F], F]:
+        """Make a plain or async function the handler of `kind`. What it returns is the task's result.
+
+        It may take the payload, parsed into the parameter's annotation, and a `Context`. So may `verify`, the
+        read-back, which returns evidence if it finds the task's effect and None if that is absent.
+        """
+        if not isinstance(cast(object, kind), str):
+            raise TypeError('Name the kind of task, as in @agent.task("report").')
+
+        def register(function: F) -> F:
+            handler, reader = Handler(function), verify and FunctionReader(verify)
+            self._add(kind, lambda timeout: VerifiedHandler(handler, reader, timeout) if reader else handler)
+            return function
+
+        return register
+
+    def script(self, kind: str, command: str, *, verify: str | None = None, encoding: str = "utf-8") -> None:
+        """Run a shell command for tasks of `kind`, as `--run` and `--verify` do."""
+        script, reader = Script(command, encoding=encoding), verify and ScriptReader(verify, encoding=encoding)
+        self._add(kind, lambda timeout: Verified(script, reader, timeout) if reader else script)
+
+    def using(self, **options: Unpack[AgentOptions]) -> Self:
+        """A copy with the same handlers, and these options in place of its own."""
+        other = copy.copy(self)
+        other.options, other._runners = self.options | _given(options), dict(self._runners)
+        return other
+
+    def run(self) -> None:
+        """Be the program: work until Ctrl-C or SIGTERM, or exit with status 2 if the server turns it away."""
+
+        async def work() -> None:
+            async with self.worker() as worker:
+                await run_until_stopped(worker)
+
+        if not journal.hasHandlers():
+            print_journal(quiet=not sys.stdout.isatty())
+        try:
+            asyncio.run(work())
+        except OnwardError as error:
+            print(inert(f"error: {error}"), file=sys.stderr)
+            raise SystemExit(2) from None
+
+    async def serve(self) -> None:
+        """Work in the running loop. Cancelling it lets the running tasks finish; a second time ends them."""
+        async with self.worker() as worker:
+            working = asyncio.create_task(worker.run())
+            cancelled: asyncio.CancelledError | None = None
+            while not working.done():
+                try:
+                    await asyncio.wait([working])
+                except asyncio.CancelledError as error:
+                    cancelled = error
+                    worker.escalate()
+            working.result()
+            if cancelled:
+                raise cancelled
+
+    @asynccontextmanager
+    async def worker(self) -> AsyncGenerator[Worker]:
+        """A worker for these handlers, ready to run. An option that is wrong raises `OnwardError`."""
+        options = self.options
+        if (timeout := options.get("verify_timeout")) is not None and not timeout > 0:
+            raise OnwardError("The time limit of a read-back must be more than 0.")
+        async with AsyncClient(options.get("url"), options.get("token")) as client:
+            try:
+                worker = Worker(
+                    client,
+                    {kind: make(timeout or VERIFY_TIMEOUT) for kind, make in self._runners.items()},
+                    name=options.get("name"),
+                    labels=options.get("labels") or (),
+                    queues=options.get("queues") or (),
+                    slots=cast(int, options.get("slots", 1)),
+                    grace=options.get("grace"),
+                    heartbeat_client=lambda: AsyncClient(options.get("url"), options.get("token")),
+                )
+            except ValueError as error:
+                raise OnwardError(str(error)) from None
+            asyncio.get_running_loop().set_default_executor(CountingExecutor())
+            yield worker
+
+    def _add(self, kind: str, make: Callable[[float], Runner]) -> None:
+        if kind in self._runners:
+            raise ValueError(f"The kind {kind} has two handlers. Keep one.")
+        self._runners[kind] = make
+
+
+def _given(options: AgentOptions) -> AgentOptions:
+    known = AgentOptions.__annotations__
+    for name in options.keys() - known.keys():
+        meant = near_miss(name, known)
+        hint = f"did you mean {meant}?" if meant else f"the options are {', '.join(known)}."
+        raise TypeError(f"An agent has no option {name}; {hint}")
+    return cast(AgentOptions, {name: value for name, value in options.items() if value is not None})

@@ -1,0 +1,115 @@
+"""Reads a task's target back before and after its run, for scripts and Python handlers alike."""
+
+import asyncio
+from typing import NamedTuple, Protocol
+
+from ..domain.task_events import Effects, ReadBack
+from ..domain.text import span
+from ..protocol.wire import RawJson
+from ..protocol.work import Assignment, Ending, Error
+from .attempt import Attempt, Runner, failure, with_error
+
+VERIFY_TIMEOUT = 60.0
+
+
+class Found(NamedTuple):
+    evidence: RawJson
+    """Never null, which the server takes for none."""
+
+
+class Absent:
+    pass
+
+
+class CannotTell(NamedTuple):
+    why: str
+
+
+Reading = Found | Absent | CannotTell
+
+
+class Reader(Protocol):
+    """Looks for a task's effect, and writes nothing. Once `attempt.stopping` is set, it returns soon."""
+
+    async def __call__(self, assignment: Assignment, attempt: Attempt, /) -> Reading: ...
+
+
+CUT_SHORT = CannotTell("It was ended before it answered.")
+
+_NOT_THERE = failure("The read-back did not find its effect.", "no_evidence", "unknown", "none")
+_UNPROVEN = failure("The run reported success, but the read-back did not find its effect.", "no_evidence", "unknown")
+
+
+class Verified:
+    """A runner with a read-back. Tasks that were not submitted with `verify` only run."""
+
+    def __init__(self, runner: Runner, reader: Reader, timeout: float = VERIFY_TIMEOUT) -> None:
+        self._runner = runner
+        self._reader = reader
+        self._timeout = timeout
+
+    async def __call__(self, assignment: Assignment, attempt: Attempt, /) -> Ending:
+        if not assignment.verify:
+            return await self._runner(assignment, attempt)
+        before = await self._read(attempt, "before the run" if assignment.may_run else "of an earlier attempt")
+        if isinstance(before, Found):
+            return Ending(outcome="succeeded", evidence=before.evidence)
+        if isinstance(before, CannotTell) and not _called_off(attempt):
+            return _in_doubt(before, None, "none")
+        if attempt.interruption:
+            return with_error(attempt.interruption, effects="none")
+        if not assignment.may_run:
+            return _answered(_NOT_THERE, "absent")
+        return await self._judge(await self._runner(assignment, attempt), attempt)
+
+    async def _judge(self, run: Ending, attempt: Attempt) -> Ending:
+        # An attempt that has to stop leaves the read-back to the next one.
+        after = None if attempt.interruption else await self._read(attempt, "after the run")
+        if isinstance(after, Found):
+            return Ending.of(outcome="succeeded", result=run.result, evidence=after.evidence)
+        if isinstance(after, Absent):
+            return _answered(run if run.error else _keeping_result(_UNPROVEN, run), "absent")
+        if run.error and run.error.effects == "none":
+            return run
+        if after is None or _called_off(attempt):
+            assert attempt.interruption
+            return run if run.error else _keeping_result(attempt.interruption, run)
+        return _keeping_result(_in_doubt(after, run.error, "unknown"), run)
+
+    async def _read(self, attempt: Attempt, when: str) -> Reading:
+        hung = f"It gave no answer within {span(self._timeout)}."
+        too_slow = failure(hung, "cannot_tell")
+        with attempt.step() as step:
+            timer = asyncio.get_running_loop().call_later(self._timeout, step.stop, too_slow)
+            try:
+                reading = await self._reader(attempt.assignment, step)
+            finally:
+                timer.cancel()
+        if step.interruption is too_slow and isinstance(reading, CannotTell):
+            reading = CannotTell(hung)
+        answer = "found" if isinstance(reading, Found) else "absent" if isinstance(reading, Absent) else "cannot tell"
+        attempt.log(f"[onward] Read-back {when}: {answer}.\n")
+        return reading
+
+
+def _called_off(attempt: Attempt) -> bool:
+    """It was stopped for a reason that says nothing of its target, as a timeout may."""
+    error = attempt.interruption and attempt.interruption.error
+    return error is not None and error.type != "attempt_timeout"
+
+
+def _in_doubt(reading: CannotTell, of_run: Error | None, effects: Effects) -> Ending:
+    message = f"The read-back cannot tell. {reading.why}"
+    if of_run:
+        ending = with_error(Ending(outcome="failed", error=of_run), message=f"{of_run.message}\n{message}")
+    else:
+        ending = failure(message, "cannot_tell", "unknown", effects)
+    return _answered(ending, "cannot_tell")
+
+
+def _answered(ending: Ending, read_back: ReadBack) -> Ending:
+    return ending.model_copy(update={"read_back": read_back})
+
+
+def _keeping_result(ending: Ending, run: Ending) -> Ending:
+    return ending.model_copy(update={"result": run.result}) if run.result else ending

@@ -1,0 +1,84 @@
+"""A temporary server, with an agent at work for it."""
+
+import asyncio
+from collections.abc import Callable, Generator, Mapping
+from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any, Unpack
+
+from ..agent import Agent
+from ..api.temporary import temporary_server
+from ..client import Client, Task
+from ..client.task_calls import SubmitOptions
+from ..engine.settings import Settings
+
+LEASE = 3
+"""Short, so that a cancellation reaches its handler within a second."""
+
+
+class Harness:
+    def __init__(self, client: Client, queue: str | None, patience: float) -> None:
+        self.client = client
+        """Carries the admin's token."""
+        self._queue = queue
+        self._patience = patience
+
+    def run(self, kind: str, payload: object = None, **options: Unpack[SubmitOptions]) -> Task:
+        """Submit a task, and return it once it has ended or is in doubt."""
+        return self.wait(self.submit(kind, payload, **options).id)
+
+    def submit(self, kind: str, payload: object = None, **options: Unpack[SubmitOptions]) -> Task:
+        """`Client.submit`, except that backoff and `verify_delay` default to no wait."""
+        retry = options.get("retry") or {}
+        asked = retry if isinstance(retry, Mapping) else retry.model_dump(exclude_unset=True)
+        defaults = SubmitOptions(queue=self._queue, verify_delay=0 if options.get("verify") else None)
+        return self.client.submit(kind, payload, **(defaults | options | SubmitOptions(retry={"backoff": 0, **asked})))
+
+    def wait(self, id: str | int) -> Task:
+        """`TimeoutError` says why the task still waits."""
+        return self.client.wait(id, self._patience)
+
+    def log(self, id: str | int) -> str:
+        """All that the task's attempts have logged so far."""
+        pages = [self.client.logs(id)]
+        while pages[-1].more:
+            pages.append(self.client.logs(id, cursor=pages[-1].next_cursor))
+        return "".join(chunk.text for page in pages for chunk in page.items)
+
+
+@contextmanager
+def serving(agent: Agent, *, patience: float = 30) -> Generator[Harness]:
+    """Runs `agent` in a thread, for a new server on SQLite. `patience` bounds each wait, in seconds."""
+    with (
+        TemporaryDirectory(prefix="onward-test-") as folder,
+        temporary_server(f"sqlite:///{Path(folder, 'onward.db')}", Settings(lease=LEASE)) as server,
+        Client(server.url, server.token) as client,
+        _in_background(agent.using(url=server.url, token=server.token)),
+    ):
+        yield Harness(client, next(iter(agent.options.get("queues") or ()), None), patience)
+
+
+@contextmanager
+def _in_background(agent: Agent) -> Generator[None]:
+    ready: Future[Callable[[], object]] = Future()
+
+    async def work() -> None:
+        async with agent.worker() as worker:
+            loop = asyncio.get_running_loop()
+            ready.set_result(lambda: loop.call_soon_threadsafe(worker.abort))
+            await worker.run()
+
+    with ThreadPoolExecutor(1, "onward-agent") as thread:
+        ended = thread.submit(asyncio.run, work())
+        either: list[Future[Any]] = [ready, ended]
+        wait(either, return_when=FIRST_COMPLETED)
+        if ended.done():
+            ended.result()
+        try:
+            yield
+        finally:
+            with suppress(RuntimeError):  # It has failed already, and its loop is closed.
+                ready.result()()
+            ended.result()

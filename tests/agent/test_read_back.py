@@ -1,0 +1,145 @@
+import threading
+
+import pytest
+
+from onward.agent import Agent, TryLater, Verified
+from onward.agent.read_back import Absent, Found
+from onward.client import RawJson
+from onward.protocol import limits
+from onward.protocol.work import Ending
+from onward.testing import serving
+from support.waiting import until
+
+ONCE = {"verify": True, "retry": {"max_attempts": 1}}
+
+
+def scripted(answers, run):
+    """An agent whose read-back gives these answers in turn, and the list of its runs."""
+    agent, answers, runs = Agent(), iter(answers), []
+
+    def give(value):
+        if isinstance(value, Exception):
+            raise value
+        return value
+
+    @agent.task("job", verify=lambda: give(next(answers)))
+    def job():
+        runs.append(1)
+        return give(run)
+
+    return agent, runs
+
+
+BLIND = OSError("no answer")
+
+
+@pytest.mark.parametrize(
+    ("answers", "run", "status", "runs", "result", "errors"),
+    [
+        (["seen"], 7, "succeeded", 0, None, [None]),
+        ([BLIND], 7, "in_doubt", 0, None, [("cannot_tell", "none")]),
+        ([[]], 7, "in_doubt", 0, None, [("cannot_tell", "none")]),
+        ([object()], 7, "in_doubt", 0, None, [("cannot_tell", "none")]),
+        ([None, "seen"], 7, "succeeded", 1, 7, [None]),
+        ([False, "seen"], KeyError(), "succeeded", 1, None, [None]),
+        ([None, BLIND], 7, "in_doubt", 1, 7, [("cannot_tell", "unknown")]),
+        ([None, BLIND], KeyError(), "in_doubt", 1, None, [("KeyError", "unknown")]),
+        ([None, BLIND], TryLater(nothing_written=True), "failed", 1, None, [("TryLater", "none")]),
+        ([None, None, None], 7, "failed", 1, ..., [("no_evidence", "unknown"), ("no_evidence", "none")]),
+        ([None, None, "seen"], KeyError(), "succeeded", 1, None, [("KeyError", "unknown"), None]),
+    ],
+)
+def test_the_read_back_decides(answers, run, status, runs, result, errors):
+    agent, ran = scripted(answers, run)
+    with serving(agent) as onward:
+        task = onward.run("job", **ONCE)
+    assert (task.status, len(ran), task.evidence) == (status, runs, "seen" if status == "succeeded" else None)
+    assert [each.error and (each.error.type, each.error.effects) for each in task.attempts] == errors
+    assert result in (..., task.result)
+
+
+def test_only_verify_tasks_are_read_back_and_only_where_there_is_a_read_back():
+    agent, ran = scripted([], 7)
+    agent.task("blind")(lambda: 1)
+    with serving(agent) as onward:
+        onward.submit("blind", id="t", verify=True)
+        assert (onward.run("job").status, ran) == ("succeeded", [1])
+        assert onward.client.why("t").reasons[0].code == "no_matching_agent"
+
+
+def test_a_hung_function_cannot_tell(cleanup):
+    agent, never = Agent(verify_timeout=0.1), threading.Event()
+    cleanup.callback(never.set)
+    agent.task("job", verify=lambda: never.wait())(lambda: 1)
+    with serving(agent) as onward:
+        task = onward.run("job", **ONCE)
+    assert task.status == "in_doubt"
+    assert "no answer within 0.1s" in task.attempts[0].error.message
+
+
+def test_a_scripts_exit_and_output_are_its_answer(python, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    found = {
+        "cat; echo noise >&2": {"a": 1},
+        'echo "$ONWARD_TASK_KEY is up"': "1 is up",
+        "echo null": "null",
+        "true": "The read-back exited with status 0, and printed nothing.",
+        "yes | head -c 2000000": "y\n" * 32768 + " [cut]",
+    }
+    unclear = [
+        "exit 2",
+        "no-such-command",
+        "kill -9 $$",
+        python("raise OSError('x' * 100_000)"),
+        python("raise OSError") + " 2>&1",
+        python("def broken("),
+        "echo 'curl: (7) Failed to connect' >&2; exit 1",
+    ]
+    agent = Agent(slots=4)
+    for number, command in enumerate([*found, *unclear]):
+        agent.script(str(number), "touch ran", verify=command)
+    agent.script("absent", "echo done > post", verify="cat post")
+
+    with serving(agent) as onward:
+        ids = [onward.submit(str(n), {"a": 1}, id=n, **ONCE).id for n in range(len(found) + len(unclear))]
+        tasks = [onward.wait(each) for each in ids]
+        assert onward.run("absent", **ONCE).evidence == "done"
+
+    assert [task.evidence for task in tasks[: len(found)]] == list(found.values())
+    assert [task.status for task in tasks] == ["succeeded"] * len(found) + ["in_doubt"] * len(unclear)
+    assert not (tmp_path / "ran").exists()
+
+
+def test_the_command_takes_a_read_back_and_ends_a_hung_one(sqlite_server, start_agent):
+    start_agent(sqlite_server, "--run", "job=true", "--verify", "job=sleep 120", "--verify-timeout", "200ms")
+    task = sqlite_server.client.wait(sqlite_server.client.submit("job", verify=True).id, 30)
+    assert (task.status, task.attempts[0].error.effects) == ("in_doubt", "none")
+
+
+def test_an_agent_that_leaves_during_a_read_back_raises_no_doubt(sqlite_server, start_agent, log_of):
+    agent = start_agent(sqlite_server, "--run", "job=true", "--verify", "job=echo looking; sleep 120", "--grace", "0")
+    sqlite_server.client.submit("job", id="t", verify=True)
+    until(lambda: log_of(sqlite_server, "t"))
+    agent.terminate()
+    assert agent.wait(30) == 0
+    task = sqlite_server.client.get("t")
+    assert (task.status, task.attempts[0].error.effects) == ("retrying", "none")
+
+
+def test_a_refused_report_keeps_its_evidence(sqlite_server, start_worker):
+    answers = iter([Absent(), Found(RawJson.of("seen"))])
+
+    async def read(assignment, attempt):
+        return next(answers)
+
+    class Oversized(Verified):
+        async def __call__(self, assignment, attempt):
+            ending = await super().__call__(assignment, attempt)
+            return ending.model_copy(update={"result": RawJson.of("x" * limits.MAX_JSON_BYTES)})
+
+    async def run(assignment, attempt):
+        return Ending(outcome="succeeded")
+
+    start_worker(sqlite_server, {"job": Oversized(run, read)})
+    task = sqlite_server.client.wait(sqlite_server.client.submit("job", verify=True).id, 30)
+    assert (task.status, task.result, task.evidence) == ("succeeded", None, "seen")
