@@ -3,10 +3,10 @@
 from functools import partial
 from typing import Any
 
-from ..domain import operating
+from ..domain import operating, stages
 from ..engine.command import Command
 from ..engine.loading import Affected
-from ..engine.operating import Operate
+from ..engine.operating import Amend, Operate
 from ..engine.submitting import Resubmit
 from ..protocol.operations import Action, BulkAction, Note
 from ..protocol.problems import ItemResult
@@ -23,10 +23,12 @@ def command(action: Action, task_id: str, body: Note, actor: str) -> Command[Aff
     changes = spec_fields(given.get("changes") or Changes())
     if action == "resubmit":
         return Resubmit(task_id, given.get("id"), changes, given["force"], reason, actor, version)
+    if action == "amend":
+        return Amend(task_id, changes, reason, actor, version)
     if action == "resolve":
         decide = partial(operating.resolve, reason=reason, outcome=given["outcome"])
-    elif action == "amend":
-        decide = partial(operating.amend, reason=reason, changes=changes)
+    elif action in ("approve", "reject"):
+        decide = partial(stages.review, reason=reason, approved=action == "approve", redo=given.get("redo"))
     else:
         decide = partial(_PLAIN[action], reason=reason)
     return Operate(task_id, decide, actor, version)

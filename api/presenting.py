@@ -1,6 +1,9 @@
 """From aggregates and records to replies."""
 
+from collections.abc import Sequence
 from typing import Any
+
+from msgspec.structs import asdict
 
 from ..domain import task as domain
 from ..domain.event import Event as DomainEvent
@@ -8,6 +11,7 @@ from ..domain.json_text import NULL, OPAQUE_FIELDS
 from ..domain.messages import own_message
 from ..domain.task_events import FINAL
 from ..engine.auditing import Changed
+from ..engine.handover import Upstream
 from ..engine.loading import Shown
 from ..protocol import tasks, work
 from ..protocol.wire import RawJson
@@ -22,7 +26,7 @@ _HEADER = set(DomainEvent.model_fields)
 def task(shown: Shown) -> tasks.Task:
     of = shown.task
     fields: dict[str, Any] = {
-        **vars(of.spec),
+        **vars(of.plan),
         "id": of.id,
         "key": of.key,
         "status": of.status,
@@ -37,8 +41,8 @@ def task(shown: Shown) -> tasks.Task:
         "expire_after": of.spec.expire_after or shown.rules.expire_after,
         "version": of.version,
         "payload": RawJson(of.spec.payload),
-        "route": of.route,
-        "retry": vars(of.spec.retry),
+        "route": of.plan.route or of.plan.kind,
+        "retry": vars(of.plan.retry),
         "submitted_by": of.submitted.actor,
         "created_at": of.created_at,
         "started_at": of.started_at,
@@ -46,6 +50,11 @@ def task(shown: Shown) -> tasks.Task:
         "progress": RawJson(shown.progress or NULL),
         "result": RawJson(of.result or NULL),
         "evidence": RawJson(of.evidence or NULL),
+        "scheduled_for": of.submitted.scheduled_for,
+        "stages": [stage.model_dump() for stage in of.plan.stages],
+        "stage": of.stage,
+        "round": of.run.round if of.run else 1,
+        "stage_runs": [_stage_run(run) for run in of.runs],
         "attempts": [_attempt(each) for each in of.attempts],
     }
     return tasks.Task.model_validate(fields)
@@ -61,13 +70,19 @@ def _attempt(attempt: domain.Attempt) -> tasks.Attempt:
         claimed_at=attempt.claimed_at,
         started_at=attempt.started_at,
         ended_at=attempt.ended_at,
+        stage=attempt.stage,
+        round=attempt.round,
         outcome=attempt.outcome,
         error=error,
         decision=report and report.reason,
     )
 
 
-def assignment(of: domain.Task) -> work.Assignment:
+def _stage_run(run: domain.Run) -> tasks.StageRun:
+    return tasks.StageRun.model_validate(asdict(run) | {"result": RawJson(run.result or NULL)})
+
+
+def assignment(of: domain.Task, upstream: Sequence[Upstream] = ()) -> work.Assignment:
     attempt, spec = of.attempts[-1], of.spec
     return work.Assignment(
         id=of.id,
@@ -82,6 +97,15 @@ def assignment(of: domain.Task) -> work.Assignment:
         verify=spec.verify,
         may_run=of.if_absent is None,
         requests_left=of.requests_left,
+        stage=attempt.stage,
+        round=attempt.round,
+        results=[_stage_run(run) for run in of.latest_runs],
+        rejection=(sender := of.sent_back_by) and _stage_run(sender),
+        after=[
+            work.Upstream(id=each.id, status=each.status, result=RawJson(each.result or NULL), omitted=each.omitted)
+            for each in upstream
+        ],
+        scheduled_for=of.submitted.scheduled_for,
     )
 
 

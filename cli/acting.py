@@ -24,6 +24,8 @@ _USUAL_STATUSES: dict[Action, list[str]] = {
     "release": _UNFINISHED,
     "resolve": ["in_doubt"],
     "amend": ["pending", "retrying"],
+    "approve": ["pending"],
+    "reject": ["pending"],
     "resubmit": ["failed", "reaped"],
 }
 
@@ -52,7 +54,8 @@ class Acting:
         if self.as_json:
             print_json(task)
         else:
-            say(f"{task.id} is {task.status}{', and on hold' if task.held else ''}.")
+            stage = f" at stage {task.stage}" if task.stage else ""
+            say(f"{task.id} is {task.status}{stage}{', and on hold' if task.held else ''}.")
 
     def _on_many(self, client: Client, action: Action, wanted: TaskFilter, details: dict[str, Any]) -> None:
         if self.expected_version is not None or details.pop("new_id", None):

@@ -10,6 +10,7 @@ from typing import Annotated, Any
 
 import typer
 
+from ..domain.spec import AfterMode
 from ..domain.windows import DAYS
 from ..protocol.fields import unknown_field
 from ..protocol.windows import day_name
@@ -63,6 +64,9 @@ class Fields(Policy):
     verify: Annotated[bool | None, option(help="Read its target back around each run.")] = None
     verify_delay: Annotated[float | None, duration("How long its target may take to show a write.")] = None
     route: Annotated[str | None, option(help="The outside service that it depends on. Default: its kind.")] = None
+    after: Annotated[list[str] | None, option(metavar="ID", help="A task that must come first. Repeatable.")] = None
+    after_mode: Annotated[AfterMode | None, option(help="Whether those must succeed, or merely end.")] = None
+    max_rounds: Annotated[int | None, option(help="Rounds of rework before a person must decide.")] = None
     window: Annotated[str | None, option(help='When it may be claimed: "mon-fri 22:00-06:00 Europe/Berlin".')] = None
 
     def given(self) -> dict[str, Any]:

@@ -43,7 +43,10 @@ _COMMANDS = {
         "audit": audit.audit,
     },
     "Diagnose": {name: getattr(diagnosing, name) for name in ("why", "doctor", "pending", "diff", "agents")},
-    "Act": {name: getattr(operating, name) for name in ("cancel", "resolve", "amend", "resubmit", "hold", "release")},
+    "Act": {
+        name: getattr(operating, name)
+        for name in ("cancel", "resolve", "amend", "resubmit", "hold", "release", "approve", "reject")
+    },
     "On the database": {
         "verify": verifying.verify,
         "rebuild": verifying.rebuild,

@@ -42,6 +42,22 @@ def resolve(
 
 
 @with_groups
+def approve(acting: Acting, wanted: Filter) -> None:
+    """Pass a manual stage, or grant one more round to a task that has used its rounds."""
+    acting.carry_out("approve", wanted.given())
+
+
+@with_groups
+def reject(
+    acting: Acting,
+    wanted: Filter,
+    redo: Annotated[str | None, typer.Option(metavar="STAGE", help="Send it back to this stage.")] = None,
+) -> None:
+    """Turn down a manual stage. The reason is the note that the next round is given."""
+    acting.carry_out("reject", wanted.given(), redo=redo)
+
+
+@with_groups
 def amend(acting: Acting, fields: Fields, kind: NewKind = None, clear: Clear = None, where: Where = None) -> None:
     """Change the routing or payload of tasks that are waiting."""
     changes = _changes(fields, kind, clear)

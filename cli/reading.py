@@ -7,7 +7,7 @@ from typing import Annotated, Any
 import typer
 
 from ..client import Client, Task
-from ..domain.text import span
+from ..domain.text import listing, span
 from ..domain.windows import Window
 from ..protocol import wire
 from ..protocol.tasks import Event, LogChunk
@@ -15,9 +15,10 @@ from .common import AsJson, TaskId, Token, Url, say, warn
 from .filters import Filter, past_time
 from .groups import with_groups
 from .output import age, clipped, print_fields, print_json, print_table, status, when
+from .submit_file import tally
 from .waiting import LogPrinter
 
-_DULL = ("attempt_id", "retry", "defaults", "generation")
+_DULL = ("attempt_id", "retry", "defaults", "generation", "verify_delay", "max_rounds", "after_mode")
 
 
 @with_groups
@@ -32,9 +33,12 @@ def list_tasks(
     """List tasks, newest first."""
     with Client(url, token) as client:
         page = client.list_tasks(limit=limit, cursor=cursor, **wanted.given())
+        counts = client.count(**wanted.given()) if wanted.tag else None
     if as_json:
-        return print_json(page)
+        return print_json({**page.model_dump(by_alias=True), **({"statuses": counts.statuses} if counts else {})})
     print_tasks(page.items)
+    if counts and counts.total:
+        say(f"\n{tally(counts.statuses)}")
     if page.next_cursor:
         warn(f"There are more: add --cursor {page.next_cursor}")
     return None
@@ -74,7 +78,10 @@ def print_task(task: Task) -> None:
             ("id", task.id),
             ("status", status(task.status)),
             ("message", task.message),
+            ("stage", task.stage and f"{task.stage}, round {task.round}"),
             ("kind", task.kind),
+            ("after", f"{listing(task.after[:10], len(task.after))} ({task.after_mode})" if task.after else None),
+            ("scheduled for", when(task.scheduled_for)),
             ("queue", task.queue),
             ("labels", ", ".join(task.labels)),
             ("assignee", task.assignee),
@@ -99,6 +106,23 @@ def print_task(task: Task) -> None:
             ("evidence", exact(task.evidence_json)),
         ]
     )
+    if task.stage_runs:
+        say()
+        print_table(
+            ["STAGE", "ROUND", "AGENT", "STARTED", "FINISHED", "OUTCOME", "RESULT OR NOTE"],
+            (
+                (
+                    r.name,
+                    r.round,
+                    r.agent,
+                    when(r.started_at),
+                    when(r.finished_at),
+                    r.outcome,
+                    r.note or exact(r.result_json),
+                )
+                for r in task.stage_runs
+            ),
+        )
     if task.attempts:
         say()
         print_table(

@@ -1,23 +1,27 @@
 """`onward submit`."""
 
-from typing import Annotated
+from pathlib import Path
+from typing import Annotated, Any
 
 import typer
 
 from ..client import Client
-from .common import AsJson, Token, Url, say
-from .fields import Fields
+from .common import AsJson, BadUse, Token, Url, say
+from .fields import Fields, json_option, option
 from .groups import with_groups
 from .output import print_json
+from .submit_file import read_submissions, submit_file
 from .waiting import wait_for
 
 
 @with_groups
 def submit(
     *,
-    kind: Annotated[str, typer.Argument(help="Which handler runs it.")],
+    kind: Annotated[str | None, typer.Argument(help="Which handler runs it.")] = None,
+    file: Annotated[Path | None, typer.Option(help="Submit a file of tasks. Other options fill its gaps.")] = None,
     id: Annotated[str | None, typer.Option("--id", help="Your key for it. Makes submitting safe to repeat.")] = None,
     fields: Fields,
+    stages: Annotated[str | None, option(metavar="JSON", help='Such as [{"name": "dev"}, {"name": "test"}].')] = None,
     trigger: Annotated[str, typer.Option(help="Where it came from.")] = "cli",
     wait: Annotated[bool, typer.Option("--wait", help="Show its output; exit 1 unless it succeeds.")] = False,
     as_json: AsJson = False,
@@ -25,11 +29,15 @@ def submit(
     token: Token = None,
 ) -> None:
     """Submit a task, and print its id."""
+    given: dict[str, Any] = {**fields.given(), "trigger": trigger}
+    given |= {} if stages is None else {"stages": json_option("--stages", stages, parsed=True)}
     with Client(url, token) as client:
-        task = client.submit(kind, id=id, trigger=trigger, **fields.given())
+        if file and id is None:
+            shared = given | ({} if kind is None else {"kind": kind})
+            return submit_file(client, [shared | each for each in read_submissions(file)], wait, as_json)
+        if file or kind is None:
+            raise BadUse("Give a kind, as in `onward submit report`, or else --file without --id.")
+        task = client.submit(kind, id=id, **given)
         if wait:
-            wait_for(client, task, as_json)
-        elif as_json:
-            print_json(task)
-        else:
-            say(task.id)
+            return wait_for(client, task, as_json)
+    return print_json(task) if as_json else say(task.id)

@@ -108,7 +108,7 @@ def _side_by_side(name: str, replay: "Profile", view: "Profile") -> list[tuple[s
 
     rows: list[tuple[str, Cell, Cell]] = [(f"{name}: rows", replay.rows, view.rows)]
     for column in {**replay.non_null, **view.non_null}:
-        if replay.non_null[column] != view.non_null[column]:
+        if replay.rows - replay.non_null[column] != view.rows - view.non_null[column]:
             rows.append((f"  {column}: not null", rate(replay, column), rate(view, column)))
     for column, tally in replay.values.items():
         for value, number in tally.most_common():

@@ -62,7 +62,7 @@ def wait_for(client: Client, task: Task, as_json: bool) -> None:
         try:
             task = client.await_settled(task.id, _LOOK_SECONDS)
             printer.catch_up(client, task.id)
-            if task.settled:
+            if task.settled or task.reason in ("dependency_failed", "needs_decision"):
                 break
             looks = looks + 1 if task.status in ("pending", "retrying") else 0
             news = f"{task.id} is {task.status}: {task.message}" if looks > _QUIET_LOOKS else told

@@ -3,7 +3,16 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from ..protocol.operations import Action, Amendment, BulkAction, Intervention, Resolution, Resubmission, Verdict
+from ..protocol.operations import (
+    Action,
+    Amendment,
+    BulkAction,
+    Intervention,
+    Rejection,
+    Resolution,
+    Resubmission,
+    Verdict,
+)
 from ..protocol.problems import Results
 from ..protocol.queues import LimitChanges, Limits, Queue, QueueChanges, Queues, QueueSettings
 from ..protocol.tasks import Task
@@ -28,6 +37,19 @@ class OperatorCalls:
     @operation
     def release(self, id: str | int, reason: str | None = None, *, expected_version: int | None = None) -> Call[Task]:
         return _intervene(id, "/release", reason, expected_version)
+
+    @operation
+    def approve(self, id: str | int, reason: str | None = None, *, expected_version: int | None = None) -> Call[Task]:
+        """Pass a manual stage, or grant one more round."""
+        return _intervene(id, "/approve", reason, expected_version)
+
+    @operation
+    def reject(
+        self, id: str | int, reason: str | None = None, *, redo: str | None = None, expected_version: int | None = None
+    ) -> Call[Task]:
+        """Turn down a manual stage. With `redo`, the task goes back to that stage."""
+        body = Rejection.of(redo=redo, reason=reason, expected_version=expected_version)
+        return Call("POST", task_path(id, "/reject"), Task, body)
 
     @operation
     def resolve(

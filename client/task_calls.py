@@ -4,9 +4,10 @@ from collections.abc import Mapping, Sequence
 from datetime import datetime
 from typing import Any, TypedDict, Unpack
 
-from ..protocol.operations import Counts, Selection
+from ..domain.spec import AfterMode
+from ..protocol.operations import Counts, Ids, Selection
 from ..protocol.submissions import Retry, Submission
-from ..protocol.tasks import EventPage, LogPage, Task, TaskPage
+from ..protocol.tasks import EventPage, LogPage, Standings, Task, TaskPage
 from .connection import Call, segment
 from .operation import operation
 
@@ -28,6 +29,10 @@ class SubmitOptions(TypedDict, total=False):
     verify: bool | None
     verify_delay: float | None
     route: str | None
+    stages: Sequence[Mapping[str, Any]] | None
+    max_rounds: int | None
+    after: Sequence[str | int] | None
+    after_mode: AfterMode | None
     trigger: str | None
 
 
@@ -94,6 +99,11 @@ class TaskCalls:
     ) -> Call[Selection]:
         """One page of ids, newest first."""
         return Call("GET", "/v1/tasks:select", Selection, query={**filters, "limit": limit, "cursor": cursor})
+
+    @operation
+    def standings(self, ids: Sequence[str]) -> Call[Standings]:
+        """The statuses of up to 1,000 tasks."""
+        return Call("POST", "/v1/tasks:standings", Standings, Ids.of(ids=ids))
 
     @operation
     def count(self, **filters: Unpack[TaskFilter]) -> Call[Counts]:

@@ -1,9 +1,9 @@
 """Calls that agents make."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, Literal, TypedDict, Unpack
+from typing import Any, TypedDict, Unpack
 
-from ..domain.task_events import ReadBack
+from ..domain.task_events import Outcome, ReadBack
 from ..protocol.tasks import Task
 from ..protocol.work import (
     Accepted,
@@ -51,15 +51,24 @@ class WorkCalls:
         self,
         id: str | int,
         attempt_id: str,
-        outcome: Literal["succeeded", "failed"] = "succeeded",
+        outcome: Outcome = "succeeded",
         *,
         result: object = None,
         evidence: object = None,
         error: Error | Mapping[str, Any] | None = None,
         read_back: ReadBack | None = None,
+        redo: str | None = None,
+        note: str | None = None,
     ) -> Call[Task]:
         body = Finish.of(
-            read_back=read_back, attempt_id=attempt_id, outcome=outcome, result=result, evidence=evidence, error=error
+            read_back=read_back,
+            redo=redo,
+            note=note,
+            attempt_id=attempt_id,
+            outcome=outcome,
+            result=result,
+            evidence=evidence,
+            error=error,
         )
         return Call("POST", task_path(id, "/finish"), Task, body)
 

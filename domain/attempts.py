@@ -1,16 +1,19 @@
 """What an attempt can do. Its `attempt_id` is the fence: only the holder moves the task."""
 
+from datetime import datetime
 from typing import NamedTuple
 
 from .errors import Conflict, Forbidden, StaleAttempt
 from .event import Event, Stamp, following
 from .json_text import NULL, same_value
 from .retrying import after_failure, after_loss, after_success
+from .stages import carried_on, rejection
 from .task import Attempt, Task
 from .task_events import (
     CLAIMABLE,
     HELD_BY_AGENT,
     Claimed,
+    Decision,
     Failure,
     Finished,
     Outcome,
@@ -34,10 +37,11 @@ class Finish(NamedTuple):
     error: Failure | None = None
     message: str | None = None
     read_back: ReadBack | None = None
+    redo: str | None = None
 
 
 def claim(task: Task, agent: str, attempt_id: str, stamp: Stamp) -> list[Event]:
-    if task.status not in CLAIMABLE:
+    if task.status not in CLAIMABLE or task.blocked or task.impasse or task.awaits_approval:
         raise Conflict(f"Task {task.id} is {task.status}, and cannot be claimed.")
     return [Claimed(**following(task, stamp), attempt_id=attempt_id, agent=agent)]
 
@@ -56,10 +60,7 @@ def finish(task: Task, report: Finish, stamp: Stamp, jitter: float) -> list[Even
     header = following(task, stamp)
     if attempt is task.last_attempt and not attempt.report:
         if task.status in ("running", "in_doubt") and attempt.started_at:
-            if report.error:
-                decision = after_failure(task, report.error, report.read_back, header["at"], jitter)
-            else:
-                decision = after_success(task, has_evidence=report.evidence not in (None, NULL))
+            decision = _decide(task, report, header["at"], jitter)
             return [Finished(**header, **report._asdict(), **vars(decision))]
         if task.status == "claimed":
             raise StaleAttempt(f"Attempt {attempt.number} of task {task.id} has not started. Start it first.")
@@ -95,6 +96,14 @@ def check_progress(task: Task, attempt_id: str) -> None:
 def check_owner(task: Task, attempt_id: str, bound_agent: str | None) -> None:
     if bound_agent is not None and _known(task, attempt_id).agent != bound_agent:
         raise Forbidden(f"This token is bound to agent {bound_agent}, and the attempt is another agent's.")
+
+
+def _decide(task: Task, report: Finish, now: datetime, jitter: float) -> Decision:
+    if report.outcome == "rejected":
+        return rejection(task, report.redo)
+    if report.error:
+        return carried_on(task, after_failure(task, report.error, report.read_back, now, jitter))
+    return carried_on(task, after_success(task, has_evidence=report.evidence not in (None, NULL)))
 
 
 def _known(task: Task, attempt_id: str) -> Attempt:

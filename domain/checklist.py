@@ -22,6 +22,7 @@ _QUESTIONS = {
     "Limits leave room": ("concurrency_limit", "rate_limit"),
     "No pause, hold or window keeps tasks too long": ("queue_paused", "on_hold", "outside_window", "not_due"),
     "No task waits for a person": ("needs_decision", "needs_approval"),
+    "No task waits for one that failed": ("dependency_failed",),
     "Running tasks show signs of life": ("task_stalled",),
     "Routes are healthy": ("route_outage", "route_local_fault", "route_held"),
     "No task failed in the last hour": ("task_failed",),

@@ -42,7 +42,12 @@ def what_changed(before: Task | None, after: Task) -> dict[str, dict[str, Any]]:
     """What one event did to a task, leaving out content."""
 
     def facts(task: Task) -> dict[str, Any]:
-        return {"status": task.status, "attempts": len(task.attempts), "held": task.hold is not None}
+        return {
+            "status": task.status,
+            "attempts": len(task.attempts),
+            "held": task.hold is not None,
+            "stage": task.stage,
+        }
 
     if before is None:
         return {"status": {"from": None, "to": after.status}}

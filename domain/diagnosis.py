@@ -1,65 +1,15 @@
 """`why`: puts into words, with evidence and a cure, all that `matching` finds in a task's way."""
 
-from collections.abc import Callable, Mapping, Sequence
-from datetime import datetime
-from typing import NamedTuple
+from collections.abc import Sequence
 
-from .breakers import Breaker
-from .census import Census, agent_reasons
-from .codes import RANK, Code
-from .event import Intervention
-from .matching import Lane, Load, obstacles
+from . import gates
+from .cases import NAMED, Case, Holder, Wording, signed
+from .census import agent_reasons
+from .codes import RANK
+from .matching import obstacles
 from .messages import own_message
 from .reasons import Reason, command
-from .task import Task
-from .text import count, listing, moment, span
-
-_NAMED = 5
-
-
-class Holder(NamedTuple):
-    """An attempt that holds a slot."""
-
-    task_id: str
-    agent: str
-    queue: str
-    stopping: bool
-
-
-class Ahead(NamedTuple):
-    """The tasks that an agent would take first. The count stops at a bound."""
-
-    tasks: int = 0
-    or_more: bool = False
-    top_priority: int = 0
-
-
-class Case(NamedTuple):
-    """One waiting task, or with no `task`, a lane's tasks in general."""
-
-    lane: Lane
-    due_at: datetime
-    now: datetime
-    load: Load
-    census: Census
-    holders: Sequence[Holder] = ()
-    pause: Intervention | None = None
-    rate_frees_at: datetime | None = None
-    breaker: Breaker | None = None
-    ahead: Ahead = Ahead()
-    task: Task | None = None
-
-    def command(self, verb: str, code: Code, **options: object) -> str:
-        """A command on the task, or on all that wait for this reason."""
-        if self.task:
-            return command(verb, self.task.id, **options)
-        return command(verb, why=code, queue=self.lane.queue, **options) if verb != "amend" else self.look(code)
-
-    def look(self, code: Code) -> str:
-        return command("list", why=code, queue=self.lane.queue)
-
-    def until(self, at: datetime) -> str:
-        return f"{moment(at)}, in {span((at - self.now).total_seconds())}"
+from .text import count, listing, moment
 
 
 def explain(case: Case) -> list[Reason]:
@@ -67,37 +17,16 @@ def explain(case: Case) -> list[Reason]:
     found = [
         reason for code in obstacles(case.lane, case.due_at, case.load, case.now) for reason in _WORDING[code](case)
     ]
+    if "needs_approval" in case.lane.gates or (case.task and case.task.impasse):
+        return [each for each in found if each.code in case.lane.gates]  # No agent or limit has a say in these.
     found += agent_reasons(case.lane, case.census, case.task and case.task.id, case.now)
     if case.ahead.tasks:
         found.append(_behind_others(case))
     if not found:
         free = [agent.name for agent in case.census.matching["free"]]
-        message = f"Nothing is in its way: {listing(free[:_NAMED], len(free))} can take it at the next claim."
-        found.append(Reason("ready", message, True, None, {"names": free[:_NAMED]}))
+        message = f"Nothing is in its way: {listing(free[:NAMED], len(free))} can take it at the next claim."
+        found.append(Reason("ready", message, True, None, {"names": free[:NAMED]}))
     return sorted(found, key=lambda reason: RANK[reason.code])
-
-
-def _signed(event: Intervention | None) -> tuple[str, dict[str, object]]:
-    if event is None:
-        return ".", {}
-    words = f" by {event.actor} at {moment(event.at)}" + (f": {event.reason}" if event.reason else ".")
-    return words, {"by": event.actor, "at": moment(event.at), "reason": event.reason}
-
-
-def _on_hold(case: Case) -> list[Reason]:
-    words, evidence = _signed(case.task and case.task.hold)
-    return [Reason("on_hold", f"It was put on hold{words}", False, case.command("release", "on_hold"), evidence)]
-
-
-def _needs_decision(case: Case) -> list[Reason]:
-    task = case.task
-    what = own_message(task) if task else "An attempt may have had an effect, and did not say."
-    message = f"{what} Check whether it did, then resolve it as succeeded, failed or retry."
-    if task is None:
-        return [Reason("needs_decision", message, False, case.look("needs_decision"), {})]
-    attempt = task.last_attempt
-    evidence = {"attempt": attempt.number, "agent": attempt.agent} if attempt else {}
-    return [Reason("needs_decision", message, False, command("resolve", task.id, outcome="retry"), evidence)]
 
 
 def _not_due(case: Case) -> list[Reason]:
@@ -120,7 +49,7 @@ def _outside_window(case: Case) -> list[Reason]:
 
 
 def _queue_paused(case: Case) -> list[Reason]:
-    queue, (words, evidence) = case.lane.queue, _signed(case.pause)
+    queue, (words, evidence) = case.lane.queue, signed(case.pause)
     message = f"Queue {queue} was paused{words}"
     return [Reason("queue_paused", message, False, command("queue resume", queue), {"queue": queue, **evidence}, queue)]
 
@@ -152,7 +81,7 @@ def _concurrency_limit(case: Case) -> list[Reason]:
 
 def _full(what: str, queue: str | None, limit: int | None, holders: Sequence[Holder], fix: str) -> Reason:
     named = [
-        f"{each.task_id} ({'stopping' if each.stopping else 'running'} on {each.agent})" for each in holders[:_NAMED]
+        f"{each.task_id} ({'stopping' if each.stopping else 'running'} on {each.agent})" for each in holders[:NAMED]
     ]
     message = f"{what} has a concurrency limit of {limit}"
     message += f", taken up by {listing(named, len(holders))}." if holders else "."
@@ -175,9 +104,8 @@ def _behind_others(case: Case) -> Reason:
     return Reason("behind_others", message, True, fix, {"ahead": ahead.tasks, "top_priority": ahead.top_priority})
 
 
-_WORDING: Mapping[Code, Callable[[Case], list[Reason]]] = {
-    "on_hold": _on_hold,
-    "needs_decision": _needs_decision,
+_WORDING: Wording = {
+    **gates.WORDING,
     "not_due": _not_due,
     "outside_window": _outside_window,
     "queue_paused": _queue_paused,

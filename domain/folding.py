@@ -2,13 +2,14 @@
 
 from collections.abc import Callable, Collection
 from datetime import datetime
-from typing import Any
+from itertools import chain, repeat
+from typing import Any, cast
 
 from msgspec.structs import replace
 
 from .errors import IllegalHistory
 from .event import Event
-from .task import TASK_PREFIX, Attempt, Budget, Task
+from .task import TASK_PREFIX, Attempt, Budget, Ending, Run, Task
 from .task_events import (
     CLAIMABLE,
     FINAL,
@@ -16,15 +17,18 @@ from .task_events import (
     Amended,
     Cancelled,
     Claimed,
+    DependenciesChanged,
     Finished,
     Flagged,
     Held,
+    Move,
     Purged,
     Reaped,
     Released,
     ReportRefused,
     Resolved,
     Resubmitted,
+    Reviewed,
     SetAside,
     Started,
     Status,
@@ -47,26 +51,40 @@ def evolve(task: Task | None, event: Event) -> Task:
 
 
 def _submitted(event: Submitted) -> Task:
+    runs: tuple[Run, ...] = ()
+    if event.stages:
+        results = chain(event.earlier_results, repeat(None))  # A purge erases them.
+        earlier = (
+            Run(e.name, 1, e.agent, e.started_at, e.finished_at, "succeeded", next(results)) for e in event.earlier
+        )
+        runs = (*earlier, Run(event.stage or event.stages[0].name, 1))
     return Task(
         id=event.originator_id.removeprefix(TASK_PREFIX),
         version=event.originator_version,
         submitted=event,
-        spec=event,
+        plan=event,
+        spec=event.at_stage(runs[-1].name) if runs else event,
         status="pending",
         updated_at=event.at,
         due_at=max(event.at, event.not_before or event.at, event.due_at or event.at),
-        size=len(event.payload),
+        runs=runs,
+        blocked=event.blocked,
+        size=len(event.payload) + sum(len(each or "") for each in event.earlier_results),
     )
 
 
 def _claimed(task: Task, event: Claimed) -> Task:
-    attempt = Attempt(
-        len(task.attempts) + 1, event.attempt_id, event.agent, event.at, task.route, task.may_have_written
-    )
+    if task.blocked or task.impasse or task.awaits_approval:
+        raise IllegalHistory("the task was claimed while it waited for other tasks or for a person")
+    number, place = len(task.attempts) + 1, (task.run.name, task.run.round) if task.run else (None, 1)
+    attempt = Attempt(number, event.attempt_id, event.agent, event.at, task.route, task.may_have_written, *place)
     return replace(task, status="claimed", attempts=(*task.attempts, attempt), note=None, flag=None)
 
 
 def _started(task: Task, event: Started) -> Task:
+    if run := task.run:
+        run = replace(run, agent=task.attempts[-1].agent, started_at=run.started_at or event.at)
+        task = replace(task, runs=(*task.runs[:-1], run))
     spent = task.budget
     spent = replace(spent, read_backs=spent.read_backs + 1) if task.if_absent else replace(spent, runs=spent.runs + 1)
     return replace(
@@ -95,7 +113,11 @@ def _finished(task: Task, event: Finished) -> Task:
     if event.error:
         task = replace(task, may_have_written=task.may_have_written_after(event.error, event.read_back))
         task = _spend_failure(task, event.at, event.error.requests or 1)
-    return _move(replace(task, if_absent=event.if_absent), event.status, event.reason, event.retry_at)
+    task = replace(task, if_absent=event.if_absent)
+    if task.runs and (event.next_stage or event.status in FINAL):
+        ending = event.outcome if event.next_stage or event.status != "reaped" else "reaped"
+        return _hand_on(_end_run(task, ending, event.result, event.message), event, event.reason)
+    return _move(task, event.status, event.reason, event.retry_at)
 
 
 def _report_refused(task: Task, event: ReportRefused) -> Task:
@@ -127,16 +149,34 @@ def _cancelled(task: Task, event: Cancelled) -> Task:
 
 
 def _resolved(task: Task, event: Resolved) -> Task:
+    if task.status != "in_doubt" and not task.impasse:
+        raise IllegalHistory("the task needed no decision")
     note = _signed(f"Resolved as {event.outcome}", event.actor, event.reason)
-    if event.outcome == "retry":
-        return _move(replace(task, budget=Budget(), may_have_written=False, if_absent=None), "retrying", note)
-    return _move(task, event.outcome, note)
+    if event.outcome != "retry":
+        reported = task.attempts[-1].report if task.attempts else None
+        return _hand_on(_end_run(task, event.outcome, reported and reported.result, event.reason), event, note)
+    task = replace(task, budget=Budget(), may_have_written=False, if_absent=None)
+    return _hand_on(task, event, note)
+
+
+def _reviewed(task: Task, event: Reviewed) -> Task:
+    if not (task.impasse or task.awaits_approval):
+        raise IllegalHistory("the task was not waiting for approval")
+    task = _end_run(task, "succeeded" if event.approved else "rejected", None, event.reason, event.actor)
+    return _hand_on(task, event, _signed("Approved" if event.approved else "Rejected", event.actor, event.reason))
+
+
+def _dependencies_changed(task: Task, event: DependenciesChanged) -> Task:
+    # It falls due when it is freed.
+    due_at = max(task.due_at, event.at) if task.blocked and not event.blocked else task.due_at
+    return replace(task, blocked=event.blocked, due_at=due_at)
 
 
 def _amended(task: Task, event: Amended) -> Task:
     payload = {} if event.payload is None else {"payload": event.payload}
-    spec = task.spec.changed({**event.changes, **payload})
-    return replace(task, spec=spec, due_at=event.due_at or task.due_at, size=task.size + len(event.payload or ""))
+    plan = task.plan.changed({**event.changes, **payload}, task.stage)
+    size = task.size + len(event.payload or "")
+    return replace(task, plan=plan, spec=plan.at_stage(task.stage), due_at=event.due_at or task.due_at, size=size)
 
 
 def _flagged(task: Task, event: Flagged) -> Task:
@@ -163,9 +203,39 @@ def _set_aside(task: Task, event: SetAside) -> Task:
     return task
 
 
+def _end_run(
+    task: Task, outcome: Ending, result: str | None = None, note: str | None = None, by: str | None = None
+) -> Task:
+    run = task.run
+    if run is None or run.outcome:
+        return task
+    run = replace(run, agent=by or run.agent, finished_at=task.updated_at, outcome=outcome, result=result, note=note)
+    return replace(task, runs=(*task.runs[:-1], run))
+
+
+def _hand_on(task: Task, move: Move, note: str | None) -> Task:
+    task, entering = _move(task, move.status, note), move.next_stage
+    if entering is None or move.out_of_rounds:
+        return replace(task, impasse=entering)
+    names, run = task.plan.stage_names, task.runs[-1]
+    if entering.name not in names or (entering.round, names.index(entering.name)) <= (run.round, names.index(run.name)):
+        raise IllegalHistory(f"stage {entering.name} of round {entering.round} does not follow {run.name}")
+    return replace(
+        task,
+        runs=(*task.runs, Run(entering.name, entering.round)),
+        spec=task.plan.at_stage(entering.name),
+        budget=Budget(),
+        impasse=None,
+        flag=None,
+        may_have_written=False,
+        if_absent=None,
+    )
+
+
 def _move(task: Task, status: Status, note: str | None, retry_at: datetime | None = None) -> Task:
     if status in FINAL:
-        return replace(task, status=status, note=note, finished_at=task.updated_at)
+        task = _end_run(task, cast(Ending, status))
+        return replace(task, status=status, note=note, finished_at=task.updated_at, impasse=None)
     if status in HELD_BY_AGENT:
         raise IllegalHistory(f"an attempt cannot end in {status}")
     return replace(task, status=status, note=note, due_at=retry_at or task.updated_at)
@@ -208,5 +278,7 @@ _STEPS: dict[type[Event], tuple[Collection[Status], Callable[[Task, Any], Task]]
     SetAside: (ANY, _set_aside),
     Resubmitted: (FINAL, _resubmitted),
     Cancelled: (UNFINISHED, _cancelled),
-    Resolved: ({"in_doubt"}, _resolved),
+    Resolved: ({"in_doubt", "pending"}, _resolved),
+    Reviewed: (CLAIMABLE, _reviewed),
+    DependenciesChanged: (CLAIMABLE, _dependencies_changed),
 }

@@ -92,7 +92,7 @@ def lane_of(task: Task) -> Lane | None:
         _gates(task),
         spec.alert_after,
         spec.expire_after,
-        bool(task.attempts),
+        task.claimed_at_this_stage,
         task.awaits_read_back,
         task.flag,
     )
@@ -138,8 +138,12 @@ def mismatches(lane: Lane, offer: Offer) -> list[Mismatch]:
 
 def _gates(task: Task) -> tuple[Code, ...]:
     gates: list[Code] = ["on_hold"] if task.hold else []
-    if task.status == "in_doubt":
+    if task.status == "in_doubt" or task.impasse:
         gates.append("needs_decision")
+    if task.blocked:
+        gates.append(task.blocked)
+    elif task.awaits_approval:
+        gates.append("needs_approval")
     return tuple(gates)
 
 

@@ -1,15 +1,28 @@
 """What an operator can do to a task."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
 from msgspec.structs import replace
 
+from . import dependencies
 from .errors import Conflict, VersionConflict
 from .event import Event, Stamp, following
 from .json_text import same_value
+from .stages import after_stage
 from .task import Task
-from .task_events import CLAIMABLE, FINAL, Amended, Cancelled, Held, Purged, Released, Resolved
+from .task_events import (
+    CLAIMABLE,
+    FINAL,
+    Amended,
+    Cancelled,
+    DependenciesChanged,
+    Held,
+    Move,
+    Purged,
+    Released,
+    Resolved,
+)
 
 
 def check_version(task: Task, expected: int | None) -> None:
@@ -30,9 +43,13 @@ def cancel(task: Task, stamp: Stamp, reason: str | None) -> list[Event]:
 def resolve(
     task: Task, stamp: Stamp, reason: str | None, outcome: Literal["succeeded", "failed", "retry"]
 ) -> list[Event]:
-    if task.status != "in_doubt":
+    if task.status != "in_doubt" and not task.impasse:
         raise Conflict(f"Task {task.id} is {task.status}. Only a task that is in_doubt can be resolved.")
-    return [Resolved(**following(task, stamp), outcome=outcome, reason=reason)]
+    if outcome == "retry":
+        move = Move(status="pending", next_stage=task.impasse) if task.impasse else Move(status="retrying")
+    else:
+        move = Move(status="failed") if task.impasse and outcome == "failed" else after_stage(task, outcome)
+    return [Resolved(**following(task, stamp), outcome=outcome, reason=reason, **vars(move))]
 
 
 def hold(task: Task, stamp: Stamp, reason: str | None) -> list[Event]:
@@ -46,10 +63,12 @@ def release(task: Task, stamp: Stamp, reason: str | None) -> list[Event]:
     return [Released(**following(task, stamp), reason=reason)] if task.hold else []
 
 
-def amend(task: Task, stamp: Stamp, reason: str | None, changes: Mapping[str, Any]) -> list[Event]:
+def amend(
+    task: Task, stamp: Stamp, reason: str | None, changes: Mapping[str, Any], look_up: dependencies.LookUp
+) -> list[Event]:
     if task.status not in CLAIMABLE:
         raise Conflict(f"Task {task.id} is {task.status}. Only a task that is pending or retrying can be amended.")
-    header, spec = following(task, stamp), task.spec.changed(changes)
+    header, spec = following(task, stamp), task.plan.changed(changes, task.stage).at_stage(task.stage)
     if task.awaits_read_back and not spec.verify:
         raise Conflict(f"An attempt of task {task.id} may have written, so it cannot do without its read-back.")
     named = set(changes) - {"payload"}
@@ -64,7 +83,7 @@ def amend(task: Task, stamp: Stamp, reason: str | None, changes: Mapping[str, An
         due_at = None if due_at == task.due_at else due_at
     if not changed and payload is None and due_at is None:
         return []
-    return [
+    events: list[Event] = [
         Amended(
             **header,
             changes={name: after[name] for name in changed},
@@ -74,11 +93,19 @@ def amend(task: Task, stamp: Stamp, reason: str | None, changes: Mapping[str, An
             reason=reason,
         )
     ]
+    if {"after", "after_mode"} & set(changed):
+        blocked = dependencies.check(task.id, spec.after, spec.after_mode, look_up, is_new=False)
+        if blocked != task.blocked:
+            header["originator_version"] += 1
+            events.append(DependenciesChanged(**header, blocked=blocked))
+    return events
 
 
-def purge(task: Task, stamp: Stamp, reason: str | None) -> list[Event]:
+def purge(task: Task, stamp: Stamp, reason: str | None, needed_by: Sequence[str]) -> list[Event]:
     if task.status not in FINAL:
         raise Conflict(f"Task {task.id} is {task.status}. Only a task that has ended can be purged.")
+    if needed_by and not task.purged:
+        raise Conflict(f"Task {needed_by[0]} has not ended, and needs the result of {task.id}. Purge it after that.")
     return [] if task.purged else [Purged(**following(task, stamp), reason=reason)]
 
 

@@ -26,6 +26,11 @@ def aged_if_due_by(lane: Lane, age: float, now: datetime) -> datetime:
     return lane.window.last_open(then) if lane.window else then
 
 
+def has_no_age(lane: Lane) -> bool:
+    """Its tasks are not due until others end. If those are stuck, they raise the alert."""
+    return "dependency_pending" in lane.gates
+
+
 def alert_after(lane: Lane, rules: Rules) -> float:
     return rules.alert_after if lane.alert_after is None else lane.alert_after
 
@@ -38,13 +43,13 @@ def is_backlog(lane: Lane, rules: Rules, code: Code, last_served: datetime | Non
 
 def patience(lane: Lane, rules: Rules, backlog: bool) -> float:
     """The age at which a task of this lane raises an alert."""
-    if "needs_decision" in lane.gates:
+    if "needs_decision" in lane.gates or "dependency_failed" in lane.gates:
         return 0
     return alert_after(lane, rules) * (BACKLOG_FACTOR if backlog else 1)
 
 
 def expires_if_due_by(lane: Lane, rules: Rules, now: datetime) -> datetime | None:
-    limit = lane.expire_after or rules.expire_after
+    limit = None if has_no_age(lane) else lane.expire_after or rules.expire_after
     # A task that may have had its effect is ended only by a read-back or a person.
     return (
         None if limit is None or "needs_decision" in lane.gates or lane.unsettled else aged_if_due_by(lane, limit, now)

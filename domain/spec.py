@@ -30,6 +30,29 @@ class Defaults(Value):
 NO_DEFAULTS = Defaults()
 
 
+AfterMode = Literal["succeeded", "finished"]
+
+
+class Stage(Value):
+    """What it inherits from its task is filled in when the task is submitted."""
+
+    name: str
+    manual: bool = False
+    on_failure: str | None = None
+    kind: str
+    labels: tuple[str, ...] = ()
+    assignee: str | None = None
+    timeout: float | None = None
+    idempotent: bool = False
+    verify: bool = False
+    verify_delay: float = 60
+    retry: RetryPolicy = RetryPolicy()
+    route: str | None = None
+
+
+STAGE_SETTINGS = tuple(name for name in Stage.model_fields if name not in ("name", "manual", "on_failure"))
+
+
 class Spec(Value):
     kind: str
     payload: str = NULL
@@ -50,13 +73,38 @@ class Spec(Value):
     route: str | None = None
     """None means its kind."""
     trigger: str = "api"
+    stages: tuple[Stage, ...] = ()
+    max_rounds: int = 3
+    after: tuple[str, ...] = ()
+    after_mode: AfterMode = "succeeded"
 
-    def changed(self, changes: Mapping[str, Any]) -> "Spec":
-        """A change to None restores that field's default. A change to `retry` may name only some of its fields."""
-        fields = {**spec_values(self), **changes}
-        if changes.get("retry"):
-            fields["retry"] = {**vars(self.retry), **changes["retry"]}
-        return Spec(**{name: value for name, value in fields.items() if value is not None})
+    @property
+    def stage_names(self) -> list[str]:
+        return [stage.name for stage in self.stages]
+
+    def at_stage(self, name: str | None) -> "Spec":
+        """With that stage's settings in place of the task's."""
+        if name is None:
+            return self
+        stage = self.stages[self.stage_names.index(name)]
+        return Spec.model_construct(**spec_values(self) | {field: getattr(stage, field) for field in STAGE_SETTINGS})
+
+    def changed(self, changes: Mapping[str, Any], stage: str | None = None) -> "Spec":
+        """A change that a stage can have touches only `stage`, if one is given."""
+        fields = spec_values(self)
+        if stage is not None:
+            own = {name: value for name, value in changes.items() if name in STAGE_SETTINGS}
+            changes = {name: value for name, value in changes.items() if name not in own}
+            fields["stages"] = [overlaid(vars(each), own) if each.name == stage else each for each in self.stages]
+        return Spec(**overlaid(fields, changes))
+
+
+def overlaid(fields: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
+    """None restores a field's default. A change to `retry` may name only some of its fields."""
+    merged = {**fields, **changes}
+    if changes.get("retry") is not None and fields.get("retry"):
+        merged["retry"] = dict(fields["retry"]) | dict(changes["retry"])
+    return {name: value for name, value in merged.items() if value is not None}
 
 
 def spec_values(spec: Spec) -> dict[str, Any]:

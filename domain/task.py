@@ -7,10 +7,25 @@ from msgspec import Struct
 
 from .codes import Code
 from .spec import Spec
-from .task_events import Failure, Finished, Held, IfAbsent, ReadBack, ReapCause, Status, Submitted
+from .task_events import (
+    CLAIMABLE,
+    Blocked,
+    Failure,
+    Finished,
+    Held,
+    IfAbsent,
+    NextStage,
+    ReadBack,
+    ReapCause,
+    Status,
+    Submitted,
+)
 
 TASK_PREFIX = "task/"
 MAX_ID = 200
+
+
+Ending = Literal["succeeded", "failed", "rejected", "reaped", "cancelled"]
 
 
 def task_stream(task_id: str) -> str:
@@ -25,9 +40,11 @@ class Attempt(Struct, frozen=True):
     route: str
     inherits_doubt: bool
     """An earlier attempt may have written."""
+    stage: str | None = None
+    round: int = 1
     started_at: datetime | None = None
     ended_at: datetime | None = None
-    outcome: Literal["succeeded", "failed", "reaped", "cancelled"] | None = None
+    outcome: Ending | None = None
     reaped_for: ReapCause | None = None
     report: Finished | None = None
     report_refused: bool = False
@@ -35,6 +52,20 @@ class Attempt(Struct, frozen=True):
     @property
     def has_reported(self) -> bool:
         return self.report is not None or self.report_refused
+
+
+class Run(Struct, frozen=True):
+    """One stage in one round. Once it has an outcome it never changes."""
+
+    name: str
+    round: int
+    agent: str | None = None
+    started_at: datetime | None = None
+    finished_at: datetime | None = None
+    outcome: Ending | None = None
+    result: str | None = None
+    note: str | None = None
+    """Why it was rejected, or failed."""
 
 
 class Budget(Struct, frozen=True):
@@ -52,7 +83,10 @@ class Task(Struct, frozen=True):
     id: str
     version: int
     submitted: Submitted
+    plan: Spec
+    """As submitted and amended."""
     spec: Spec
+    """The plan, with the current stage's settings."""
     status: Status
     updated_at: datetime
     due_at: datetime
@@ -60,6 +94,10 @@ class Task(Struct, frozen=True):
     started_at: datetime | None = None
     finished_at: datetime | None = None
     attempts: tuple[Attempt, ...] = ()
+    runs: tuple[Run, ...] = ()
+    impasse: NextStage | None = None
+    """The round that it would begin next, had it any left."""
+    blocked: Blocked | None = None
     budget: Budget = Budget()
     note: str | None = None
     """Why the task has its status, where the status alone does not say."""
@@ -90,6 +128,35 @@ class Task(Struct, frozen=True):
     @property
     def last_attempt(self) -> Attempt | None:
         return self.attempts[-1] if self.attempts else None
+
+    @property
+    def run(self) -> Run | None:
+        return self.runs[-1] if self.runs else None
+
+    @property
+    def stage(self) -> str | None:
+        return self.runs[-1].name if self.runs else None
+
+    @property
+    def claimed_at_this_stage(self) -> bool:
+        attempt, run = self.last_attempt, self.run
+        return attempt is not None and (run is None or (attempt.stage, attempt.round) == (run.name, run.round))
+
+    @property
+    def latest_runs(self) -> list[Run]:
+        """The last that each stage has finished, in the order of the stages."""
+        return list({run.name: run for run in self.runs if run.outcome}.values())
+
+    @property
+    def sent_back_by(self) -> Run | None:
+        """The run whose rejection or failure began this round."""
+        return next((run for run in reversed(self.runs) if run.round < self.runs[-1].round), None)
+
+    @property
+    def awaits_approval(self) -> bool:
+        if not self.runs or self.impasse or self.status not in CLAIMABLE:
+            return False
+        return any(stage.manual and stage.name == self.stage for stage in self.plan.stages)
 
     @property
     def route(self) -> str:

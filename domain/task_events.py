@@ -15,7 +15,8 @@ SETTLED: frozenset[Status] = frozenset({*FINAL, "in_doubt"})
 CLAIMABLE: frozenset[Status] = frozenset({"pending", "retrying"})
 HELD_BY_AGENT: frozenset[Status] = frozenset({"claimed", "running"})
 
-Outcome = Literal["succeeded", "failed"]
+Outcome = Literal["succeeded", "failed", "rejected"]
+Blocked = Literal["dependency_pending", "dependency_failed"]
 ErrorKind = Literal["transient", "permanent", "unknown"]
 Effects = Literal["none", "unknown"]
 Cause = Literal["overload", "timeout", "disconnect", "auth", "config"]
@@ -38,9 +39,24 @@ class Failure(Value):
     """What it says about the route, if anything."""
 
 
+class EarlierStage(Value):
+    """A stage that succeeded before this task's history began."""
+
+    name: str
+    agent: str | None = None
+    started_at: AwareDatetime | None = None
+    finished_at: AwareDatetime | None = None
+
+
 class Submitted(Event, Spec):
     type = "Submitted"
-    content = frozenset({"payload"})
+    content = frozenset({"payload", "earlier_results"})
+    blocked: Blocked | None = None
+    scheduled_for: AwareDatetime | None = None
+    stage: str | None = None
+    """Where it begins, if not at the first."""
+    earlier: tuple[EarlierStage, ...] = ()
+    earlier_results: tuple[str | None, ...] = ()
     defaults: Defaults | None = None
     """The queue's defaults at the time. They are already applied."""
     key: str | None = None
@@ -72,12 +88,26 @@ class Report(Event):
     evidence: str | None = None
     message: str | None = None
     read_back: ReadBack | None = None
+    redo: str | None = None
 
 
-class Decision(Value):
-    """Where a task goes when an attempt ends. It is stored, so that no replay runs the rule again."""
+class NextStage(Value):
+    name: str
+    round: int
+
+
+class Move(Value):
+    """Where a task goes. It is stored, so that no replay runs the rule again."""
 
     status: Status
+    next_stage: NextStage | None = None
+    out_of_rounds: bool = False
+    """It enters `next_stage` only if a person says so."""
+
+
+class Decision(Move):
+    """What follows an attempt, and why."""
+
     reason: str | None = None
     retry_at: AwareDatetime | None = None
     if_absent: IfAbsent | None = None
@@ -145,9 +175,19 @@ class Cancelled(Intervention):
     type = "Cancelled"
 
 
-class Resolved(Intervention):
+class Resolved(Intervention, Move):
     type = "Resolved"
     outcome: Literal["succeeded", "failed", "retry"]
+
+
+class Reviewed(Intervention, Move):
+    type = "Reviewed"
+    approved: bool
+
+
+class DependenciesChanged(Event):
+    type = "DependenciesChanged"
+    blocked: Blocked | None = None
 
 
 class Purged(Intervention):
@@ -176,6 +216,8 @@ TASK_EVENTS: tuple[type[Event], ...] = (
     Released,
     Amended,
     Resubmitted,
+    Reviewed,
+    DependenciesChanged,
     Purged,
     SetAside,
 )

@@ -6,6 +6,7 @@ from datetime import datetime
 from typing import TypeVar, cast
 
 from ..domain.aggregates import Aggregate, apply
+from ..domain.dependencies import Dependency
 from ..domain.event import Event, Stamp
 from ..domain.queues import NO_RULES, queue_stream
 from ..domain.task import Task, task_stream
@@ -20,7 +21,7 @@ from ..store.times import SECOND, instant
 from .application import Dispatcher
 from .cache import AggregateCache
 from .lease_keeping import keep_lease
-from .loading import Shown, no_such_task, usable_queue
+from .loading import Shown, as_dependency, load_dependencies, no_such_task, usable_queue
 from .settings import Settings
 
 logger = logging.getLogger("onward.engine")
@@ -34,6 +35,8 @@ class Batch:
         self.settings = settings
         self.leases = LeaseChanges()
         self.changed = False
+        self.ended: list[str] = []
+        """Tasks that have ended, and whose dependents have not been told."""
         self.clock_needed = False
         """The lease clock must be stored even if no event is."""
         self._application = application
@@ -107,6 +110,11 @@ class Batch:
         self.load(wanted)
         return [task for stream in wanted if isinstance(task := self.loaded[stream], Task)]
 
+    def dependencies(self, task_ids: Sequence[str]) -> list[Dependency]:
+        at_hand = [as_dependency(s, found) for s in map(task_stream, task_ids) if (found := self.loaded.get(s))]
+        known = {each.id for each in at_hand}
+        return at_hand + load_dependencies(self.db, [each for each in task_ids if each not in known])
+
     def record(self, events: Iterable[Event]) -> None:
         for event in events:
             stream = event.originator_id
@@ -118,6 +126,8 @@ class Batch:
             self._unprojected[stream] = (earlier[0] if earlier else before, after)
             if isinstance(after, Task):
                 keep_lease(self.leases, after, event, self.now, self.uptime, self.lease_end)
+                if after.finished_at and not getattr(before, "finished_at", None):
+                    self.ended.append(after.id)
 
     def record_past_gap(self, event: Event) -> None:
         """Add to a stream that cannot be replayed."""

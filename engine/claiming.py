@@ -38,7 +38,7 @@ class Claim(Command[list[Task]]):
         taken: list[Task] = []
         spent_lanes: set[int] = set()
         passed_over: set[str] = set()
-        while len(taken) < self.limit and sum(task.size for task in taken) < PAGE_BYTES:
+        while len(taken) < self.limit and sum(map(_reply_size, taken)) < PAGE_BYTES:
             batch.flush()
             meter, room = Meter(batch.db, batch.now, batch.look_up), self.limit - len(taken)
             found = open_lanes(batch, meter, [self.offer], max(room, _LANES_AT_ONCE), spent_lanes)
@@ -77,9 +77,16 @@ class Claim(Command[list[Task]]):
             meter.take(lane.queue)
             served.add(lane)
             claimed.append(batch.task(task.id))
+            if task.plan.after and sum(map(_reply_size, claimed)) >= PAGE_BYTES:
+                break
         meter.record(batch.now)
         traffic.note_served(batch.db, {lanes.lane_id(lane.flow) for lane in served}, batch.now)
         return claimed
+
+
+def _reply_size(task: Task) -> int:
+    """The results of the tasks that it waited for are not at hand, so they count as a guess."""
+    return task.size + (PAGE_BYTES // 16 if task.plan.after else 0)
 
 
 def open_lanes(batch: Batch, meter: Meter, offers: Sequence[Offer], limit: int, spent: set[int]) -> list[LaneRow]:

@@ -14,6 +14,7 @@ from .application import Dispatcher
 from .batch import Batch
 from .cache import AggregateCache
 from .command import Command
+from .dependents import tell_dependents
 from .settings import Settings
 
 log = logging.getLogger("onward.engine")
@@ -64,10 +65,13 @@ class Committer:
             batch = Batch(db, self._application, self._cache, self._settings)
             batch.load(stream for command in commands for stream in command.streams())
             for index in sorted(range(len(commands)), key=lambda each: commands[each].reads_tables):
+                if commands[index].reads_tables:
+                    tell_dependents(batch)
                 try:
                     results[index] = commands[index].run(batch)
                 except Refusal as refusal:
                     results[index] = refusal.with_traceback(None)
+            tell_dependents(batch)
             batch.settle()
         self._cache.keep(batch.loaded, batch.head)
         self.position = batch.head.position

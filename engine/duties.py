@@ -2,6 +2,7 @@
 
 from ..store import leases
 from .deliveries import deliver
+from .dependents import Sweep, needs_sweep
 from .engine import Duty, Engine
 from .heartbeats import Reap
 from .recovery import recover
@@ -15,5 +16,12 @@ async def reap(engine: Engine) -> float:
     return 0 if more else engine.settings.tick
 
 
+async def sweep_dependents(engine: Engine) -> float:
+    if not await engine.read(needs_sweep):
+        return engine.settings.tick
+    await engine.run(Sweep())
+    return 0.01
+
+
 def standard_duties(settings: Settings) -> list[Duty]:
-    return [reap, watch, forget, deliver, recover, *([scrub] if settings.scrub else [])]
+    return [reap, watch, sweep_dependents, forget, deliver, recover, *([scrub] if settings.scrub else [])]

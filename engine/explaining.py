@@ -50,7 +50,7 @@ def compare(db: Connection, task_id: str, other_id: str | None) -> tuple[list[st
 
 
 def _peers(db: Connection, task: Task) -> list[Task]:
-    kind, queue = task.spec.kind, task.spec.queue
+    kind, queue = task.plan.kind, task.plan.queue
     for narrowing in ({"kind": kind, "queue": queue}, {"kind": kind}, {"queue": queue}, {}):
         wanted = TaskFilter(RAN, never_claimed=False)._replace(**narrowing)
         task_ids = [each for each in task_view.find(db, wanted, None, _PEERS + 1)[0] if each != task.id]

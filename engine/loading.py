@@ -4,10 +4,11 @@ from collections.abc import Sequence
 from typing import NamedTuple, TypeVar
 
 from ..domain.aggregates import Aggregate
+from ..domain.dependencies import Dependency
 from ..domain.errors import NotFound
 from ..domain.queues import Queue, Rules
 from ..domain.reasons import Reason
-from ..domain.task import Task, task_stream
+from ..domain.task import TASK_PREFIX, Task, task_stream
 from ..store import streams
 from ..store.database import Connection
 from ..store.integrity import Damage
@@ -53,6 +54,19 @@ def load_sound(db: Connection, kind: type[A], wanted: Sequence[str]) -> list[A]:
 
 def load_tasks(db: Connection, task_ids: Sequence[str]) -> list[Task]:
     return load_sound(db, Task, [task_stream(task_id) for task_id in task_ids])
+
+
+def load_dependencies(db: Connection, task_ids: Sequence[str]) -> list[Dependency]:
+    """A few at a time, keeping none of their content."""
+    found: list[Dependency] = []
+    for start in range(0, len(task_ids), 50):
+        loaded = streams.load(db, [task_stream(each) for each in task_ids[start : start + 50]])
+        found += (as_dependency(stream, each) for stream, each in loaded.items())
+    return found
+
+
+def as_dependency(stream: str, found: Aggregate | Damage) -> Dependency:
+    return Dependency.of(found) if isinstance(found, Task) else Dependency(stream.removeprefix(TASK_PREFIX), None)
 
 
 def usable_queue(found: Aggregate | Damage | None) -> Queue | None:

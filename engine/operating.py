@@ -1,10 +1,12 @@
 """The command by which an operator changes a task."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
+from functools import partial
+from typing import Any
 
 from ..domain.event import Event, Stamp
-from ..domain.operating import check_version
+from ..domain.operating import amend, check_version
 from ..domain.task import Task, task_stream
 from .batch import Batch
 from .command import Command
@@ -28,3 +30,19 @@ class Operate(Command[Affected]):
         check_version(task, self.expected_version)
         batch.record(self.decide(task, batch.stamp(self.actor)))
         return Affected(batch.shown(self.task_id))
+
+
+@dataclass(slots=True)
+class Amend(Command[Affected]):
+    task_id: str
+    changes: Mapping[str, Any]
+    reason: str | None
+    actor: str
+    expected_version: int | None = None
+
+    def streams(self) -> Iterable[str]:
+        return (task_stream(self.task_id),)
+
+    def run(self, batch: Batch) -> Affected:
+        decide = partial(amend, reason=self.reason, changes=self.changes, look_up=batch.dependencies)
+        return Operate(self.task_id, decide, self.actor, self.expected_version).run(batch)

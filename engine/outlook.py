@@ -1,14 +1,17 @@
 """Gathers, from one snapshot, the facts that `why` needs. It reads each only when it is first wanted."""
 
 from collections import Counter
+from collections.abc import Sequence
 from datetime import datetime, timedelta
 from functools import cached_property
 
 from cachetools import LRUCache
 
 from ..domain.aggregates import Aggregate
+from ..domain.cases import Ahead, Case, Holder
 from ..domain.census import Census, take_census
-from ..domain.diagnosis import Ahead, Case, Holder, explain
+from ..domain.dependencies import Dependency
+from ..domain.diagnosis import explain
 from ..domain.errors import NotFound
 from ..domain.fleet import Presence, State
 from ..domain.integrity_findings import broken_views
@@ -20,11 +23,13 @@ from ..store import agents, leases, log, streams
 from ..store.database import Connection
 from ..store.integrity import Damage
 from ..store.times import instant, micros
+from .loading import load_dependencies
 from .meter import Meter
 from .settings import Settings
 
 _COUNT_AHEAD_UP_TO = 1000
 _LANES_AHEAD = 50
+_UPSTREAM_SEARCHED = 2000
 
 
 class Outlook:
@@ -33,6 +38,7 @@ class Outlook:
         self.settings = settings
         self._only_agent = only_agent
         self._streams: dict[str, Aggregate | Damage | None] = {}
+        self._known_dependencies: dict[str, Dependency] = {}
         self._censuses = LRUCache[tuple[object, ...], Census](maxsize=1000)
 
     @cached_property
@@ -85,7 +91,29 @@ class Outlook:
 
     def _case_of(self, task: Task) -> Case | None:
         lane = lane_of(task)
-        return lane and self._case(lane, task.due_at)._replace(task=task)
+        if lane is None:
+            return None
+        case = self._case(lane, task.due_at)._replace(task=task)
+        if not task.blocked:
+            return case
+        found = self._dependencies(task.plan.after)
+        return case._replace(dependencies=found, stuck_upstream=self._stuck_among(found))
+
+    def _dependencies(self, task_ids: Sequence[str]) -> list[Dependency]:
+        missing = [each for each in task_ids if each not in self._known_dependencies]
+        self._known_dependencies |= {each.id: each for each in load_dependencies(self.db, missing)}
+        return [self._known_dependencies[each] for each in task_ids if each in self._known_dependencies]
+
+    def _stuck_among(self, frontier: Sequence[Dependency]) -> str | None:
+        seen: set[str] = set()
+        while frontier and len(seen) < _UPSTREAM_SEARCHED:
+            for each in frontier:
+                if each.status in (None, "in_doubt") or each.blocked == "dependency_failed":
+                    return each.id
+            fresh = {name for each in frontier for name in each.after} - seen
+            seen |= fresh
+            frontier = self._dependencies(sorted(fresh)[:_UPSTREAM_SEARCHED])
+        return None
 
     def _case(self, lane: Lane, due_at: datetime) -> Case:
         routing = (lane.queue, lane.kind, lane.labels, lane.assignee, lane.verify)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from ..domain.ages import Ages, summarise
 from ..domain.codes import Code
-from ..domain.patience import due_since
+from ..domain.patience import due_since, has_no_age
 from ..projections import lanes, waiting
 from ..projections.lanes import LaneRow
 from ..store.database import Connection
@@ -61,7 +61,7 @@ def pending_groups(outlook: Outlook, queue: str | None = None) -> tuple[list[Gro
             state = (lane_id, due_at <= micros(now))
             if state not in codes:
                 codes[state] = outlook.of_lane(lane, state[1])[0].code
-            age = max((now - due_since(lane, instant(due_at))).total_seconds(), 0)
+            age = 0 if has_no_age(lane) else max((now - due_since(lane, instant(due_at))).total_seconds(), 0)
             tallies.setdefault((lane.queue, lane.kind, codes[state], not lane.claimed_before), []).append((age, tasks))
     groups = [Group(*key, summarise(tally)) for key, tally in tallies.items()]
     total = summarise(pair for tally in tallies.values() for pair in tally)

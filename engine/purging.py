@@ -7,6 +7,7 @@ from datetime import datetime
 from ..domain.errors import Conflict
 from ..domain.operating import purge
 from ..domain.task import task_stream
+from ..projections import dependencies
 from ..store import log, output
 from ..store.database import Database
 from ..store.times import micros
@@ -38,7 +39,10 @@ class Purge(Command[bool]):
         task = batch.task(self.task_id)
         if self.finished_before and not (task.finished_at and task.finished_at < self.finished_before):
             return False
-        events = purge(task, batch.stamp(self.actor), self.reason)
+        if not batch.views_work:
+            raise Conflict("The views say which results are still needed, and they are broken. Rebuild them first.")
+        batch.flush()
+        events = purge(task, batch.stamp(self.actor), self.reason, dependencies.needing(batch.db, task.id))
         if events and not self.preview:
             batch.record(events)
             batch.append()  # The guard lets content go only once the Purged event is in the log.

@@ -8,11 +8,12 @@ from dataclasses import dataclass
 from ..projections import rebuilding
 from ..projections.comparing import Comparer, Mismatch
 from ..projections.rebuilding import Rebuild, Superseded
-from ..store import integrity, log, streams
+from ..store import integrity, log, marks, streams
 from ..store.database import Connection, Database
 from .batch import Batch
 from .command import Command
 from .committer import Committer
+from .dependents import SWEEP
 from .engine import Engine
 from .scrubbing import set_aside
 
@@ -23,6 +24,8 @@ def rebuild(database: Database, advance: Callable[[int], None] = lambda _: None)
     _keep_witnesses(database)
     work = Rebuild(database, advance)
     work.run()
+    with database.write() as db:
+        marks.write(db, SWEEP, "")
     return work
 
 

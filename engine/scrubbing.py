@@ -21,6 +21,7 @@ from ..store.marks import Fault
 from ..store.times import SECOND
 from .batch import Batch
 from .command import Command
+from .dependents import SWEEP
 from .engine import Engine
 from .lease_keeping import adopt
 
@@ -101,6 +102,8 @@ class Mend(Command[None]):
             Fault("log_damaged", each.stream or f"log/{each.position}", str(each), db.now) for each in found.damage
         ]
         marks.note_faults(db, faults)
+        if repairs:
+            marks.write(db, SWEEP, "")
         marks.write(db, _CURSOR, found.next)
         if found.next is None:
             # Damage that a whole round has not met again has been put right.

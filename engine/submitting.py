@@ -27,7 +27,9 @@ class Submit(Command[Affected]):
         existing = batch.find(Task, task_stream(self.id)) if self.id else None
         queue = batch.find(Queue, self._queue_stream())
         task_id, rules = self.id or batch.new_id(), queue.rules if queue else NO_RULES
-        batch.record(submitting.submit(existing, task_id, self.asked, rules, batch.stamp(self.actor)))
+        batch.record(
+            submitting.submit(existing, task_id, self.asked, rules, batch.stamp(self.actor), batch.dependencies)
+        )
         return Affected(batch.shown(task_id), existing is None)
 
     def _queue_stream(self) -> str:
@@ -57,9 +59,13 @@ class Resubmit(Command[Affected]):
             if self.new_id:
                 raise TaskExists(f"The id {new_id} is taken. Give another, or none.", fields=["id"])
             new_id = batch.new_id()
-        batch.record(submitting.resubmit(task, batch.stamp(self.actor), self.reason, new_id, self.changes, self.force))
+        batch.record(
+            submitting.resubmit(
+                task, batch.stamp(self.actor), self.reason, new_id, self.changes, self.force, batch.dependencies
+            )
+        )
         return Affected(batch.shown(new_id), True)
 
     def _repeats(self, task: Task, successor: Task) -> bool:
-        same = not submitting.differing_fields(task.spec.changed(self.changes), successor.submitted)
+        same = not submitting.differing_fields(submitting.resubmitted_plan(task, self.changes), successor.submitted)
         return same and self.new_id in (None, successor.id)

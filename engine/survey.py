@@ -82,7 +82,7 @@ def _look_at_lanes(
         if expired_if and row.next_due <= micros(expired_if):
             chores.insert(0, Chore(row.id, lane, micros(expired_if), None))
         least = 0 if impatient else patience.patience(lane, rules, backlog=False)
-        if row.next_due > micros(patience.aged_if_due_by(lane, least, now)):
+        if patience.has_no_age(lane) or row.next_due > micros(patience.aged_if_due_by(lane, least, now)):
             continue
         reasons = outlook.of_lane(lane)
         reason = reasons[0]

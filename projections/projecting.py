@@ -10,10 +10,11 @@ from ..store.database import Connection, Row
 from ..store.streams import Loaded
 from . import lanes, routes
 from .alerts import ALERTS
+from .dependencies import DEPENDENCIES
 from .tasks import TAGS, TASKS
 from .view import Table, View
 
-VIEWS: tuple[View, ...] = (TASKS, TAGS, ALERTS, routes.FAILURES)
+VIEWS: tuple[View, ...] = (TASKS, TAGS, ALERTS, routes.FAILURES, DEPENDENCIES)
 TABLES: tuple[Table, ...] = (*VIEWS, lanes.LANES, routes.SUCCESSES)
 
 Change = tuple[Aggregate | None, Aggregate]

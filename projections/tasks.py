@@ -4,6 +4,7 @@ import json
 from collections.abc import Sequence
 from typing import NamedTuple, get_args
 
+from ..domain.codes import Code
 from ..domain.matching import lane_of
 from ..domain.task import TASK_PREFIX, Task
 from ..domain.task_events import Status
@@ -22,7 +23,8 @@ def _task_rows(task: Task) -> list[Row]:
             task.version,
             task.status,
             spec.queue,
-            spec.kind,
+            task.plan.kind,
+            task.stage,
             json.dumps(spec.labels, ensure_ascii=False) if spec.labels else "[]",
             spec.assignee,
             spec.priority,
@@ -47,6 +49,7 @@ TASKS = View(
         "status": "{key}",
         "queue": "{key}",
         "kind": "{key}",
+        "stage": "TEXT",
         "labels": "TEXT",
         "assignee": "TEXT",
         "priority": "INTEGER",
@@ -139,6 +142,15 @@ def newest(db: Connection, wanted: TaskFilter, after: Cursor | None, limit: int)
         )
         parameters += where.parameters
     return db.rows(f"{' UNION ALL '.join(selects)} ORDER BY created DESC, id DESC LIMIT {int(limit)}", *parameters)
+
+
+def standings(db: Connection, task_ids: Sequence[str]) -> list[tuple[str, Status, Code | None]]:
+    """Each one's status, and the first thing that its own state puts in its way."""
+    return db.rows(
+        "SELECT t.id, status, nullif(gate, '') FROM onward_tasks t LEFT JOIN onward_lanes l ON l.id = lane "
+        "WHERE t.id = ANY(?)",
+        list(task_ids),
+    )
 
 
 def count_by_status(db: Connection, wanted: TaskFilter) -> dict[str, int]:

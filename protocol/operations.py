@@ -5,11 +5,11 @@ from typing import Annotated, Literal, Self
 from pydantic import Field, model_validator
 
 from . import limits
-from .fields import Flag, Positive, Reply, Request, TaskId, Text
+from .fields import Flag, Name, Positive, Reply, Request, TaskId, Text
 from .submissions import Changes
 
 Verdict = Literal["succeeded", "failed", "retry"]
-Action = Literal["cancel", "hold", "release", "resolve", "amend", "resubmit"]
+Action = Literal["cancel", "hold", "release", "resolve", "amend", "resubmit", "approve", "reject"]
 
 
 class Note(Request):
@@ -22,6 +22,11 @@ class Intervention(Note):
 
 class Resolution(Intervention):
     outcome: Verdict
+
+
+class Rejection(Intervention):
+    redo: Name | None = None
+    """The stage to go back to. Without it, or `on_failure`, the task fails."""
 
 
 class Amendment(Intervention):
@@ -41,6 +46,7 @@ class BulkAction(Note):
     action: Action
     ids: Annotated[list[TaskId], Field(max_length=limits.MAX_BATCH)]
     outcome: Verdict | None = None
+    redo: Name | None = None
     changes: Changes = Changes()
     force: Flag = False
 
@@ -49,6 +55,10 @@ class BulkAction(Note):
         if (self.action == "resolve") != (self.outcome is not None):
             raise ValueError("outcome is required by resolve, and goes with no other action")
         return self
+
+
+class Ids(Request):
+    ids: Annotated[list[TaskId], Field(max_length=limits.MAX_BATCH)]
 
 
 class Selection(Reply):

@@ -1,12 +1,13 @@
 """Requests that make tasks."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, cast
 
-from pydantic import Field, SkipValidation
+from pydantic import AfterValidator, Field, SkipValidation
 
-from ..domain.spec import RetryPolicy
+from ..domain.spec import AfterMode, RetryPolicy
 from . import limits
 from .fields import (
+    After,
     Duration,
     Flag,
     Instant,
@@ -36,20 +37,10 @@ class Retry(Request):
     on: Annotated[tuple[Literal["transient", "unknown"], ...], Field(max_length=2)] = _DEFAULT.on
 
 
-class _Settable(Request):
-    """Null means the default."""
-
-    payload: Json = JSON_NULL
-    queue: Key | None = None
+class _StageSettable(Request):
     labels: Labels | None = None
     assignee: Key | None = None
-    tags: Tags | None = None
-    priority: Priority | None = None
-    not_before: Instant | None = None
-    window: Window | None = None
     timeout: Duration | None = None
-    alert_after: Seconds | None = None
-    expire_after: Duration | None = None
     idempotent: Flag | None = None
     verify: Flag | None = None
     verify_delay: Seconds | None = None
@@ -57,9 +48,52 @@ class _Settable(Request):
     route: Name | None = None
 
 
+class Stage(_StageSettable):
+    """What it leaves out, it inherits from the task."""
+
+    name: Name
+    kind: Name | None = None
+    manual: Flag | None = None
+    on_failure: Name | None = None
+    """The stage to go back to if this one fails."""
+
+
+def _in_sequence(stages: tuple[Stage, ...]) -> tuple[Stage, ...]:
+    names: list[str] = []
+    for stage in stages:
+        if stage.name in names:
+            raise ValueError(f"two stages are named {stage.name}")
+        names.append(stage.name)
+        if stage.on_failure not in (None, *names):
+            raise ValueError(
+                f"on_failure of {stage.name} is {stage.on_failure}, which is not that stage or one before it"
+            )
+    return stages
+
+
+class _Settable(_StageSettable):
+    """Null means the default."""
+
+    payload: Json = JSON_NULL
+    queue: Key | None = None
+    tags: Tags | None = None
+    priority: Priority | None = None
+    not_before: Instant | None = None
+    window: Window | None = None
+    alert_after: Seconds | None = None
+    expire_after: Duration | None = None
+    max_rounds: Annotated[int, Field(strict=True, ge=1, le=limits.MAX_ROUNDS)] | None = None
+    after: After | None = None
+    after_mode: AfterMode | None = None
+
+
 class Submission(_Settable):
     id: TaskId | None = None
     kind: Name
+    stages: (
+        Annotated[tuple[Stage, ...], Field(min_length=1, max_length=limits.MAX_STAGES), AfterValidator(_in_sequence)]
+        | None
+    ) = None
     trigger: Name | None = None
 
 
@@ -78,3 +112,11 @@ def spec_fields(request: Request) -> dict[str, Any]:
     """The fields that a request sets, in the form that the domain takes."""
     given = request.model_dump(exclude_unset=True, exclude={"id"})
     return {name: value.text if isinstance(value, RawJson) else value for name, value in given.items()}
+
+
+def edges(item: object) -> tuple[str | None, list[str]]:
+    """The id and `after` of a submission that has not been checked yet."""
+    fields = cast(dict[str, Any], item) if isinstance(item, dict) else {}
+    task_id, after = fields.get("id"), fields.get("after")
+    needed = list(map(str, cast(list[Any], after))) if isinstance(after, list | tuple) else []
+    return None if task_id is None else str(task_id), needed

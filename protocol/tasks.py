@@ -1,11 +1,13 @@
 """A task and its history, as they are read."""
 
 from datetime import datetime
-from typing import Any, Literal
+from typing import Any
 
 from pydantic import Field
 
 from ..domain.codes import Code
+from ..domain.spec import AfterMode
+from ..domain.task import Ending
 from ..domain.task_events import SETTLED, Effects, ErrorKind, Status
 from .fields import Reply
 from .wire import JSON_NULL, RawJson
@@ -28,7 +30,9 @@ class Attempt(Reply):
     claimed_at: datetime
     started_at: datetime | None
     ended_at: datetime | None
-    outcome: Literal["succeeded", "failed", "reaped", "cancelled"] | None
+    stage: str | None
+    round: int
+    outcome: Ending | None
     error: AttemptError | None
     decision: str | None
     """What was decided when it reported, and why."""
@@ -48,6 +52,49 @@ class OpenHours(Reply):
     start: str
     end: str
     timezone: str
+
+
+class Stage(Reply):
+    name: str
+    kind: str
+    labels: list[str]
+    assignee: str | None
+    timeout: float | None
+    idempotent: bool
+    verify: bool
+    verify_delay: float
+    retry: RetryRules
+    route: str | None
+    manual: bool
+    on_failure: str | None
+
+
+class StageRun(Reply):
+    """One stage in one round."""
+
+    name: str
+    round: int
+    agent: str | None
+    started_at: datetime | None
+    finished_at: datetime | None
+    outcome: Ending | None
+    result_json: RawJson = Field(JSON_NULL, alias="result")
+    note: str | None
+
+    @property
+    def result(self) -> Any:
+        return self.result_json.value
+
+
+class Standing(Reply):
+    id: str
+    status: Status
+    gate: Code | None
+    """The first thing that its own state puts in its way."""
+
+
+class Standings(Reply):
+    items: list[Standing]
 
 
 class Task(Reply):
@@ -89,7 +136,15 @@ class Task(Reply):
     progress_json: RawJson = Field(JSON_NULL, alias="progress")
     result_json: RawJson = Field(JSON_NULL, alias="result")
     evidence_json: RawJson = Field(JSON_NULL, alias="evidence")
-    stage: str | None = None
+    scheduled_for: datetime | None
+    after: list[str]
+    after_mode: AfterMode
+    stages: list[Stage]
+    max_rounds: int
+    stage: str | None
+    round: int
+    stage_runs: list[StageRun]
+    """Every stage of every round so far, in order."""
     attempts: list[Attempt]
 
     @property

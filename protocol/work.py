@@ -3,11 +3,11 @@
 import re
 from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Self
 
 from pydantic import BeforeValidator, Field, SkipValidation, model_validator
 
-from ..domain.task_events import Effects, ErrorKind, ReadBack
+from ..domain.task_events import Effects, ErrorKind, Outcome, ReadBack, Status
 from . import limits
 from .fields import (
     Count,
@@ -26,7 +26,8 @@ from .fields import (
     TaskId,
 )
 from .problems import ItemResult
-from .wire import RawJson
+from .tasks import StageRun
+from .wire import JSON_NULL, RawJson
 
 
 class Offering(Request):
@@ -49,6 +50,20 @@ class Claim(Asking):
     wait: Annotated[float, Field(strict=True, ge=0, le=limits.MAX_WAIT)] = 0
 
 
+class Upstream(Reply):
+    """A task that this one waited for."""
+
+    id: str
+    status: Status
+    result_json: RawJson = Field(JSON_NULL, alias="result")
+    omitted: bool = False
+    """Its result was purged, or the results together were over 8 MiB."""
+
+    @property
+    def result(self) -> Any:
+        return self.result_json.value
+
+
 class Assignment(Reply):
     """A claimed task. Its agent must have the start acknowledged before it runs anything."""
 
@@ -67,6 +82,13 @@ class Assignment(Reply):
     """If false, only read back."""
     requests_left: int | None = None
     stage: str | None = None
+    round: int = 1
+    results: list[StageRun] = []
+    """The latest run of each stage that has finished."""
+    rejection: StageRun | None = None
+    """The run that sent the task back, with its note."""
+    after: list[Upstream] = []
+    scheduled_for: datetime | None = None
 
     @property
     def payload(self) -> Any:
@@ -116,17 +138,23 @@ class Error(Request):
 class Ending(Request):
     """How an attempt's work ended."""
 
-    outcome: Literal["succeeded", "failed"]
+    outcome: Outcome
     result: Json | None = None
     evidence: Json | None = None
     error: Error | None = None
     read_back: ReadBack | None = None
     """On a failure of a `verify` task: the answer of the attempt's last read-back."""
+    redo: Name | None = None
+    """On a rejection: the stage to go back to."""
+    note: Message | None = None
+    """On a rejection: why. An error's message serves as well."""
 
     @model_validator(mode="after")
-    def _error_means_failure(self) -> Self:
-        if self.error and self.outcome != "failed":
-            raise ValueError("error goes only with the outcome failed")
+    def _fields_fit_the_outcome(self) -> Self:
+        if self.error and self.outcome == "succeeded":
+            raise ValueError("error does not go with the outcome succeeded")
+        if (self.redo or self.note) and self.outcome != "rejected":
+            raise ValueError("redo and note go only with the outcome rejected")
         return self
 
 

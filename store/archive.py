@@ -36,12 +36,12 @@ def write(db: Connection, out: BinaryIO, advance: Callable[[int], None]) -> list
     for records in integrity.slices(db):
         for record in records:
             damage += chain.follow(record)
-            line({name: _hex(value) for name, value in record._asdict().items()})
+            line({name: _hex(getattr(record, name)) for name in Record._fields})
         advance(chain.position)
     rows = 0
     for table in ATTACHED:
         for row in _rows_of(db, table):
-            line(dict(zip(("table", *table.columns), (table.name, *row), strict=True)))  # Bytes become base64.
+            line({"table": table.name, **dict(zip(table.columns, row, strict=True))})  # Bytes become base64.
             rows += 1
     line({"end": True, "position": head.position, "digest": head.digest.hex(), "at": head.at, "rows": rows})
     return [*damage, *chain.end(head)]
@@ -50,7 +50,7 @@ def write(db: Connection, out: BinaryIO, advance: Callable[[int], None]) -> list
 def read(db: Connection, source: BinaryIO, advance: Callable[[int], None]) -> list[Damage]:
     """Loads an export into empty tables, and returns what is wrong with its chain."""
     lines = _documents(source)
-    _check_header(next(lines, (1, 0, {}))[2])
+    _check_header(next((document for _, _, document in lines), dict[str, Any]()))
     tables = {table.name: table for table in ATTACHED}
     chain, damage, waiting = Chain(), list[Damage](), list[Record]()
     rows = held = done = 0

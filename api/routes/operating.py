@@ -3,7 +3,7 @@
 from fastapi import APIRouter, Response
 
 from ...protocol.fields import TaskId
-from ...protocol.operations import Action, Amendment, BulkAction, Intervention, Resolution, Resubmission
+from ...protocol.operations import Action, Amendment, BulkAction, Intervention, Rejection, Resolution, Resubmission
 from ...protocol.problems import Results
 from ...protocol.tasks import Task
 from .. import actions, presenting
@@ -13,6 +13,7 @@ from ..bodies import JsonRoute, reply
 router = APIRouter(route_class=JsonRoute, tags=["Operating"])
 
 _NO_REASON = Intervention()
+_FOR_GOOD = Rejection()
 _AS_IT_WAS = Resubmission()
 
 
@@ -50,6 +51,18 @@ async def amend(id: TaskId, body: Amendment, context: Operator) -> Response:
 async def resubmit(id: TaskId, context: Operator, body: Resubmission = _AS_IT_WAS) -> Response:
     """Make a new task, with the same key, from one that has ended. A repeat gives 200 and the same task."""
     return await _act(context, "resubmit", id, body)
+
+
+@router.post("/v1/tasks/{id}/approve", response_model=Task)
+async def approve(id: TaskId, context: Operator, body: Intervention = _NO_REASON) -> Response:
+    """Pass a manual stage, or grant one more round to a task that has used its rounds."""
+    return await _act(context, "approve", id, body)
+
+
+@router.post("/v1/tasks/{id}/reject", response_model=Task)
+async def reject(id: TaskId, context: Operator, body: Rejection = _FOR_GOOD) -> Response:
+    """Turn down a manual stage, and perhaps send the task back to an earlier one."""
+    return await _act(context, "reject", id, body)
 
 
 @router.post("/v1/tasks:act", response_model=Results)

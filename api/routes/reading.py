@@ -8,9 +8,10 @@ from ...domain.queues import NO_RULES
 from ...domain.task_events import SETTLED
 from ...engine import auditing, reading
 from ...engine.loading import Shown
+from ...projections import tasks as task_view
 from ...protocol.fields import TaskId
-from ...protocol.operations import Counts, Selection
-from ...protocol.tasks import EventPage, LogChunk, LogPage, Task, TaskPage
+from ...protocol.operations import Counts, Ids, Selection
+from ...protocol.tasks import EventPage, LogChunk, LogPage, Standing, Standings, Task, TaskPage
 from ...store.times import instant
 from .. import presenting
 from ..auth import Reader
@@ -47,6 +48,13 @@ async def count_tasks(query: Annotated[FilterQuery, Query()], context: Reader) -
     """How many tasks match, by status. It takes time in proportion to their number."""
     found = await context.engine.read(reading.count_tasks, context.engine.settings, query.wanted(), query.why)
     return reply(Counts(total=sum(found.values()), statuses={str(name): number for name, number in found.items()}))
+
+
+@router.post("/v1/tasks:standings", response_model=Standings)
+async def standings(body: Ids, context: Reader) -> Response:
+    """The statuses of many tasks at once. Unknown ids are left out."""
+    rows = await context.engine.read(task_view.standings, body.ids)
+    return reply(Standings(items=[Standing(id=id, status=status, gate=gate) for id, status, gate in rows]))
 
 
 @router.get("/v1/tasks/{id}", response_model=Task)

@@ -1,16 +1,21 @@
 """Making tasks."""
 
+from typing import Any
+
 from fastapi import APIRouter, Response
 
+from ...domain.dependencies import in_order
+from ...domain.errors import Invalid
 from ...engine.submitting import Submit
 from ...protocol.problems import Results
-from ...protocol.submissions import Batch, Submission, spec_fields
+from ...protocol.submissions import Batch, Submission, edges, spec_fields
 from ...protocol.tasks import Task
 from .. import presenting
 from ..actions import accepted
 from ..auth import Submitter
 from ..bodies import BulkRoute, JsonRoute, reply
 from ..bulk import Items
+from ..problems import refused_item
 
 router = APIRouter(route_class=JsonRoute, tags=["Submitting"])
 bulk_router = APIRouter(route_class=BulkRoute, tags=["Submitting"])
@@ -25,7 +30,13 @@ async def submit(body: Submission, context: Submitter) -> Response:
 
 @bulk_router.post("/v1/tasks:batch", response_model=Results)
 async def submit_batch(body: Batch, context: Submitter) -> Response:
-    """Each task has its own status, and a refused one stops no other."""
-    items = Items(body.tasks, Submission, lambda each: Submit(each.id, spec_fields(each), context.actor))
+    """Each task has its own status, and a refused one stops no other. `after` may name tasks of the same batch."""
+    given: list[Any] = body.tasks
+    order, cycles = range(len(given)), dict[int, Invalid]()
+    if any(isinstance(each, dict) and "after" in each for each in given):
+        order, cycles = in_order([edges(each) for each in given])
+    items = Items([given[n] for n in order], Submission, lambda each: Submit(each.id, spec_fields(each), context.actor))
     outcomes = iter(await context.engine.run_all(items.commands))
-    return reply(Results(results=items.results(outcomes, accepted)))
+    results = dict(zip(order, items.results(outcomes, accepted), strict=True))
+    results |= {n: refused_item(given[n]["id"], why) for n, why in cycles.items()}
+    return reply(Results(results=[results[n] for n in range(len(given))]))

@@ -1,6 +1,7 @@
 """What agents call."""
 
 import asyncio
+from collections.abc import Sequence
 from datetime import datetime
 from typing import Any
 
@@ -10,16 +11,18 @@ from ...domain import attempts
 from ...domain.access import Caller
 from ...domain.classifying import classify
 from ...domain.matching import Offer
+from ...domain.task import Task as DomainTask
 from ...domain.task_events import Failure
 from ...engine import claiming, heartbeats, reporting
 from ...engine.command import Command
+from ...engine.handover import upstream_of_each
 from ...engine.loading import Shown
 from ...protocol import work
 from ...protocol.fields import Key, TaskId
 from ...protocol.problems import ItemResult
 from ...protocol.tasks import Task
 from .. import presenting
-from ..auth import Worker
+from ..auth import Context, Worker
 from ..bodies import BulkRoute, JsonRoute, reply
 from ..bulk import Items
 
@@ -36,7 +39,7 @@ async def claim(body: work.Claim, context: Worker) -> Response:
     hung_up = asyncio.ensure_future(_until_hung_up(context.request))
     try:
         await asyncio.wait((claimed, hung_up), return_when=asyncio.FIRST_COMPLETED)
-        items = [presenting.assignment(task) for task in claimed.result()] if claimed.done() else []
+        items = await _assignments(context, claimed.result()) if claimed.done() else []
     finally:
         claimed.cancel()
         hung_up.cancel()
@@ -68,7 +71,7 @@ async def exchange(name: Key, body: work.Exchange, context: Worker) -> Response:
     outcomes = iter(await context.engine.run_all(commands))
     finished, started = finishes.results(outcomes, _accepted), starts.results(outcomes, _accepted)
     claimed = next(outcomes, None)  # A claim that broke must not hide what the reports did.
-    items = [] if claimed is None or isinstance(claimed, Exception) else list(map(presenting.assignment, claimed))
+    items = [] if claimed is None or isinstance(claimed, Exception) else await _assignments(context, claimed)
     return reply(work.Exchanged(finishes=finished, starts=started, items=items, lease=context.engine.settings.lease))
 
 
@@ -95,6 +98,12 @@ async def send_log(id: TaskId, body: work.LogWrite, context: Worker) -> Response
     return reply(work.LogWritten(full=await context.engine.run(command)))
 
 
+async def _assignments(context: Context, tasks: Sequence[DomainTask]) -> list[work.Assignment]:
+    # Results can be large, so they are read after the commit, not under the lock.
+    upstream = await context.engine.read(upstream_of_each, tasks) if any(task.plan.after for task in tasks) else {}
+    return [presenting.assignment(task, upstream.get(task.id, ())) for task in tasks]
+
+
 async def _until_hung_up(request: Request) -> None:
     while (await request.receive())["type"] != "http.disconnect":
         pass
@@ -113,6 +122,8 @@ def _finish(task_id: str, body: work.Finish, caller: Caller) -> reporting.Finish
     report = attempts.Finish(
         body.attempt_id, body.outcome, body.result and body.result.text, body.evidence and body.evidence.text
     )
+    if body.outcome == "rejected":
+        report = report._replace(redo=body.redo, message=body.note or (body.error and body.error.message))
     if body.outcome != "failed":
         return reporting.Finish(task_id, body.attempt_id, caller, report)
     error = body.error or work.Error(message="It failed, and gave no error.")

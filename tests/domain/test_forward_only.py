@@ -7,7 +7,7 @@ from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
 
-from onward.domain import attempts, operating, submitting
+from onward.domain import attempts, dependencies, operating, stages, submitting
 from onward.domain.aggregates import replay
 from onward.domain.errors import Refusal, StaleAttempt
 from onward.domain.event import Stamp
@@ -15,8 +15,10 @@ from onward.domain.spec import NO_DEFAULTS
 from onward.domain.task_events import FINAL, Failure, Finished, Resolved, Started
 from onward.store.codec import to_draft, to_event
 
+STAGES = [{"name": "dev"}, {"name": "test", "on_failure": "dev"}, {"name": "review", "manual": True}]
 requests = st.fixed_dictionaries(
-    {"kind": st.just("job"), "idempotent": st.booleans(), "assignee": st.sampled_from([None, "a"])}
+    {"kind": st.just("job"), "idempotent": st.booleans(), "assignee": st.sampled_from([None, "a"])},
+    optional={"stages": st.just(STAGES), "max_rounds": st.just(2), "after": st.just(("other",))},
 )
 failures = st.builds(
     Failure,
@@ -41,7 +43,8 @@ def recorded_times(task):
 def progress(task):
     attempt = task.last_attempt
     step = attempt and (attempt.started_at is not None) + 2 * (attempt.ended_at is not None)
-    return task.status in FINAL, len(task.attempts), step or 0
+    place = (task.run.round, task.plan.stage_names.index(task.stage)) if task.run else (1, 0)
+    return task.status in FINAL, place, len(task.attempts), step or 0
 
 
 class OneTask(RuleBasedStateMachine):
@@ -60,11 +63,30 @@ class OneTask(RuleBasedStateMachine):
         self.events += events
         if before:
             assert recorded_times(before).items() <= recorded_times(self.task).items()
+            finished_stages = tuple(run for run in before.runs if run.outcome)
+            assert self.task.runs[: len(finished_stages)] == finished_stages
             assert progress(self.task) >= progress(before)
             assert self.task.updated_at >= before.updated_at
             assert self.task.submitted == before.submitted
             if before.status in FINAL:
                 assert (self.task.status, self.task.result) == (before.status, before.result)
+
+    def look_up(self, _, status="pending"):
+        return [dependencies.Dependency("other", status)]
+
+    @rule(status=st.sampled_from(["succeeded", "succeeded", "failed"]))
+    def the_dependency_ends(self, status):
+        self.do(lambda stamp: dependencies.follow(self.task, self.look_up(None, status), stamp))
+
+    @rule(approved=st.booleans(), redo=st.sampled_from([None, "dev", "review"]))
+    def review(self, approved, redo):
+        self.do(lambda stamp: stages.review(self.task, stamp, "seen", approved, redo))
+
+    @rule(outcome=st.sampled_from(["succeeded", "succeeded", "rejected"]))
+    def run_a_stage(self, outcome):
+        self.claim(and_start=True)
+        report = attempts.Finish(self.attempt_id(0), outcome, "1", redo="dev" if outcome == "rejected" else None)
+        self.do(lambda stamp: attempts.finish(self.task, report, stamp, 0.5))
 
     def attempt_id(self, ago):
         return f"attempt-{len(self.task.attempts) - ago}"
@@ -75,7 +97,7 @@ class OneTask(RuleBasedStateMachine):
 
     @rule(asked=requests)
     def submit_again(self, asked):
-        self.do(lambda stamp: submitting.submit(self.task, "t", asked, NO_DEFAULTS, stamp))
+        self.do(lambda stamp: submitting.submit(self.task, "t", asked, NO_DEFAULTS, stamp, self.look_up))
 
     @rule(seconds=st.sampled_from([-3600, -1, 1, 60]))
     def the_clock_moves(self, seconds):
@@ -111,8 +133,8 @@ class OneTask(RuleBasedStateMachine):
 
     @rule(
         act=st.sampled_from([operating.hold, operating.release])
-        | st.sampled_from([{"assignee": "b"}, {"not_before": None}, {"payload": "1"}]).map(
-            lambda changes: partial(operating.amend, changes=changes)
+        | st.sampled_from([{"assignee": "b"}, {"not_before": None}, {"payload": "1"}, {"after": None}]).map(
+            lambda changes: partial(operating.amend, changes=changes, look_up=lambda _: [])
         )
     )
     def intervene(self, act):
@@ -126,7 +148,7 @@ class OneTask(RuleBasedStateMachine):
                 assert self.task.spec.idempotent or not may_have_written
                 may_have_written = True
             wrote_nothing = isinstance(event, Finished) and event.error and event.error.effects == "none"
-            if wrote_nothing or isinstance(event, Resolved):
+            if wrote_nothing or isinstance(event, Resolved) or getattr(event, "next_stage", None):
                 may_have_written = False
 
     def teardown(self):

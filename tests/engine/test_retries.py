@@ -3,7 +3,6 @@ from contextlib import closing
 import pytest
 
 from onward.domain.errors import Conflict
-from onward.domain.operating import amend
 from onward.engine.submitting import Resubmit
 from support.workbench import Workbench
 
@@ -125,8 +124,8 @@ def test_neither_amend_nor_resubmit_skips_the_verify_delay(bench):
     bench.submit("a", verify=True, retry={"backoff": 500})
     task = bench.fail(bench.start_next(**CAN_VERIFY), http_status=503)
     assert bench.why("a")[0].fix is None
-    assert delay(bench.operate("a", amend, changes={"not_before": None})) == pytest.approx(60)
+    assert delay(bench.amend("a", not_before=None)) == pytest.approx(60)
     with pytest.raises(Conflict):
-        bench.operate("a", amend, changes={"verify": False})
+        bench.amend("a", verify=False)
     bench.fail(next_attempt(bench, task), http_status=400)
     assert delay(bench.run(Resubmit("a", None, {}, False, None, "admin")).shown.task) == pytest.approx(60)

@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 
 from onward.domain import operating
 from onward.domain.errors import Refusal
+from onward.domain.stages import review
 from onward.engine.purging import Purge
 from onward.engine.routes import SetBreaker
 from onward.engine.submitting import Resubmit
@@ -18,12 +19,17 @@ FIELDS = st.fixed_dictionaries(
         "payload": st.just('{"n": 1e400, "s": "\\u0000"}'),
         "tags": st.sampled_from([("t",), ("t", "u")]),
         "priority": st.just(3),
+        "after": st.sampled_from([("a",), ("a", "b")]),
         "idempotent": st.just(True),
         "verify": st.just(True),
         "alert_after": st.just(0),
         "expire_after": st.just(500),
         "window": st.just({"start": "22:00", "end": "06:00", "timezone": "UTC"}),
     },
+)
+STAGES = [{"name": "dev"}, {"name": "test", "on_failure": "dev"}, {"name": "review", "manual": True}]
+SUBMISSIONS = st.builds(
+    lambda fields, more: fields | more, FIELDS, st.sampled_from([{}, {"stages": STAGES, "max_rounds": 1}])
 )
 ENDINGS = st.sampled_from(
     [{}, {}, {"http_status": 503}, {"http_status": 401}, {"kind": "transient", "effects": "none"}]
@@ -38,7 +44,12 @@ def work(bench, ending):
 
 
 STEPS = st.one_of(
-    st.tuples(st.just(lambda bench, task_id, fields: bench.submit(task_id, **fields)), IDS, FIELDS),
+    st.tuples(st.just(lambda bench, task_id, fields: bench.submit(task_id, **fields)), IDS, SUBMISSIONS),
+    st.tuples(
+        st.just(lambda bench, task_id, yes: bench.operate(task_id, review, approved=yes, redo="dev")),
+        IDS,
+        st.booleans(),
+    ),
     st.tuples(st.just(work), ENDINGS),
     st.tuples(st.just(work), st.none() | ENDINGS),
     st.tuples(
@@ -46,9 +57,7 @@ STEPS = st.one_of(
         IDS,
         st.sampled_from([operating.cancel, operating.hold, operating.release]),
     ),
-    st.tuples(
-        st.just(lambda bench, task_id, changes: bench.operate(task_id, operating.amend, changes=changes)), IDS, FIELDS
-    ),
+    st.tuples(st.just(lambda bench, task_id, changes: bench.amend(task_id, **changes)), IDS, FIELDS),
     st.tuples(st.just(lambda bench, task_id: bench.operate(task_id, operating.resolve, outcome="retry")), IDS),
     st.tuples(st.just(lambda bench, task_id: bench.run(Resubmit(task_id, None, {}, True, "again", "ann"))), IDS),
     st.tuples(st.just(lambda bench, task_id: bench.run(Purge(task_id, None, "ann"))), IDS),
@@ -65,13 +74,14 @@ STEPS = st.one_of(
         )
     ),
 )
-SCENARIOS = st.tuples(st.lists(FIELDS, min_size=3, max_size=3), st.lists(STEPS, min_size=15, max_size=40))
+SCENARIOS = st.tuples(st.lists(SUBMISSIONS, min_size=3, max_size=3), st.lists(STEPS, min_size=15, max_size=40))
 
 
 def play(bench, scenario):
     first, steps = scenario
     for task_id, fields in zip("abc", first, strict=True):
-        bench.submit(task_id, **fields)
+        with suppress(Refusal):
+            bench.submit(task_id, **fields)
     for step, *arguments in steps:
         with suppress(Refusal):
             step(bench, *arguments)

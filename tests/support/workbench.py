@@ -14,7 +14,7 @@ from onward.engine.application import Dispatcher
 from onward.engine.claiming import Claim
 from onward.engine.committer import Committer
 from onward.engine.heartbeats import Heartbeat, Reap
-from onward.engine.operating import Operate
+from onward.engine.operating import Amend, Operate
 from onward.engine.queues import Configure
 from onward.engine.routes import FollowVerdicts
 from onward.engine.settings import Settings
@@ -106,6 +106,9 @@ class Workbench:
         return self.run(
             Operate(task_id, lambda task, stamp: rule(task, stamp, reason, **arguments), "operator")
         ).shown.task
+
+    def amend(self, task_id, **changes):
+        return self.run(Amend(task_id, changes, "test", "operator")).shown.task
 
     def live(self, seconds, each_tick=lambda: None):
         """Let time pass with the server up."""

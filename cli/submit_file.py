@@ -1,0 +1,118 @@
+"""`onward submit --file`: many tasks, or a whole graph."""
+
+import json
+import sys
+import time
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, cast
+
+import typer
+
+from ..client import Client, Unavailable
+from ..domain.dependencies import in_order
+from ..domain.task_events import FINAL
+from ..domain.text import count, listing
+from ..protocol import limits, wire
+from ..protocol.problems import ItemResult
+from ..protocol.submissions import edges
+from ..protocol.tasks import Standing
+from .common import BadUse, say, warn
+from .output import print_json, print_table, progress_bar, status
+
+_LOOK_SECONDS = 0.5
+_LISTED = 20
+
+
+def read_submissions(file: Path) -> list[dict[str, Any]]:
+    """A JSON list, an object with `tasks`, or JSON Lines."""
+    try:
+        data = sys.stdin.buffer.read() if str(file) == "-" else file.read_bytes()
+        text = data.decode(json.detect_encoding(data))
+        try:
+            found = wire.decode(text)
+        except wire.MalformedJson:
+            found = [wire.decode(line) for line in text.split("\n") if line.strip()]
+    except (OSError, ValueError) as error:
+        raise BadUse(f"Cannot read {file}: {error}.") from None
+    tasks: Any = cast(dict[str, Any], found).get("tasks", [found]) if isinstance(found, dict) else found
+    if not isinstance(tasks, list) or not all(isinstance(each, dict) for each in cast(list[Any], tasks)):
+        raise BadUse(f"{file} must hold a list of tasks, each an object.")
+    return cast(list[dict[str, Any]], tasks)
+
+
+def submit_file(client: Client, tasks: Sequence[Mapping[str, Any]], wait: bool, as_json: bool) -> None:
+    """Exits 1 if a task is refused, or with `wait`, does not succeed."""
+    results = _submit(client, tasks)
+    refused = [(number, each) for number, each in enumerate(results, 1) if not each.ok]
+    for number, each in refused[:_LISTED]:
+        warn(f"Task {number}{f' ({each.id})' if each.id else ''} was refused: {each.detail}")
+    codes = Counter(each.status for each in results)
+    (warn if as_json else say)(
+        f"Submitted {count(codes[201], 'task')}; {codes[200]:,} existed, {len(refused):,} refused."
+    )
+    ids = list(dict.fromkeys(each.id for each in results if each.ok and each.id))
+    ends = _wait(client, ids) if wait else []
+    if as_json:
+        print_json({"results": results, **({"tasks": ends} if wait else {})})
+    elif wait:
+        _summarise(client, ends)
+    raise typer.Exit(1 if refused or any(each.status != "succeeded" for each in ends) else 0)
+
+
+def _submit(client: Client, tasks: Sequence[Mapping[str, Any]]) -> list[ItemResult]:
+    # A graph may be larger than one request, so each task is sent after those that it names.
+    graph = [edges(each) for each in tasks]
+    order, cycles = in_order(graph)
+    results = {n: ItemResult(id=graph[n][0], status=422, code=why.code, detail=str(why)) for n, why in cycles.items()}
+    with progress_bar("submitting", len(tasks)) as advance:
+        for start in range(0, len(order), limits.MAX_BATCH):
+            some = order[start : start + limits.MAX_BATCH]
+            results.update(zip(some, client.submit_many(tasks[index] for index in some), strict=True))
+            advance(len(results))
+    return [results[index] for index in range(len(tasks))]
+
+
+def _wait(client: Client, ids: Sequence[str]) -> list[Standing]:
+    """Until each has ended, or cannot go on without a person."""
+    known: dict[str, Standing] = {}
+    with progress_bar("running", len(ids)) as advance:
+        while True:
+            unfinished = [each for each in ids if each not in known or known[each].status not in FINAL]
+            advance(len(ids) - len(unfinished))
+            try:
+                for start in range(0, len(unfinished), limits.MAX_BATCH):
+                    known |= {
+                        each.id: each for each in client.standings(unfinished[start : start + limits.MAX_BATCH]).items
+                    }
+                if _all_stopped(client, [known.get(each) for each in unfinished]):
+                    return [known[each] for each in ids]
+            except Unavailable as error:
+                warn(f"{error} Still waiting.")
+                time.sleep(5)
+            time.sleep(_LOOK_SECONDS)
+
+
+def _all_stopped(client: Client, tasks: Sequence[Standing | None]) -> bool:
+    def is_stuck(task: Standing) -> bool:
+        if task.gate != "dependency_pending":
+            return task.gate in ("needs_decision", "dependency_failed")
+        return any(each.code == task.gate and not each.waiting_helps for each in client.why(task.id).reasons)
+
+    known = [each for each in tasks if each and each.status not in FINAL]
+    known.sort(key=lambda each: each.gate == "dependency_pending")  # The ones that cost a request come last.
+    return None not in tasks and all(map(is_stuck, known))
+
+
+def _summarise(client: Client, ends: Sequence[Standing]) -> None:
+    others = [each for each in ends if each.status != "succeeded"]
+    if others:
+        rows = ((each.id, status(each.status), client.get(each.id).message) for each in others[:_LISTED])
+        print_table(["ID", "STATUS", "MESSAGE"], rows)
+    say(tally(Counter(each.status for each in ends)))
+
+
+def tally(statuses: Mapping[Any, int]) -> str:
+    parts = [f"{number:,} {name}" for name, number in sorted(statuses.items(), key=lambda each: -each[1])]
+    return f"{count(sum(statuses.values()), 'task')}: {listing(parts, len(parts))}." if parts else "No tasks."

@@ -1,0 +1,69 @@
+"""The wording of the reasons that a task's own state gives: holds, doubts, approvals and dependencies."""
+
+from .cases import NAMED, Case, Wording, signed
+from .messages import own_message
+from .reasons import Reason, command
+from .stages import rounds_used
+from .task_events import FINAL
+from .text import listing
+
+
+def _on_hold(case: Case) -> list[Reason]:
+    words, evidence = signed(case.task and case.task.hold)
+    return [Reason("on_hold", f"It was put on hold{words}", False, case.command("release", "on_hold"), evidence)]
+
+
+def _needs_decision(case: Case) -> list[Reason]:
+    task = case.task
+    if task is None:
+        message = "An attempt may have had an effect and did not say, or the rounds of rework are used up."
+        return [Reason("needs_decision", message, False, case.look("needs_decision"), {})]
+    if task.impasse:
+        message = f"{rounds_used(task)} Approve one more, or resolve it as succeeded or failed."
+        return [Reason("needs_decision", message, False, command("approve", task.id), vars(task.impasse))]
+    message = f"{own_message(task)} Check whether it had its effect, then resolve it as succeeded, failed or retry."
+    evidence = {"attempt": attempt.number, "agent": attempt.agent} if (attempt := task.last_attempt) else {}
+    fix = command("resolve", task.id, outcome="retry", reason="I checked, and it had no effect")
+    return [Reason("needs_decision", message, False, fix, evidence)]
+
+
+def _needs_approval(case: Case) -> list[Reason]:
+    stage = case.task and case.task.run and case.task.run.name
+    message = f"{f'Stage {stage}' if stage else 'Its stage'} is manual: an operator must approve or reject it."
+    return [Reason("needs_approval", message, False, case.command("approve", "needs_approval"), {"stage": stage})]
+
+
+def _dependency_failed(case: Case) -> list[Reason]:
+    task = case.task
+    if task is None:
+        return [Reason("dependency_failed", "A task that it waits for did not succeed.", False, None, {})]
+    failed = {each.id: each for each in case.dependencies if each.has_failed(task.plan.after_mode)}
+    named = [f"{each.id} ({each.status})" for each in failed.values()]
+    message = f"It waits for {listing(named[:NAMED], len(named))}, which can no longer succeed. "
+    message += "Name a resubmission in its place, go on without it, or cancel this task."
+    after = tuple(filter(None, (failed[name].successor if name in failed else name for name in task.plan.after)))
+    fix = command("amend", task.id, after=after) if after else command("amend", task.id, clear="after")
+    return [Reason("dependency_failed", message, False, fix, {"failed": list(failed)[:20]})]
+
+
+def _dependency_pending(case: Case) -> list[Reason]:
+    task = case.task
+    if task is None:
+        return [Reason("dependency_pending", "It waits for other tasks to end.", True, None, {})]
+    pending = [each for each in case.dependencies if each.status not in FINAL]
+    named = [f"{each.id} ({each.status or 'damaged'})" for each in pending]
+    message = f"It waits for {listing(named[:NAMED], len(named)) or 'tasks that have just ended'}."
+    evidence = {"pending": [each.id for each in pending[:20]]}
+    if case.stuck_upstream:
+        message += f" That will not end by itself: {case.stuck_upstream} needs a person."
+        return [Reason("dependency_pending", message, False, command("why", case.stuck_upstream), evidence)]
+    return [Reason("dependency_pending", message, True, command("amend", task.id, clear="after"), evidence)]
+
+
+WORDING: Wording = {
+    "on_hold": _on_hold,
+    "needs_decision": _needs_decision,
+    "needs_approval": _needs_approval,
+    "dependency_failed": _dependency_failed,
+    "dependency_pending": _dependency_pending,
+}

@@ -1,0 +1,78 @@
+"""Where a task goes when one of its stages ends. Rework appends a round; nothing is ever taken back."""
+
+from typing import Literal
+
+from .errors import Conflict, Invalid
+from .event import Event, Stamp, following
+from .task import Task
+from .task_events import CLAIMABLE, Decision, EarlierStage, Move, NextStage, Reviewed
+from .text import count
+
+
+def after_stage(task: Task, outcome: Literal["succeeded", "failed", "rejected"], redo: str | None = None) -> Move:
+    names, run = task.plan.stage_names, task.run
+    if redo is not None:
+        _check_redo(task, redo)
+    if run is None:
+        return Move(status="succeeded" if outcome == "succeeded" else "failed")
+    index = names.index(run.name)
+    if outcome == "succeeded":
+        if index + 1 == len(names):
+            return Move(status="succeeded")
+        return Move(status="pending", next_stage=NextStage(name=names[index + 1], round=run.round))
+    back_to = redo or task.plan.stages[index].on_failure
+    if back_to is None:
+        return Move(status="failed")
+    again = NextStage(name=back_to, round=run.round + 1)
+    return Move(status="pending", next_stage=again, out_of_rounds=run.round >= task.plan.max_rounds)
+
+
+def carried_on(task: Task, decision: Decision) -> Decision:
+    """A decision that would end a plain task ends only the current stage of one that has stages."""
+    if task.run is None or decision.status not in ("succeeded", "failed"):
+        return decision
+    return Decision(**vars(after_stage(task, decision.status)), reason=decision.reason)
+
+
+def rejection(task: Task, redo: str | None) -> Decision:
+    return Decision(**vars(after_stage(task, "rejected", redo)), reason="It was rejected.")
+
+
+def review(task: Task, stamp: Stamp, reason: str | None, approved: bool, redo: str | None = None) -> list[Event]:
+    """A person's word on a manual stage, or on a task that has used its rounds."""
+    if task.impasse and task.status in CLAIMABLE:
+        move = Move(status="pending", next_stage=task.impasse) if approved else Move(status="failed")
+    elif task.awaits_approval and not task.blocked:
+        move = after_stage(task, "succeeded" if approved else "rejected", redo)
+        move = move.model_copy(update={"out_of_rounds": False})  # A person has just asked for this round.
+    else:
+        raise Conflict(f"Task {task.id} is not waiting for approval. `onward why` says what it waits for.")
+    return [Reviewed(**following(task, stamp), approved=approved, reason=reason, **vars(move))]
+
+
+def handed_over(task: Task) -> dict[str, object]:
+    """The fields by which a resubmission starts at the stage that did not succeed, with the earlier results."""
+    if task.run is None or task.status == "succeeded":
+        return {}
+    before = task.plan.stage_names[: task.plan.stage_names.index(task.run.name)]
+    runs = [run for run in task.latest_runs if run.name in before]
+    earlier = [
+        EarlierStage(name=r.name, agent=r.agent, started_at=r.started_at, finished_at=r.finished_at) for r in runs
+    ]
+    return {"stage": task.run.name, "earlier": tuple(earlier), "earlier_results": tuple(run.result for run in runs)}
+
+
+def rounds_used(task: Task) -> str:
+    assert task.run and task.impasse
+    return (
+        f"Stage {task.run.name} sent it back to {task.impasse.name}, and it has had {count(task.run.round, 'round')}."
+    )
+
+
+def _check_redo(task: Task, redo: str) -> None:
+    if task.run is None:
+        raise Invalid("redo", f"task {task.id} has no stages, so there is no stage {redo}")
+    names = task.plan.stage_names
+    allowed = names[: names.index(task.run.name) + 1]
+    if redo not in allowed:
+        raise Invalid("redo", f"{redo} is not this stage or one before it; give one of {', '.join(allowed)}")

@@ -1,0 +1,57 @@
+"""`onward_dependencies`: which unfinished tasks name which in `after`."""
+
+from collections.abc import Sequence
+
+from ..domain.task import TASK_PREFIX, Task
+from ..domain.task_events import FINAL
+from ..store.database import Connection, Row, Where
+from .view import View
+
+_NOT_SUCCEEDED = "'failed', 'cancelled', 'reaped'"
+
+
+def _rows(task: Task) -> list[Row]:
+    if not task.plan.after or task.status in FINAL:
+        return []
+    awaited = task.plan.after_mode if task.blocked == "dependency_pending" else None
+    return [(task.id, other, awaited) for other in task.plan.after]
+
+
+DEPENDENCIES = View(
+    name="onward_dependencies",
+    columns={"task_id": "{key}", "after_id": "{key}", "awaited": "TEXT"},
+    key="task_id, after_id",
+    indexes={"after": "(after_id)"},
+    source=Task,
+    prefix=TASK_PREFIX,
+    rows=_rows,
+    sparse=True,
+)
+
+
+def needing(db: Connection, task_id: str) -> list[str]:
+    """A few unfinished tasks that will be given this one's result."""
+    return db.column("SELECT task_id FROM onward_dependencies WHERE after_id = ? LIMIT 5", task_id)
+
+
+def awaiting(db: Connection, ended: Sequence[str], limit: int) -> list[str]:
+    sql = "SELECT DISTINCT task_id FROM onward_dependencies WHERE after_id = ANY(?) AND awaited IS NOT NULL LIMIT ?"
+    return db.column(sql, list(ended), limit)
+
+
+def awaiting_any(db: Connection, after: str, limit: int) -> list[str]:
+    sql = (
+        "SELECT DISTINCT task_id FROM onward_dependencies WHERE task_id > ? AND awaited IS NOT NULL ORDER BY 1 LIMIT ?"
+    )
+    return db.column(sql, after, limit)
+
+
+def decidable(db: Connection, task_ids: Sequence[str]) -> list[str]:
+    """Those whose dependencies have all ended, or include one that failed. It spares loading them to learn it."""
+    where = Where().among("task_id", task_ids)
+    return db.column(
+        f"""SELECT task_id FROM onward_dependencies JOIN onward_tasks ON id = after_id {where} GROUP BY task_id
+            HAVING min(CASE WHEN status IN ('succeeded', {_NOT_SUCCEEDED}) THEN 1 ELSE 0 END) = 1
+                OR max(CASE WHEN awaited = 'succeeded' AND status IN ({_NOT_SUCCEEDED}) THEN 1 END) = 1""",
+        *where.parameters,
+    )

@@ -1,0 +1,67 @@
+import json
+import subprocess
+
+import pytest
+
+from onward.client import RawJson
+from onward.engine import handover
+from support.servers import ONWARD
+
+
+def test_an_agent_gets_earlier_results_and_the_rejections_note(server):
+    client = server.client
+    client.submit("job", id="t", stages=[{"name": "dev"}, {"name": "review"}])
+    server.run_one(result=RawJson("1e400"))
+    item = server.start_one()
+    assert (item.stage, [(run.name, run.result_json.text) for run in item.results]) == ("review", [("dev", "1e400")])
+    client.finish("t", item.attempt_id, "rejected", redo="dev", note="too big")
+    item = server.start_one()
+    assert (item.stage, item.round, item.rejection.name, item.rejection.note) == ("dev", 2, "review", "too big")
+    assert [run.outcome for run in client.get("t").stage_runs] == ["succeeded", "rejected", None]
+
+
+def test_one_batch_holds_a_graph_in_any_order(server, monkeypatch):
+    monkeypatch.setattr(handover, "MAX_RESULT_BYTES", 5)
+    graph = {"sum": [1, 2], 1: [], 2: [1], "x": ["y"], "y": ["x"], "z": ["x"]}
+    results = server.client.submit_many({"id": name, "kind": "job", "after": after} for name, after in graph.items())
+    assert [each.status for each in results] == [201, 201, 201, 422, 422, 422]
+    assert "x -> y -> x" in results[3].detail and "no task has the id x" in results[5].detail
+    server.run_one("1", result=[1]), server.run_one("2", result=[2])
+    assert [(each.id, each.result, each.omitted) for each in server.start_one().after] == [
+        ("1", [1], False),
+        ("2", None, True),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("stages", "expected"),
+    [
+        ([], "stages: "),
+        ([{"name": "a"}, {"name": "a"}], "two stages are named a"),
+        ([{"name": "a", "on_failure": "b"}, {"name": "b"}], "on_failure of a is b"),
+        ([{"name": "a", "asignee": "x"}], "stages.0.asignee: unknown field; did you mean assignee?"),
+        ([{"name": str(n)} for n in range(33)], "at most 32"),
+    ],
+)
+def test_a_bad_stage_list_is_refused_by_name(sqlite_server, stages, expected):
+    response = sqlite_server.http.post("/v1/tasks", json={"kind": "job", "stages": stages})
+    assert (response.status_code, expected in response.json()["detail"]) == (422, True), response.text
+
+
+def test_a_file_of_tasks_is_waited_for_and_summed_up(sqlite_server, tmp_path, cleanup):
+    agent = subprocess.Popen(
+        [*ONWARD, "agent", "--run", "ok=true", "--run", "red=false"], env=sqlite_server.environment
+    )
+    cleanup.callback(agent.wait), cleanup.callback(agent.terminate)
+    tasks = [
+        {"id": "report", "after": ["unit", "ui"], "after_mode": "finished"},
+        {"id": "announce", "after": ["deploy"]},
+        {"id": "deploy", "after": ["unit", "ui"]},
+        {"id": "unit"},
+        {"id": "ui", "kind": "red"},
+    ]
+    (tmp_path / "build.jsonl").write_text("\n".join(map(json.dumps, tasks)))
+    done = sqlite_server.onward("submit", "ok", "--file", tmp_path / "build.jsonl", "--tag", "build:812", "--wait")
+    summary = done.stdout.splitlines()[-1]
+    assert done.returncode == 1 and all(part in summary for part in ("5 tasks", "2 succeeded", "2 pending", "1 failed"))
+    assert "2 succeeded" in sqlite_server.onward("list", "--tag", "build:812").stdout.splitlines()[-1]
