@@ -33,6 +33,7 @@ def task(shown: Shown) -> tasks.Task:
         "message": shown.waits_for.message if shown.waits_for else own_message(of),
         "reason": shown.waits_for and shown.waits_for.code,
         "held": of.hold is not None and of.status not in FINAL,
+        "imported_from": getattr(of.submitted, "source", None),
         "purged": of.purged,
         "resubmits": of.submitted.resubmits,
         "resubmitted_as": of.successor,

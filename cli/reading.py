@@ -97,6 +97,7 @@ def print_task(task: Task) -> None:
             ("verify", f"yes, {span(task.verify_delay)} after a write" if task.verify else None),
             ("route", None if task.route == task.kind else task.route),
             ("submitted", f"{when(task.created_at)} by {task.submitted_by} ({task.trigger})"),
+            ("imported from", task.imported_from),
             ("started", when(task.started_at)),
             ("finished", when(task.finished_at)),
             ("version", task.version),

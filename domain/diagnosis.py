@@ -17,7 +17,7 @@ def explain(case: Case) -> list[Reason]:
     found = [
         reason for code in obstacles(case.lane, case.due_at, case.load, case.now) for reason in _WORDING[code](case)
     ]
-    if "needs_approval" in case.lane.gates or (case.task and case.task.impasse):
+    if "needs_approval" in case.lane.gates or not case.lane.kind or (case.task and case.task.impasse):
         return [each for each in found if each.code in case.lane.gates]  # No agent or limit has a say in these.
     found += agent_reasons(case.lane, case.census, case.task and case.task.id, case.now)
     if case.ahead.tasks:

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from .errors import IllegalHistory
 from .event import Event
+from .import_folding import imported, reimported
 from .task import TASK_PREFIX, Attempt, Budget, Ending, Run, Task
 from .task_events import (
     CLAIMABLE,
@@ -21,9 +22,11 @@ from .task_events import (
     Finished,
     Flagged,
     Held,
+    Imported,
     Move,
     Purged,
     Reaped,
+    Reimported,
     Released,
     ReportRefused,
     Resolved,
@@ -43,7 +46,7 @@ def evolve(task: Task | None, event: Event) -> Task:
     if task is None:
         if not isinstance(event, Submitted):
             raise IllegalHistory(f"a task cannot begin with {event.type}")
-        return _submitted(event)
+        return imported(_submitted(event), event) if isinstance(event, Imported) else _submitted(event)
     allowed, apply = _STEPS.get(type(event), ((), None))
     if apply is None or task.status not in allowed:
         raise IllegalHistory(f"{event.type} cannot happen to a task that is {task.status}")
@@ -65,6 +68,7 @@ def _submitted(event: Submitted) -> Task:
         plan=event,
         spec=event.at_stage(runs[-1].name) if runs else event,
         status="pending",
+        created_at=event.at,
         updated_at=event.at,
         due_at=max(event.at, event.not_before or event.at, event.due_at or event.at),
         runs=runs,
@@ -175,6 +179,9 @@ def _dependencies_changed(task: Task, event: DependenciesChanged) -> Task:
 def _amended(task: Task, event: Amended) -> Task:
     payload = {} if event.payload is None else {"payload": event.payload}
     plan = task.plan.changed({**event.changes, **payload}, task.stage)
+    if event.mends:
+        plan = plan.backfilled({name: event.changes[name] for name in event.mends if name in event.changes})
+        task = replace(task, damaged=tuple(name for name in task.damaged if name not in event.mends))
     size = task.size + len(event.payload or "")
     return replace(task, plan=plan, spec=plan.at_stage(task.stage), due_at=event.due_at or task.due_at, size=size)
 
@@ -266,12 +273,13 @@ def _signed(action: str, actor: str, reason: str | None) -> str:
 
 _STEPS: dict[type[Event], tuple[Collection[Status], Callable[[Task, Any], Task]]] = {
     Claimed: (CLAIMABLE, _claimed),
+    Reimported: (ANY, reimported),
     Started: ({"claimed"}, _started),
     Finished: ({"running", "in_doubt"}, _finished),
     ReportRefused: (ANY, _report_refused),
     Reaped: (HELD_BY_AGENT | CLAIMABLE, _reaped),
     Flagged: (CLAIMABLE, _flagged),
-    Amended: (CLAIMABLE, _amended),
+    Amended: ({*CLAIMABLE, "in_doubt"}, _amended),
     Held: (UNFINISHED, _held),
     Released: (UNFINISHED, _released),
     Purged: (FINAL, _purged),

@@ -4,8 +4,20 @@ from .cases import NAMED, Case, Wording, signed
 from .messages import own_message
 from .reasons import Reason, command
 from .stages import rounds_used
-from .task_events import FINAL
+from .task_events import FINAL, Imported
 from .text import listing
+
+
+def _damaged_record(case: Case) -> list[Reason]:
+    task = case.task
+    if task is None:
+        message = "It was imported without routing fields that the tasks which ran all have."
+        return [Reason("damaged_record", message, False, case.look("damaged_record"), {}, "imported")]
+    known = task.submitted.damaged if isinstance(task.submitted, Imported) else {}
+    values = {field.removesuffix("s"): known.get(field) or field.removesuffix("s").upper() for field in task.damaged}
+    message = f"It was imported with no {listing(task.damaged, len(task.damaged))}, which the tasks that ran all have."
+    fix = command("amend", task.id, **values)
+    return [Reason("damaged_record", message, False, fix, {"fields": list(task.damaged)}, "imported")]
 
 
 def _on_hold(case: Case) -> list[Reason]:
@@ -61,6 +73,7 @@ def _dependency_pending(case: Case) -> list[Reason]:
 
 
 WORDING: Wording = {
+    "damaged_record": _damaged_record,
     "on_hold": _on_hold,
     "needs_decision": _needs_decision,
     "needs_approval": _needs_approval,

@@ -7,7 +7,7 @@ from itertools import accumulate
 from typing import NoReturn
 
 NULL = "null"
-OPAQUE_FIELDS = ("payload", "result", "evidence", "progress")
+OPAQUE_FIELDS = ("payload", "result", "evidence", "progress", "source_rows")
 """The fields, of events and of the API alike, that hold users' JSON."""
 
 _MEMBER = re.compile(r'\s*+[{,]\s*+("(?:[^"\\]++|\\.)*+")\s*+:\s*+')

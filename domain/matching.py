@@ -137,7 +137,9 @@ def mismatches(lane: Lane, offer: Offer) -> list[Mismatch]:
 
 
 def _gates(task: Task) -> tuple[Code, ...]:
-    gates: list[Code] = ["on_hold"] if task.hold else []
+    gates: list[Code] = ["damaged_record"] if task.damaged else []
+    if task.hold:
+        gates.append("on_hold")
     if task.status == "in_doubt" or task.impasse:
         gates.append("needs_decision")
     if task.blocked:

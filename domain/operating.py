@@ -66,7 +66,7 @@ def release(task: Task, stamp: Stamp, reason: str | None) -> list[Event]:
 def amend(
     task: Task, stamp: Stamp, reason: str | None, changes: Mapping[str, Any], look_up: dependencies.LookUp
 ) -> list[Event]:
-    if task.status not in CLAIMABLE:
+    if task.status not in CLAIMABLE and not (task.status == "in_doubt" and task.damaged):
         raise Conflict(f"Task {task.id} is {task.status}. Only a task that is pending or retrying can be amended.")
     header, spec = following(task, stamp), task.plan.changed(changes, task.stage).at_stage(task.stage)
     if task.awaits_read_back and not spec.verify:
@@ -81,7 +81,8 @@ def amend(
         due_at = max(spec.not_before or task.created_at, min(task.due_at, header["at"]))
         due_at = max(due_at, replace(task, spec=spec).read_back_at or task.submitted.due_at or due_at)
         due_at = None if due_at == task.due_at else due_at
-    if not changed and payload is None and due_at is None:
+    mends = tuple(name for name in task.damaged if name in changes)
+    if not changed and not mends and payload is None and due_at is None:
         return []
     events: list[Event] = [
         Amended(
@@ -90,6 +91,7 @@ def amend(
             previous={name: before[name] for name in changed},
             payload=payload,
             due_at=due_at,
+            mends=mends,
             reason=reason,
         )
     ]

@@ -43,7 +43,7 @@ def is_backlog(lane: Lane, rules: Rules, code: Code, last_served: datetime | Non
 
 def patience(lane: Lane, rules: Rules, backlog: bool) -> float:
     """The age at which a task of this lane raises an alert."""
-    if "needs_decision" in lane.gates or "dependency_failed" in lane.gates:
+    if not {"needs_decision", "dependency_failed", "damaged_record"}.isdisjoint(lane.gates):
         return 0
     return alert_after(lane, rules) * (BACKLOG_FACTOR if backlog else 1)
 

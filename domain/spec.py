@@ -98,6 +98,14 @@ class Spec(Value):
             fields["stages"] = [overlaid(vars(each), own) if each.name == stage else each for each in self.stages]
         return Spec(**overlaid(fields, changes))
 
+    def backfilled(self, values: Mapping[str, Any]) -> "Spec":
+        """With values that it should have had from the start, in every stage that has none."""
+        stages = [
+            overlaid(vars(stage), {k: v for k, v in values.items() if k in STAGE_SETTINGS and not getattr(stage, k)})
+            for stage in self.stages
+        ]
+        return self.changed({**values, "stages": stages})
+
 
 def overlaid(fields: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
     """None restores a field's default. A change to `retry` may name only some of its fields."""

@@ -6,7 +6,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from . import dependencies
-from .errors import Conflict, TaskExists
+from .errors import Conflict, Invalid, TaskExists
 from .event import Event, Stamp, first, following
 from .json_text import same_value
 from .spec import NO_DEFAULTS, STAGE_SETTINGS, Defaults, Spec, overlaid, spec_values
@@ -28,7 +28,7 @@ def submit(
 ) -> list[Event]:
     """`asked` holds the fields of `Spec` that the caller gave, and `defaults` are its queue's."""
     if existing is None:
-        fields = _decided(asked, defaults)
+        fields = decided(asked, defaults)
         if after := fields.get("after"):
             mode = fields.get("after_mode", "succeeded")
             fields["blocked"] = dependencies.check(task_id, after, mode, look_up, is_new=True)
@@ -36,7 +36,7 @@ def submit(
     if existing.purged:
         raise TaskExists(f"Task {task_id} has ended, and its content was purged. Use a new id for new work.", fields=[])
     # A repeat is judged by the defaults of its first submission, which may have changed since.
-    repeat = Submitted(**first(existing.stream, stamp), **_decided(asked, existing.submitted.defaults or NO_DEFAULTS))
+    repeat = Submitted(**first(existing.stream, stamp), **decided(asked, existing.submitted.defaults or NO_DEFAULTS))
     if fields := differing_fields(existing.submitted, repeat):
         raise TaskExists(
             f"Task {task_id} was first submitted with a different {', '.join(fields)}, and is unchanged. "
@@ -69,6 +69,8 @@ def resubmit(
     if task.successor:
         raise Conflict(f"Task {task.id} was already resubmitted as {task.successor}.", successor=task.successor)
     plan = resubmitted_plan(task, changes)
+    if not plan.kind:
+        raise Invalid("changes.kind", f"task {task.id} was imported with no kind, so give one")
     changed = plan.at_stage(task.stage)
     # A read-back will see a finished attempt's work, but not that of one which may still be running.
     harmless = changed.idempotent or task.status == "failed" or (changed.verify and task.status == "succeeded")
@@ -93,7 +95,8 @@ def resubmit(
 def resubmitted_plan(task: Task, changes: Mapping[str, Any]) -> Spec:
     """Changes to a stage's settings go to the stage at which the new task begins."""
     begins_at = task.plan.stage_names[0] if task.runs and task.status == "succeeded" else task.stage
-    return task.plan.changed(changes, begins_at)
+    plan = task.plan.changed(changes, begins_at)
+    return plan.backfilled({"kind": changes["kind"]}) if "kind" in changes and not task.plan.kind else plan
 
 
 def differing_fields(left: Spec, right: Spec) -> list[str]:
@@ -107,7 +110,7 @@ def differing_fields(left: Spec, right: Spec) -> list[str]:
     return [field for field in Spec.model_fields if field not in _NOT_CONTENT and not same(field)]
 
 
-def _decided(asked: Mapping[str, Any], defaults: Defaults) -> dict[str, Any]:
+def decided(asked: Mapping[str, Any], defaults: Defaults) -> dict[str, Any]:
     given = {name: value for name, value in asked.items() if value is not None}
     inherited = {name: value for name in _INHERITED if (value := getattr(defaults, name)) is not None}
     fields: dict[str, Any] = {**overlaid(inherited, given), "defaults": Defaults(**inherited)} if inherited else given

@@ -88,6 +88,7 @@ class Task(Struct, frozen=True):
     spec: Spec
     """The plan, with the current stage's settings."""
     status: Status
+    created_at: datetime
     updated_at: datetime
     due_at: datetime
     """When the present wait began, or will."""
@@ -109,6 +110,9 @@ class Task(Struct, frozen=True):
     may_have_written: bool = False
     """An attempt has started, and nobody has said that it had no effect."""
     if_absent: IfAbsent | None = None
+    damaged: tuple[str, ...] = ()
+    """Routing fields that were missing when it was imported, and still are."""
+    source_rows: str | None = None
     purged: bool = False
     size: int = 0
     """The length of its content, so that pages and caches can be bounded."""
@@ -120,10 +124,6 @@ class Task(Struct, frozen=True):
     @property
     def key(self) -> str:
         return self.submitted.key or self.id
-
-    @property
-    def created_at(self) -> datetime:
-        return self.submitted.at
 
     @property
     def last_attempt(self) -> Attempt | None:

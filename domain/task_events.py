@@ -66,6 +66,33 @@ class Submitted(Event, Spec):
     """Set where a read-back must wait for an earlier task's write to show."""
 
 
+class Standing(Value):
+    """How a task stood in the system that it came from. The times are that system's."""
+
+    source: str
+    status: Status
+    started_at: AwareDatetime | None = None
+    finished_at: AwareDatetime | None = None
+    result: str | None = None
+    message: str | None = None
+    source_rows: str | None = None
+
+
+class Imported(Submitted, Standing):
+    type = "Imported"
+    content = Submitted.content | {"result", "message", "source_rows"}
+    created_at: AwareDatetime | None = None
+    damaged: dict[str, tuple[str, ...] | None] = {}
+    """Routing fields that it lacks, each with the value that it surely had, if one is known."""
+
+
+class Reimported(Event, Standing):
+    type = "Reimported"
+    content = frozenset({"result", "message", "source_rows"})
+    stage: str | None = None
+    earlier: tuple[EarlierStage, ...] = ()
+
+
 class Claimed(Event):
     type = "Claimed"
     attempt_id: str
@@ -162,6 +189,8 @@ class Amended(Intervention):
     previous: dict[str, Any] = {}
     payload: str | None = None
     """The new payload, if it changed."""
+    mends: tuple[str, ...] = ()
+    """The fields, of those that an import found missing, that it settles."""
     due_at: AwareDatetime | None = None
 
 
@@ -204,6 +233,8 @@ class SetAside(Event):
 
 TASK_EVENTS: tuple[type[Event], ...] = (
     Submitted,
+    Imported,
+    Reimported,
     Claimed,
     Started,
     Finished,

@@ -10,6 +10,7 @@ from ..domain.dependencies import Dependency
 from ..domain.event import Event, Stamp
 from ..domain.queues import NO_RULES, queue_stream
 from ..domain.task import Task, task_stream
+from ..domain.task_events import FINAL
 from ..projections.projecting import Change, project
 from ..projections.view import ViewsBroken
 from ..store import log, marks, streams
@@ -126,7 +127,7 @@ class Batch:
             self._unprojected[stream] = (earlier[0] if earlier else before, after)
             if isinstance(after, Task):
                 keep_lease(self.leases, after, event, self.now, self.uptime, self.lease_end)
-                if after.finished_at and not getattr(before, "finished_at", None):
+                if after.status in FINAL and isinstance(before, Task) and before.status not in FINAL:
                     self.ended.append(after.id)
 
     def record_past_gap(self, event: Event) -> None:

@@ -7,6 +7,7 @@ from datetime import datetime
 from ..domain.errors import Conflict
 from ..domain.operating import purge
 from ..domain.task import task_stream
+from ..domain.task_events import FINAL
 from ..projections import dependencies
 from ..store import log, output
 from ..store.database import Database
@@ -37,7 +38,8 @@ class Purge(Command[bool]):
 
     def run(self, batch: Batch) -> bool:
         task = batch.task(self.task_id)
-        if self.finished_before and not (task.finished_at and task.finished_at < self.finished_before):
+        ended_at = task.finished_at or task.created_at  # An import may not know when it finished.
+        if self.finished_before and not (task.status in FINAL and ended_at < self.finished_before):
             return False
         if not batch.views_work:
             raise Conflict("The views say which results are still needed, and they are broken. Rebuild them first.")
@@ -84,7 +86,8 @@ def purge_all(
 
 
 def _finished_before(database: Database, before: int) -> Iterator[list[str]]:
-    sql = "SELECT id FROM onward_tasks WHERE id > ? AND finished_at < ? AND size > 0 ORDER BY id LIMIT ?"
+    sql = """SELECT id FROM onward_tasks
+             WHERE id > ? AND coalesce(finished_at, created_at) < ? AND lane IS NULL AND size > 0 ORDER BY id LIMIT ?"""
     task_ids = [""]
     while True:
         with database.read() as db:

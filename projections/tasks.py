@@ -167,7 +167,11 @@ def _matching(wanted: TaskFilter) -> tuple[str, Where, str]:
     where.add("queue = ?", wanted.queue).add("kind = ?", wanted.kind).add("agent = ?", wanted.agent)
     where.add(f"{created} >= ?", wanted.created_after).add(f"{created} < ?", wanted.created_before)
     if wanted.never_claimed is not None:
-        where.add("attempts = 0" if wanted.never_claimed else "attempts > 0")
+        where.add(
+            "attempts = 0 AND started_at IS NULL"
+            if wanted.never_claimed
+            else "(attempts > 0 OR started_at IS NOT NULL)"
+        )
     if lanes := wanted.lanes:
         either = "lane = ANY(?) AND ((lane = ANY(?) AND due_at <= ?) OR (lane = ANY(?) AND due_at > ?))"
         where.add(either, lanes.due + lanes.future, lanes.due, lanes.now, lanes.future, lanes.now)

@@ -71,8 +71,11 @@ def _in_sequence(stages: tuple[Stage, ...]) -> tuple[Stage, ...]:
     return stages
 
 
-class _Settable(_StageSettable):
-    """Null means the default."""
+Stages = Annotated[tuple[Stage, ...], Field(min_length=1, max_length=limits.MAX_STAGES), AfterValidator(_in_sequence)]
+
+
+class Unkeyed(_StageSettable):
+    """The fields of a task but for its id and kind. Null means the default."""
 
     payload: Json = JSON_NULL
     queue: Key | None = None
@@ -87,17 +90,14 @@ class _Settable(_StageSettable):
     after_mode: AfterMode | None = None
 
 
-class Submission(_Settable):
+class Submission(Unkeyed):
     id: TaskId | None = None
     kind: Name
-    stages: (
-        Annotated[tuple[Stage, ...], Field(min_length=1, max_length=limits.MAX_STAGES), AfterValidator(_in_sequence)]
-        | None
-    ) = None
+    stages: Stages | None = None
     trigger: Name | None = None
 
 
-class Changes(_Settable):
+class Changes(Unkeyed):
     """What is left out stays as it is."""
 
     kind: Name = ""

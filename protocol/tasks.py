@@ -108,6 +108,8 @@ class Task(Reply):
     """The decisive reason, on a read of a task that is waiting."""
     held: bool
     purged: bool
+    imported_from: str | None
+    """If set, the times from before its first event are that system's."""
     version: int
     kind: str
     payload_json: RawJson = Field(alias="payload")

@@ -6,13 +6,15 @@ from fastapi import APIRouter, Response
 
 from ...domain.dependencies import in_order
 from ...domain.errors import Invalid
+from ...engine import importing
 from ...engine.submitting import Submit
-from ...protocol.problems import Results
+from ...protocol.imports import Import, ImportedTask
+from ...protocol.problems import ItemResult, Results
 from ...protocol.submissions import Batch, Submission, edges, spec_fields
 from ...protocol.tasks import Task
 from .. import presenting
 from ..actions import accepted
-from ..auth import Submitter
+from ..auth import Operator, Submitter
 from ..bodies import BulkRoute, JsonRoute, reply
 from ..bulk import Items
 from ..problems import refused_item
@@ -40,3 +42,21 @@ async def submit_batch(body: Batch, context: Submitter) -> Response:
     results = dict(zip(order, items.results(outcomes, accepted), strict=True))
     results |= {n: refused_item(given[n]["id"], why) for n, why in cycles.items()}
     return reply(Results(results=[results[n] for n in range(len(given))]))
+
+
+@bulk_router.post("/v1/imports", response_model=Results)
+async def import_tasks(body: Import, context: Operator) -> Response:
+    """Take in another system's tasks. Each result's `change` is created, updated or unchanged."""
+
+    def command(task: ImportedTask) -> importing.Import:
+        record = {**spec_fields(task), "stage": task.current_stage, "trigger": task.trigger, "source": body.source}
+        return importing.Import(task.id, record, context.actor, body.preview)
+
+    def taken(outcome: tuple[str, importing.Change]) -> ItemResult:
+        task_id, change = outcome
+        return ItemResult.model_validate(
+            {"id": task_id, "status": 201 if change == "created" else 200, "change": change}
+        )
+
+    items = Items(body.tasks, ImportedTask, command)
+    return reply(Results(results=items.results(iter(await context.engine.run_all(items.commands)), taken)))

@@ -1,0 +1,67 @@
+"""Tasks that come from another system. Their times are kept as that system had them, and no event is invented."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from .errors import Conflict, TaskExists
+from .event import Event, Stamp, first, following
+from .json_text import NULL, same_value
+from .spec import Defaults
+from .submitting import decided
+from .task import Task, task_stream
+from .task_events import FINAL, Amended, Imported, Reimported
+
+
+def import_task(
+    existing: Task | None, task_id: str, record: Mapping[str, Any], defaults: Defaults, stamp: Stamp
+) -> list[Event]:
+    """`record` holds fields of `Imported`. A repeat only moves a task forward, and fills what is empty."""
+    fields = decided({**record, "kind": record.get("kind") or ""}, defaults)
+    unfinished = record["status"] not in FINAL
+    damaged = {**record.get("damaged", {}), **({} if record.get("kind") else {"kind": None})} if unfinished else {}
+    found = Imported(**first(task_stream(task_id), stamp), **fields | {"damaged": damaged})
+    if existing is None:
+        return [found]
+    if not isinstance(existing.submitted, Imported):
+        raise TaskExists(f"Task {task_id} was submitted here, not imported, and is unchanged.", fields=[])
+    events = [] if existing.purged else _backfill(existing, found, stamp)
+    if existing.purged or same_value(existing.source_rows or NULL, found.source_rows or NULL):
+        return events
+    if existing.attempts:
+        raise Conflict(
+            f"The source's rows have changed, but an agent here has claimed task {task_id}. It is unchanged."
+        )
+    header = following(existing, stamp)
+    header["originator_version"] += len(events)
+    return [
+        *events,
+        Reimported(**header, source=found.source, source_rows=found.source_rows, **_advance(existing, found)),
+    ]
+
+
+def _backfill(task: Task, found: Imported, stamp: Stamp) -> list[Event]:
+    values = found.model_dump(mode="json", include=set(task.damaged) - set(found.damaged), exclude_defaults=True)
+    if not values or task.status in FINAL:
+        return []
+    previous = task.spec.model_dump(mode="json", include=set(values))
+    reason = "Filled in by a repeated import."
+    return [Amended(**following(task, stamp), changes=values, previous=previous, mends=tuple(values), reason=reason)]
+
+
+def _advance(task: Task, found: Imported) -> dict[str, Any]:
+    """How far the other system has taken the task since. What a person has decided here stands."""
+    if task.status in FINAL or task.status == "retrying":
+        return {"status": task.status}
+    names, done = task.plan.stage_names, {run.name for run in task.runs if run.outcome}
+    earlier = tuple(each for each in found.earlier if each.name in names and each.name not in done)
+    further = found.stage in names and names.index(found.stage or "") > names.index(task.stage or "")
+    status = "in_doubt" if task.status == "in_doubt" and found.status == "pending" and not further else found.status
+    return {
+        "status": status,
+        "started_at": None if task.started_at else found.started_at,
+        "finished_at": found.finished_at,
+        "stage": found.stage if further else None,
+        "earlier": earlier if further or status in FINAL else (),
+        "result": found.result,
+        "message": found.message,
+    }
