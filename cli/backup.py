@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Annotated, BinaryIO, cast
 
 import typer
 
+from ..domain.reasons import command
 from ..domain.text import count
 from ..store.opening import DEFAULT_DATABASE, open_database
 from .common import AsJson, BadUse, DatabaseUrl, say, warn
@@ -88,6 +89,9 @@ def _report(done: "Restored", verb: str, as_json: bool) -> None:
     if done.held:
         say(f"Put on hold, since they may have run after the backup: {count(done.held, 'task')}. Check them, and then:")
         say("  onward release --why on_hold")
+    if done.paused:
+        say(f"Paused, since they may have fired after the backup: {count(len(done.paused), 'schedule')}. To go on:")
+        say("\n".join(f"  {command('schedule resume', name)}" for name in done.paused))
     return None
 
 

@@ -22,6 +22,7 @@ from . import (
     queues,
     reading,
     routes,
+    schedules,
     serve,
     submit,
     tokens,
@@ -63,6 +64,7 @@ for panel, commands in _COMMANDS.items():
 app.add_typer(alerts.app, name="alerts", rich_help_panel="Diagnose")
 app.add_typer(routes.app, name="routes", rich_help_panel="Diagnose")
 app.add_typer(queues.app, name="queue", rich_help_panel="Set up")
+app.add_typer(schedules.app, name="schedule", rich_help_panel="Set up")
 app.add_typer(tokens.app, name="token", rich_help_panel="Set up")
 app.add_typer(webhooks.app, name="webhook", rich_help_panel="Set up")
 

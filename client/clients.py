@@ -17,11 +17,12 @@ from .diagnosis_calls import DiagnosisCalls
 from .errors import Unavailable
 from .operation import Awaiting, Blocking
 from .operator_calls import OperatorCalls
+from .schedule_calls import ScheduleCalls
 from .task_calls import TaskCalls, TaskFilter
 from .work_calls import WorkCalls
 
 
-class Calls(TaskCalls, OperatorCalls, DiagnosisCalls, WorkCalls, AdminCalls):
+class Calls(TaskCalls, OperatorCalls, ScheduleCalls, DiagnosisCalls, WorkCalls, AdminCalls):
     pass
 
 

@@ -3,17 +3,17 @@
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from . import alerts, breakers, folding, queues
+from . import alerts, breakers, folding, queues, schedule_ticks, schedules
 from .errors import IllegalHistory
 from .event import Event
 from .task import Task
 from .task_events import TASK_EVENTS
 
-Aggregate = Task | queues.Queue | alerts.Alert | breakers.Breaker
+Aggregate = Task | queues.Queue | alerts.Alert | breakers.Breaker | schedules.Schedule | schedule_ticks.Tick
 
 EVENT_TYPES: dict[str, type[Event]] = {
     each.type: each for each in (*TASK_EVENTS, queues.Configured, *alerts.ALERT_EVENTS, *breakers.BREAKER_EVENTS)
-}
+} | {each.type: each for each in (*schedules.SCHEDULE_EVENTS, *schedule_ticks.TICK_EVENTS)}
 
 _EVOLVERS: dict[str, Callable[[Any, Event], Aggregate]] = {
     "task": folding.evolve,
@@ -21,6 +21,8 @@ _EVOLVERS: dict[str, Callable[[Any, Event], Aggregate]] = {
     "limits": queues.evolve,
     "route": breakers.evolve,
     "alert": alerts.evolve,
+    "schedule": schedules.evolve,
+    "tick": schedule_ticks.evolve,
 }
 
 

@@ -19,7 +19,7 @@ def import_task(
     fields = decided({**record, "kind": record.get("kind") or ""}, defaults)
     unfinished = record["status"] not in FINAL
     damaged = {**record.get("damaged", {}), **({} if record.get("kind") else {"kind": None})} if unfinished else {}
-    found = Imported(**first(task_stream(task_id), stamp), **fields | {"damaged": damaged})
+    found = Imported.model_validate({**first(task_stream(task_id), stamp), **fields, "damaged": damaged})
     if existing is None:
         return [found]
     if not isinstance(existing.submitted, Imported):

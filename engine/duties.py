@@ -6,6 +6,7 @@ from .dependents import Sweep, needs_sweep
 from .engine import Duty, Engine
 from .heartbeats import Reap
 from .recovery import recover
+from .scheduler import Scheduler
 from .scrubbing import scrub
 from .settings import Settings
 from .watchdog import forget, watch
@@ -24,4 +25,4 @@ async def sweep_dependents(engine: Engine) -> float:
 
 
 def standard_duties(settings: Settings) -> list[Duty]:
-    return [reap, watch, sweep_dependents, forget, deliver, recover, *([scrub] if settings.scrub else [])]
+    return [reap, watch, Scheduler(), sweep_dependents, forget, deliver, recover, *([scrub] if settings.scrub else [])]

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import BinaryIO
 
-from ..domain import operating
+from ..domain import operating, schedules
 from ..domain.task import Task
 from ..domain.task_events import FINAL
 from ..projections.projecting import fill
@@ -21,6 +21,7 @@ from .setup import set_up
 
 _SLICE_EVENTS = 2000
 _HOLD_REASON = "Restored from a backup. It may have run since; check before you release it."
+_PAUSE_REASON = "Restored from a backup. It may have fired since; check before you resume it."
 
 
 @dataclass
@@ -28,6 +29,7 @@ class Restored:
     events: int = 0
     tasks: int = 0
     held: int = 0
+    paused: list[str] = field(default_factory=list[str])
     damage: list[Damage] = field(default_factory=list[Damage])
 
 
@@ -86,6 +88,10 @@ def _walk(
             if holder and task.status not in FINAL and not task.spec.idempotent and not task.hold:
                 batch.record(operating.hold(task, batch.stamp(holder), _HOLD_REASON))
                 done.held += 1
+        for each in loaded.values():
+            if holder and isinstance(each, schedules.Schedule) and each.is_active:
+                batch.record(schedules.pause(each, batch.stamp(holder), _PAUSE_REASON))
+                done.paused.append(each.id)
         batch.settle()
         done.tasks += len(tasks)
         done.damage += (each for each in loaded.values() if isinstance(each, Damage) and each.position not in known)

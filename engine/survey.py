@@ -16,7 +16,7 @@ from ..projections import alerts, lanes, waiting
 from ..projections.lanes import LaneRow
 from ..store import marks, traffic
 from ..store.times import SECOND, instant, maybe_instant, micros
-from . import routes
+from . import routes, schedule_reading
 from .outlook import Outlook
 
 _SLICE = 200
@@ -57,6 +57,7 @@ def survey(outlook: Outlook, *, impatient: bool = False) -> Survey:
     found += [
         findings.not_claiming_finding(each, outlook.now) for each, state in outlook.fleet if state == "not_claiming"
     ]
+    found += schedule_reading.findings(outlook.db, outlook.now)
     healths = routes.troubled(outlook)
     found += filter(None, map(route_health.finding, healths))
     outages = {each.route for each in healths if each.verdict == "outage"}

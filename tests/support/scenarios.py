@@ -4,12 +4,15 @@ from contextlib import suppress
 
 from hypothesis import strategies as st
 
-from onward.domain import operating
+from onward.domain import operating, schedules
 from onward.domain.errors import Refusal
 from onward.domain.stages import review
 from onward.engine.purging import Purge
 from onward.engine.routes import SetBreaker
+from onward.engine.schedules import ChangeSchedule, RunSchedule
 from onward.engine.submitting import Resubmit
+
+from .schedules import fire, set_schedule
 
 IDS = st.sampled_from(["a", "b", "c", "任务 d", "B"])
 FIELDS = st.fixed_dictionaries(
@@ -43,7 +46,28 @@ def work(bench, ending):
             bench.fail(task, **ending) if ending else bench.finish(task, result="[1]", evidence='"seen"')
 
 
+def tick(bench, seconds):
+    bench.clock.advance(seconds)
+    fire(bench)
+
+
+SCHEDULE_STEPS = st.one_of(
+    st.tuples(
+        st.just(lambda bench, cron, missed, overlap: set_schedule(bench, "s", cron, missed=missed, overlap=overlap)),
+        st.sampled_from(["* * * * *", "*/5 * * * *"]),
+        st.sampled_from(["latest", "all", "skip"]),
+        st.sampled_from(["skip", "allow"]),
+    ),
+    st.tuples(st.just(tick), st.sampled_from([60, 400])),
+    st.tuples(st.just(tick), st.sampled_from([0, 61])),
+    st.tuples(st.just(lambda bench: bench.run(RunSchedule("s", None, "ann")))),
+    st.tuples(
+        st.just(lambda bench, change: bench.run(ChangeSchedule("s", change, "why", "ann"))),
+        st.sampled_from([schedules.pause, schedules.resume, schedules.resume, schedules.remove]),
+    ),
+)
 STEPS = st.one_of(
+    SCHEDULE_STEPS,
     st.tuples(st.just(lambda bench, task_id, fields: bench.submit(task_id, **fields)), IDS, SUBMISSIONS),
     st.tuples(
         st.just(lambda bench, task_id, yes: bench.operate(task_id, review, approved=yes, redo="dev")),
@@ -79,6 +103,7 @@ SCENARIOS = st.tuples(st.lists(SUBMISSIONS, min_size=3, max_size=3), st.lists(ST
 
 def play(bench, scenario):
     first, steps = scenario
+    set_schedule(bench, "s", "* * * * *")
     for task_id, fields in zip("abc", first, strict=True):
         with suppress(Refusal):
             bench.submit(task_id, **fields)

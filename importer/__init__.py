@@ -1,0 +1,1 @@
+"""Reads, inspects, reconciles and imports the task tables of other systems."""
