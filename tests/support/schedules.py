@@ -1,0 +1,18 @@
+"""Schedules on a workbench."""
+
+from onward.domain.schedules import Definition
+from onward.engine.scheduler import Scheduler
+from onward.engine.schedules import Fire, SetSchedule
+
+
+def set_schedule(bench, name, cron, timezone="UTC", paused=None, task=None, **more):
+    definition = Definition(cron=cron, timezone=timezone, task={"kind": "job", **(task or {})}, **more)
+    return bench.run(SetSchedule(name, definition, paused, None, "ann"))
+
+
+def fire(bench):
+    """One round of a server that has just started. Returns the schedules that were due."""
+    due, _ = bench.read(Scheduler().look, 1)
+    for name in due:
+        bench.run(Fire(name))
+    return due
