@@ -1,0 +1,90 @@
+"""A file that can be read more than once, and is known not to have changed meanwhile."""
+
+import io
+import shutil
+import sys
+from collections.abc import Generator
+from contextlib import ExitStack, contextmanager
+from functools import cached_property
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import TextIO
+
+import chardet
+
+from .databases import without_password
+from .source import SourceError
+
+MAX_RECORD = 16 * 2**20
+"""In characters. It bounds the memory that an unclosed quote or bracket can take."""
+_HEAD = 2**20
+# With every encoding as a candidate, a few Chinese words in a small table pass for Big5 or Korean.
+_ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "gb18030", "cp1252")
+
+
+class File:
+    def __init__(self, location: str, encoding: str | None) -> None:
+        self.name = "standard input" if location == "-" else without_password(location)
+        self.path = Path(location)
+        self.given_encoding = encoding
+        self._cleanup = ExitStack()
+        try:
+            io.TextIOWrapper(io.BytesIO(), encoding or "utf-8")
+        except LookupError:
+            raise SourceError(f"--encoding {encoding} is not known. Try utf-8, gbk, utf-16 or cp1252.") from None
+        try:
+            if location == "-" or not self.path.is_file():
+                self._keep_a_copy(location)
+            self._stamp = self._stamp_now()
+            with self.path.open("rb") as stream:
+                self.head = stream.read(_HEAD)
+        except OSError as error:
+            self.close()
+            raise SourceError(f"Cannot read {self.name}: {error.strerror}.") from None
+
+    def _keep_a_copy(self, location: str) -> None:
+        """A pipe can be read only once."""
+        pipe = sys.stdin.buffer if location == "-" else self._cleanup.enter_context(self.path.open("rb"))
+        if location != "-" and self.path.is_char_device():
+            raise SourceError(f"{self.name} is a device. Give a file, or - for standard input.")
+        self.path = Path(self._cleanup.enter_context(TemporaryDirectory(prefix="onward-"))) / "input"
+        with self.path.open("wb") as copy:
+            shutil.copyfileobj(pipe, copy)
+
+    @cached_property
+    def encoding(self) -> str:
+        return (
+            self.given_encoding
+            or chardet.detect(self.head, max_bytes=_HEAD, include_encodings=_ENCODINGS, compat_names=False)["encoding"]
+            or "utf-8"
+        )
+
+    @contextmanager
+    def text(self) -> Generator[TextIO]:
+        try:
+            with self.path.open(encoding=self.encoding, newline="") as stream:
+                if stream.read(1) != "\ufeff":
+                    stream.seek(0)
+                yield stream
+        except UnicodeError:
+            raise SourceError(
+                f"{self.name} is not all {self.encoding} text. Name its encoding with --encoding, "
+                "such as gbk or cp1252. If that is the right one, the file is damaged or cut off."
+            ) from None
+        except OSError as error:
+            raise SourceError(f"Cannot read {self.name}: {error.strerror}.") from None
+        self.check_unchanged()
+
+    def estimate_lines(self) -> int:
+        return self.head.count(b"\n") * self._stamp[0] // max(len(self.head), 1)
+
+    def check_unchanged(self) -> None:
+        if not self.path.exists() or self._stamp_now() != self._stamp:
+            raise SourceError(f"{self.name} changed while it was read. Try again, or give a copy.")
+
+    def _stamp_now(self) -> tuple[int, int]:
+        status = self.path.stat()
+        return status.st_size, status.st_mtime_ns
+
+    def close(self) -> None:
+        self._cleanup.close()
