@@ -1,6 +1,5 @@
 """`onward submit`."""
 
-from pathlib import Path
 from typing import Annotated, Any
 
 import typer
@@ -10,7 +9,9 @@ from .common import AsJson, BadUse, Token, Url, say
 from .fields import Fields, json_option, option
 from .groups import with_groups
 from .output import print_json
-from .submit_file import read_submissions, submit_file
+from .sources import SourceOptions
+from .submit_file import submit_file
+from .submit_rows import read_submissions
 from .waiting import wait_for
 
 
@@ -18,9 +19,10 @@ from .waiting import wait_for
 def submit(
     *,
     kind: Annotated[str | None, typer.Argument(help="Which handler runs it.")] = None,
-    file: Annotated[Path | None, typer.Option(help="Submit a file of tasks. Other options fill its gaps.")] = None,
+    file: Annotated[str | None, typer.Option(help="Submit a file of tasks. Other options fill its gaps.")] = None,
     id: Annotated[str | None, typer.Option("--id", help="Your key for it. Makes submitting safe to repeat.")] = None,
     fields: Fields,
+    reading: SourceOptions,
     stages: Annotated[str | None, option(metavar="JSON", help='Such as [{"name": "dev"}, {"name": "test"}].')] = None,
     trigger: Annotated[str, typer.Option(help="Where it came from.")] = "cli",
     wait: Annotated[bool, typer.Option("--wait", help="Show its output; exit 1 unless it succeeds.")] = False,
@@ -34,7 +36,7 @@ def submit(
     with Client(url, token) as client:
         if file and id is None:
             shared = given | ({} if kind is None else {"kind": kind})
-            return submit_file(client, [shared | each for each in read_submissions(file)], wait, as_json)
+            return submit_file(client, read_submissions(file, reading, shared), wait, as_json)
         if file or kind is None:
             raise BadUse("Give a kind, as in `onward submit report`, or else --file without --id.")
         task = client.submit(kind, id=id, **given)

@@ -1,12 +1,9 @@
 """`onward submit --file`: many tasks, or a whole graph."""
 
-import json
-import sys
 import time
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
 import typer
 
@@ -14,40 +11,23 @@ from ..client import Client, Unavailable
 from ..domain.dependencies import in_order
 from ..domain.task_events import FINAL
 from ..domain.text import count, listing
-from ..protocol import limits, wire
+from ..protocol import limits
 from ..protocol.problems import ItemResult
 from ..protocol.submissions import edges
 from ..protocol.tasks import Standing
-from .common import BadUse, say, warn
+from .common import say, warn
 from .output import print_json, print_table, progress_bar, status
 
 _LOOK_SECONDS = 0.5
 _LISTED = 20
 
 
-def read_submissions(file: Path) -> list[dict[str, Any]]:
-    """A JSON list, an object with `tasks`, or JSON Lines."""
-    try:
-        data = sys.stdin.buffer.read() if str(file) == "-" else file.read_bytes()
-        text = data.decode(json.detect_encoding(data))
-        try:
-            found = wire.decode(text)
-        except wire.MalformedJson:
-            found = [wire.decode(line) for line in text.split("\n") if line.strip()]
-    except (OSError, ValueError) as error:
-        raise BadUse(f"Cannot read {file}: {error}.") from None
-    tasks: Any = cast(dict[str, Any], found).get("tasks", [found]) if isinstance(found, dict) else found
-    if not isinstance(tasks, list) or not all(isinstance(each, dict) for each in cast(list[Any], tasks)):
-        raise BadUse(f"{file} must hold a list of tasks, each an object.")
-    return cast(list[dict[str, Any]], tasks)
-
-
-def submit_file(client: Client, tasks: Sequence[Mapping[str, Any]], wait: bool, as_json: bool) -> None:
-    """Exits 1 if a task is refused, or with `wait`, does not succeed."""
-    results = _submit(client, tasks)
-    refused = [(number, each) for number, each in enumerate(results, 1) if not each.ok]
+def submit_file(client: Client, tasks: Mapping[int, Mapping[str, Any]], wait: bool, as_json: bool) -> None:
+    """Takes the tasks by their row numbers. Exits 1 if a task is refused, or with `wait`, does not succeed."""
+    results = _submit(client, list(tasks.values()))
+    refused = [(number, each) for number, each in zip(tasks, results, strict=True) if not each.ok]
     for number, each in refused[:_LISTED]:
-        warn(f"Task {number}{f' ({each.id})' if each.id else ''} was refused: {each.detail}")
+        warn(f"Row {number}{f' ({each.id})' if each.id else ''} was refused: {each.detail}")
     codes = Counter(each.status for each in results)
     (warn if as_json else say)(
         f"Submitted {count(codes[201], 'task')}; {codes[200]:,} existed, {len(refused):,} refused."

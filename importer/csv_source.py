@@ -67,7 +67,7 @@ def _fit(sample: str, separator: str) -> tuple[float, int]:
     widths: Counter[int] = Counter()
     reader = csv.reader(io.StringIO(sample, newline=""), delimiter=separator, skipinitialspace=True)
     with suppress(csv.Error):
-        for cells in islice(filter(None, reader), HEAD_ROWS):
+        for cells in islice((row for row in reader if row), HEAD_ROWS):
             widths[len(cells)] += 1
     split = Counter({width: rows for width, rows in widths.items() if width > 1})
     if not split:

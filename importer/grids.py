@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing
 from datetime import datetime
-from itertools import islice
+from itertools import islice, pairwise
 
 from ..domain.text import count, listing
 from .cells import as_text, column_form
@@ -135,7 +135,7 @@ def _header_index(head: Sequence[Row]) -> int:
     """A title is far narrower than the table, or narrower and set apart from it."""
     widths = sorted(map(_filled, head))
     usual = widths[len(widths) * 3 // 4]
-    for index, (row, following) in enumerate(zip(head, head[1:], strict=False)):
+    for index, (row, following) in enumerate(pairwise(head)):
         is_apart = following.number > row.number + 1 or str(row.cells[0]).startswith("#")
         is_narrow = _filled(row) <= max(1, usual // 3) or (is_apart and _filled(row) <= 2)
         if not (is_narrow and _filled(row) < usual):

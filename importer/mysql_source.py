@@ -17,7 +17,8 @@ from .source import Cell, Row, Source
 
 _BEGIN = (
     # The server would otherwise hang up on a reader that pauses for a minute.
-    "SET time_zone = '+00:00', net_write_timeout = 3600, lock_wait_timeout = 10, sql_select_limit = 18446744073709551615",
+    "SET time_zone = '+00:00', net_write_timeout = 3600, lock_wait_timeout = 10",
+    f"SET sql_select_limit = {2**64 - 1}",
     "SET SESSION TRANSACTION ISOLATION LEVEL REPEATABLE READ",
     "START TRANSACTION WITH CONSISTENT SNAPSHOT, READ ONLY",
 )

@@ -3,6 +3,7 @@
 import sqlite3
 from collections.abc import Generator, Iterator
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from pathlib import Path
 
 from .databases import CONNECT_SECONDS, choose_table, keys_of
@@ -34,7 +35,7 @@ class SqliteSource(Source):
                 file.check_unchanged()
             on_failure.pop_all()
         if encoding := file.given_encoding:
-            self._connection.text_factory = lambda data: data.decode(encoding)
+            self._connection.text_factory = partial(str, encoding=encoding)
 
     def _copy(self, wanted: str | None) -> None:
         """A long read would lock the owner's writers out, so the rows are read from a temporary copy."""

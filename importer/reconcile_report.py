@@ -1,0 +1,84 @@
+"""What a reconciliation found. Counts are exact; each list of records holds only the first few."""
+
+from dataclasses import dataclass, field
+
+
+@dataclass
+class Side:
+    name: str
+    records: int = 0
+    notes: list[str] = field(default_factory=list[str])
+    repeated_keys: int = 0
+    """How many keys, the empty one included, stand on more than one record."""
+    repeated_examples: list["Repeat"] = field(default_factory=list["Repeat"])
+
+
+@dataclass
+class Repeat:
+    key: str | None
+    records: int
+
+
+@dataclass
+class Shift:
+    """A value whose count moved."""
+
+    value: str | None
+    before: int
+    after: int
+
+
+@dataclass
+class Column:
+    name: str
+    name_after: str
+    filled_before: int
+    filled_after: int
+    rate_before: float | None
+    rate_after: float | None
+    distribution: list[Shift] | None
+    """Every value, the most moved first. None if the column has too many to count."""
+    changed: int = 0
+    emptied: int = 0
+    reset_to: str | None = None
+    """The value that most other changes led to, if it looks like a default or replaced several values."""
+    reset: int = 0
+
+
+@dataclass
+class Record:
+    key: str | None
+    row: int
+
+
+@dataclass
+class Change:
+    column: str
+    before: str | None
+    after: str | None
+
+
+@dataclass
+class ChangedRecord:
+    key: str | None
+    row_before: int
+    row_after: int
+    changes: list[Change]
+
+
+@dataclass
+class Report:
+    before: Side
+    after: Side
+    key: list[str]
+    """Empty if whole records were compared."""
+    dropped_columns: list[str]
+    added_columns: list[str]
+    columns: list[Column] = field(default_factory=list[Column])
+    same: bool = False
+    missing_count: int = 0
+    added_count: int = 0
+    changed_count: int = 0
+    missing: list[Record] = field(default_factory=list[Record])
+    added: list[Record] = field(default_factory=list[Record])
+    changed: list[ChangedRecord] = field(default_factory=list[ChangedRecord])

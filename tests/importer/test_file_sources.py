@@ -1,0 +1,155 @@
+import csv
+import io
+import json
+from datetime import datetime
+from decimal import Decimal
+from pathlib import Path
+
+import openpyxl
+import pytest
+
+from onward.importer.cells import as_json, as_text
+from onward.importer.opening import open_source
+from onward.importer.source import SourceError
+from onward.protocol.wire import RawJson
+
+SAMPLE = (Path(__file__).parent / "samples/platform_after.csv").read_text(encoding="utf-8")
+TABLE = list(csv.reader(io.StringIO(SAMPLE)))
+CLEAN = (TABLE[0], [[cell or None for cell in row] for row in TABLE[1:]])
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read(content, name="tasks.csv", **options):
+        if content is not None:
+            (tmp_path / name).write_bytes(content.encode() if isinstance(content, str) else content)
+        with open_source(str(tmp_path / name), **options) as source:
+            rows = list(source.rows())
+            assert rows == list(source.rows())
+            read.numbers, read.notes = [row.number for row in rows], " ".join(source.notes)
+            return list(source.columns), [list(row.cells) for row in rows]
+
+    return read
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "gbk"])
+@pytest.mark.parametrize(("separator", "line_end"), [(",", "\r\n"), (";", "\n"), ("\t", "\r\n"), ("|", "\r")])
+def test_a_resaved_sample_reads_the_same(read, encoding, separator, line_end):
+    text = io.StringIO()
+    csv.writer(text, delimiter=separator, lineterminator=line_end).writerows(TABLE)
+    assert read(text.getvalue().encode(encoding)) == CLEAN
+
+
+@pytest.mark.parametrize("above", ["Tasks\n", "任务导出,,,\n,,,\n", "Tasks, November\n\n", "sep=,\n", "# a\n# b, c\n"])
+def test_titles_are_passed_over(read, above):
+    assert read(above + SAMPLE + ",,,\n\n") == CLEAN
+    assert read.numbers[0] == above.count("\n") + 2
+    assert "above the header" in read.notes or above.startswith("sep")
+
+
+def test_spellings_of_nothing_and_leading_zeros(read):
+    assert read('id, a, b,\n007, NULL, \\N,\n="008", "x\ny", None,\n9,,\n') == (
+        ["id", "a", "b"],
+        [["007", None, None], ["008", "x\ny", "None"], ["9", None, None]],
+    )
+    assert read.numbers == [2, 3, 5]
+
+
+def test_what_is_no_record_is_noted(read):
+    assert read("id,a,a\n1,x,y\nID,A,A\n2,x\n(2 rows)\n") == (["id", "a", "a (2)"], [["1", "x", "y"], ["2", "x", None]])
+    assert all(note in read.notes for note in ("header: line 3", "empty: line 4", "remark: line 5", "'a (2)'"))
+
+
+def test_a_title_with_commas_above_a_narrow_table(read):
+    assert read("Tasks, week 3\nid;kind\n1;a,b\n2;c\n") == (["id", "kind"], [["1", "a,b"], ["2", "c"]])
+
+
+def test_sparse_records_do_not_make_the_header_a_title(read):
+    assert read("id,a,b\n1,,\n2,,\n") == (["id", "a", "b"], [["1", None, None], ["2", None, None]])
+
+
+def test_a_large_field_is_whole(read):
+    assert read(f"id,a\n1,{'x' * 2**21}\n")[1] == [["1", "x" * 2**21]]
+
+
+@pytest.mark.parametrize(
+    ("content", "name", "message"),
+    [
+        ("id,a\n1,x\n2,x,y\n", "t.csv", "line 3: a value has no column"),
+        ('id,a\n1,"x\n2,y\n', "t.csv", "line 2: a quote is never closed"),
+        ("id,a,b\n1,x,y\n2,x", "t.csv", "line 3.*cut off"),
+        (SAMPLE.split("\n", 1)[1], "t.csv", "has no header"),
+        ("id,a\n1," + "x" * 2**24, "t.csv", "line 2.*16 MiB"),
+        ("\n", "t.csv", "is empty"),
+        (None, "t.csv", "No such file"),
+        ("CREATE TABLE t (id);", "t.sql", "Load it first"),
+        (b"PK\x03\x04cut", "t.xlsx", "damaged or cut off"),
+        (b"\x80\x04\x95\0", "t.pkl", "pickle"),
+        ('[{"id": 1},\n{"id": 2}', "t.json", "line 2.*cut off"),
+        ('{"id": 1}\n{"id": 2, "a', "t.jsonl", "line 2.*cut off"),
+        ('[{"id": 1}, 2]', "t.json", "record 2: 2 is not an object"),
+        ('[{"id": 1, "id": 2}]', "t.json", "'id' twice"),
+        ('{"a": [{"id": 1}], "b": [{"id": 2}]}', "t.json", "several lists: a and b.*--table"),
+        ("[" * 100_000, "t.json", "nested too deeply"),
+    ],
+    ids=lambda value: str(value)[:20],
+)
+def test_refusals_name_the_cause(read, content, name, message):
+    with pytest.raises(SourceError, match=message):
+        read(content, name)
+
+
+def test_encoding_can_be_named(read):
+    content = "id,who\n1,山田\n".encode("shift_jis")
+    assert read(content, encoding="shift_jis")[1] == [["1", "山田"]]
+    for wrong in ("utf-8", "rot13", "nonsense"):
+        with pytest.raises(SourceError, match="--encoding"):
+            read(content, encoding=wrong)
+
+
+def test_a_file_that_changes_between_passes_is_refused(tmp_path):
+    (tmp_path / "t.csv").write_text("id\n1a\n")
+    with open_source(str(tmp_path / "t.csv")) as source, pytest.raises(SourceError, match="changed while"):
+        (tmp_path / "t.csv").write_text("id\n1a\n2a\n")
+        list(source.rows())
+
+
+@pytest.mark.parametrize("shape", ["[%s,%s]", "%s\r\n\r\n%s\r\n", '{"total": 2, "data": [%s,\n%s], "more": [1]}'])
+def test_json_is_exact(read, shape):
+    text = shape % ('{"id": 1, "args": [{"n": 1e400}], "a": ""}', '{"id": "007", "cost": 0.10000000000000000001}')
+    assert read(text, "export") == (
+        ["id", "args", "a", "cost"],
+        [[1, RawJson('[{"n": 1e400}]'), None, None], ["007", None, None, Decimal("0.10000000000000000001")]],
+    )
+
+
+def test_json_larger_than_the_buffer(read):
+    records = [{"id": n, "text": "é" * (n * 37 % 900)} for n in range(1, 3000)]
+    assert read(json.dumps({"tasks": records}, indent=1), "t.json")[1] == [
+        [r["id"], r["text"] or None] for r in records
+    ]
+
+
+def test_sheets(read, tmp_path):
+    book, at = openpyxl.Workbook(), datetime.fromisoformat("2026-08-05 09:00")
+    for row in (["Export"], [], [None, "id", "at", "note"], [None, 7, at], [None, 8, at, "NULL"]):
+        book.active.append(row)
+    book.active["B4"].number_format = "000"
+    other = book.create_sheet("Other")
+    book.save(tmp_path / "t.xlsx")
+    expected = (["id", "at", "note"], [["007", at, None], [8, at, None]])
+    assert (read(None, "t.xlsx"), read.numbers) == (expected, [4, 5])
+    other.append(["id"])
+    book.save(tmp_path / "t.xlsx")
+    with pytest.raises(SourceError, match=r"several sheets: Sheet and Other.*--table"):
+        read(None, "t.xlsx")
+    assert read(None, "t.xlsx", table="sheet") == expected
+
+
+def test_cells():
+    assert [as_text(cell) for cell in (7.0, "007", Decimal("7.50"), True, " ", b"\x80")] == [
+        *("7", "007", "7.50", "true", None, "\\x80")
+    ]
+    assert [as_json(cell).text for cell in ('{"n": 1e400}', "007", Decimal("1.10"), float("inf"), b"\x80")] == [
+        *('{"n": 1e400}', '"007"', "1.10", '"inf"', '{"base64":"gA=="}')
+    ]

@@ -1,0 +1,127 @@
+import csv
+import json
+import sqlite3
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+from typer.testing import CliRunner
+
+from onward.cli.main import app
+from onward.importer.source import SourceError
+
+SAMPLES = Path(__file__).parent / "samples"
+
+
+def run(*arguments):
+    return CliRunner().invoke(app, ["reconcile", *map(str, arguments)], catch_exceptions=False)
+
+
+@pytest.fixture
+def compare(tmp_path):
+    def compare(before, after, *options):
+        for name, rows in (("before", before), ("after", after)):
+            with (tmp_path / name).open("w", newline="", encoding="utf-8") as file:
+                csv.writer(file).writerows(row.split() if isinstance(row, str) else row for row in rows)
+        done = run(tmp_path / "before", tmp_path / "after", "--json", *options)
+        report = json.loads(done.stdout)
+        assert done.exit_code == (0 if report["same"] else 1)
+        return report
+
+    return compare
+
+
+def test_the_bad_migration():
+    files = SAMPLES / "platform_before.csv", SAMPLES / "platform_after.csv"
+    report = json.loads(run(*files, "--json").stdout)
+    assert (report["before"]["records"], report["after"]["records"]) == (20, 19)
+    assert (report["missing"], report["added"]) == ([{"key": "512", "row": 4}], [])
+    assert [(each["key"], *change.values()) for each in report["changed"] for change in each["changes"]] == [
+        ("515", "queue", "nightly", "default"),
+        ("517", "labels", "linux,chrome", None),
+        ("521", "labels", "linux,chrome", None),
+        ("524", "job_type", "api-test", None),
+    ]
+    columns = {each["name"]: each for each in report["columns"]}
+    assert (columns["labels"]["rate_after"], columns["labels"]["emptied"]) == (17 / 19, 2)
+    assert {"value": "default", "before": 0, "after": 1} in columns["queue"]["distribution"]
+    done = run(*files)
+    assert done.exit_code == 1 and "1 reset to 'default'" in done.stdout and "1 missing, 4 changed" in done.stdout
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "same"),
+    [
+        ("1", "1.0", True),
+        ("1500", "1.5E+3", True),
+        ("1,5", "1.50", True),
+        ("1,234.5", "1234.5", True),
+        ("t", "TRUE", True),
+        ("0", "false", True),
+        ('{"a": 1, "b": [2.0]}', '{"b":[2],"a":1}', True),
+        ("2026-11-02T20:00:00+08:00", "2026-11-02 12:00:00.000Z", True),
+        ("2026-11-02T12:00:00Z", "1793620800", True),
+        ("2026-11-25", "25/11/2026", True),
+        ("01/02/2026", "1/2/2026", True),
+        ("007", "7", False),
+        ("12e3", "12000", False),
+        ("1,234", "1.234", False),
+        ("1,2", "1,20", False),
+        ("Linux", "linux", False),
+        ("9007199254740993", "9007199254740992.0", False),
+        ('{"a": 1}', '{"a": "1"}', False),
+        ('{"a": 1}', '{"a": true}', False),
+        ("01/02/2026", "02/01/2026", False),
+        ("2026-11-02T12:00:00.5Z", "2026-11-02T12:00:00Z", False),
+        ("0", "", False),
+    ],
+)
+def test_spelling_is_no_difference(compare, before, after, same):
+    assert compare(["id v", ["a", before]], ["ID V", ["a", after]])["same"] is same
+
+
+def test_repeated_keys_hide_nothing(compare):
+    report = compare(["id v", "a 1", "a 2", "a 2", "b 1", "b 5"], ["id v", "b 6", "b 1", "a 2", "a 1", "c 1", "c 1"])
+    assert (report["missing"], report["added_count"]) == ([{"key": "a", "row": 4}], 2)
+    assert [(each["row_before"], each["row_after"]) for each in report["changed"]] == [(6, 2)]
+    assert report["before"]["repeated_examples"] == [{"key": "a", "records": 3}, {"key": "b", "records": 2}]
+
+
+def test_any_table_and_any_key(compare):
+    before, after = ["shop sku n", "x a 1", "x b 2", "y a 3"], ["shop sku n", "y a 9", "x b 9", "x a 1"]
+    whole = compare(before, after, "--limit", "1")
+    assert (whole["key"], whole["missing_count"], len(whole["missing"]), whole["added_count"]) == ([], 2, 1, 2)
+    keyed = compare(before, after, "--key", "shop", "--key", "sku")
+    assert [each["key"] for each in keyed["changed"]] == ["x, b", "y, a"]
+    assert (keyed["columns"][2]["reset_to"], keyed["columns"][2]["reset"]) == ("9", 2)
+
+
+def test_intended_changes_can_be_declared(compare):
+    before = ["id job_type state queue note", ["a", "x", "7", "", "n"]]
+    after = ["id kind state queue remark extra", "a x done main n 1"]
+    report = compare(before, after)
+    assert (report["dropped_columns"], report["added_columns"]) == (["job_type", "note"], ["kind", "remark", "extra"])
+    options = "--map kind=job_type --status 7=succeeded --default queue=main --rename note=remark --ignore extra"
+    assert compare(before, after, *options.split())["same"]
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "options"),
+    [
+        ("2026-11-02 20:00", "2026-11-02T12:00Z", ["--timezone", "Asia/Shanghai"]),
+        ("2026-11-02", "02/11/2026", ["--day-first"]),
+    ],
+)
+def test_what_is_ambiguous_names_its_option(compare, before, after, options):
+    tables = ["id at", ["a", before]], ["id at", ["a", after]]
+    with pytest.raises(SourceError, match=options[0]):
+        compare(*tables)
+    assert compare(*tables, *options)["same"]
+
+
+def test_two_tables_of_one_database(tmp_path):
+    with closing(sqlite3.connect(tmp_path / "t.db")) as database:
+        database.executescript((SAMPLES / "dispatch.sql").read_text(encoding="utf-8"))
+        database.executescript("CREATE TABLE copied AS SELECT * FROM tasks ORDER BY title")
+    done = run(tmp_path / "t.db", tmp_path / "t.db", "--table", "tasks", "--after-table", "copied")
+    assert (done.exit_code, "DEV-015 (3 records)" in done.stdout) == (0, True)
