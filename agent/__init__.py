@@ -3,7 +3,7 @@
 from .agent import Agent
 from .attempt import Attempt, Runner, failure
 from .context import Context
-from .errors import GiveUp, RequestsSpent, TryLater
+from .errors import GiveUp, Reject, RequestsSpent, TryLater
 from .read_back import Verified
 from .script_reader import ScriptReader
 from .scripts import Script
@@ -15,6 +15,7 @@ __all__ = [
     "Attempt",
     "Context",
     "GiveUp",
+    "Reject",
     "RequestsSpent",
     "Runner",
     "Script",

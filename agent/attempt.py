@@ -11,6 +11,7 @@ from pydantic import ValidationError
 from ..domain.task_events import Effects, ErrorKind
 from ..protocol.fields import field_errors
 from ..protocol.work import Assignment, Ending, Error, Progress
+from .artifacts import Artifacts
 from .link import Link
 from .output import Output
 
@@ -26,6 +27,7 @@ class Attempt:
         """`stopping`, for threads. It is set even while the event loop is blocked."""
         self.interruption: Ending | None = None
         """Once `stopping` is set, what to report for work that was cut short."""
+        self.artifacts = Artifacts(assignment, link, self.log)
         self._link = link
         self._tasks = tasks
         self._loop = asyncio.get_running_loop()
@@ -65,7 +67,7 @@ class Attempt:
     def step(self) -> Generator["Attempt"]:
         """A part of this attempt. It stops when the whole does, and can also be stopped alone."""
         part = Attempt(self.assignment, self._link, self._tasks)
-        part._output = self._opened()
+        part._output, part.artifacts = self._opened(), self.artifacts
         with self.when_stopped(lambda: self.interruption and part.stop(self.interruption)):
             yield part
 

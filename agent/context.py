@@ -1,6 +1,7 @@
 """What a Python handler can know of its attempt, and do with it."""
 
 import threading
+from pathlib import Path
 
 from ..domain.text import count
 from .attempt import Attempt
@@ -21,6 +22,15 @@ class Context:
         self.kind = assignment.kind
         self.queue = assignment.queue
         self.route = assignment.route
+        self.stage = assignment.stage
+        self.round = assignment.round
+        self.results = {run.name: run for run in assignment.results}
+        """The latest run of each stage that has finished, by its name."""
+        self.rejection = assignment.rejection
+        """The run that sent the task back, with its `note`."""
+        self.after = {task.id: task for task in assignment.after}
+        """The tasks that it waited for, by their ids."""
+        self.scheduled_for = assignment.scheduled_for
         self.requests = 0
         """How many `count_request` has counted."""
         self.saw_cancellation = False
@@ -36,6 +46,11 @@ class Context:
     def progress(self, value: object) -> None:
         """Show any JSON up to 16 KiB as the task's progress."""
         self._attempt.progress(value)
+
+    @property
+    def artifact_dir(self) -> Path:
+        """A folder whose files are kept with the task, however the attempt ends."""
+        return self._attempt.artifacts.folder()
 
     @property
     def cancelled(self) -> bool:

@@ -62,14 +62,14 @@ def _chain(raised: BaseException, inner: Callable[[BaseException], BaseException
     for _ in range(_LONGEST_CHAIN):
         if error is None:
             return
-        yield (error := _ungrouped(error))
+        yield (error := ungrouped(error))
         error = inner(error)
 
 
-def _ungrouped(error: BaseException) -> BaseException:
+def ungrouped(error: BaseException) -> BaseException:
     """A task group wraps even a lone error."""
     members = cast(Any, error).exceptions if isinstance(error, BaseExceptionGroup) else ()
-    return _ungrouped(members[0]) if len(members) == 1 else cast(BaseException, error)
+    return ungrouped(members[0]) if len(members) == 1 else cast(BaseException, error)
 
 
 def _wrapped(error: BaseException) -> BaseException | None:

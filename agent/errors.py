@@ -43,6 +43,15 @@ class GiveUp(TaskError):
     kind = "permanent"
 
 
+class Reject(Exception):
+    """Turns the work down. `redo` names the stage to go back to, whose next round is given `note`."""
+
+    def __init__(self, note: str = "", *, redo: str | None = None, result: object = None) -> None:
+        super().__init__(note)
+        self.redo = redo
+        self.result = result
+
+
 class RequestsSpent(TryLater):
     """One more request would pass the task's `retry.max_requests`."""
 

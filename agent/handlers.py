@@ -12,8 +12,8 @@ from ..protocol.fields import field_errors
 from ..protocol.work import Assignment, Ending
 from .attempt import Attempt, failure, with_error
 from .context import Context
-from .describing import describe, traceback_of
-from .errors import BadPayload, TaskError
+from .describing import describe, traceback_of, ungrouped
+from .errors import BadPayload, Reject, TaskError
 from .functions import Function
 from .read_back import CUT_SHORT, Absent, CannotTell, Found, Reading, Verified
 from .threads import Threads
@@ -33,6 +33,8 @@ class Handler:
         await threads.join()
         if context.saw_cancellation and attempt.interruption:
             return with_error(attempt.interruption, requests=context.requests or None)
+        if raised and isinstance(rejection := ungrouped(raised), Reject):
+            return _rejected(rejection)
         if raised:
             return Ending(outcome="failed", error=describe(raised, context.requests))
         if value is None:
@@ -118,10 +120,23 @@ async def _call(
             attempt.stop(_ABANDONED)
             raise
         value, raised = None, error
-    deliberate = isinstance(raised, TaskError) and not raised.__cause__
+    deliberate = isinstance(raised, TaskError | Reject) and not raised.__cause__
     if raised and not deliberate:
         attempt.log(traceback_of(raised))
     return _Outcome(value, raised)
+
+
+def _rejected(rejection: Reject) -> Ending:
+    """A part that cannot be sent is left out and named, since the verdict stands without it."""
+    fields: dict[str, object] = {"outcome": "rejected"}
+    notes: list[str] = []
+    for name, value in (("redo", rejection.redo), ("result", rejection.result)):
+        try:
+            Ending.of(**fields, **{name: value})
+            fields[name] = value
+        except Exception as error:
+            notes.append(f"Its {name} was left out. {_problem(error)}")
+    return Ending.of(**fields, note="\n".join(filter(None, (*notes, str(rejection)))) or None)
 
 
 def _problem(error: Exception) -> str:

@@ -13,6 +13,7 @@ T = TypeVar("T")
 FIRST_PAUSE = 0.1
 LONGEST_PAUSE = 3.0
 OUTPUT_REQUESTS = 8
+UPLOADS = 4
 
 log = logging.getLogger(__name__)
 
@@ -30,6 +31,7 @@ class Link:
         self.client = client
         # Talkative scripts must leave connections for heartbeats and results.
         self.output_turn = asyncio.Semaphore(OUTPUT_REQUESTS)
+        self.upload_turn = asyncio.Semaphore(UPLOADS)
         self._lost = False
 
     async def attempt(self, call: Awaitable[T], within: float | None = None) -> T | None:

@@ -63,6 +63,8 @@ class Verified:
         return await self._judge(await self._runner(assignment, attempt), attempt)
 
     async def _judge(self, run: Ending, attempt: Attempt) -> Ending:
+        if run.outcome == "rejected":
+            return run  # A verdict needs no evidence, and finding some must not turn it into a success.
         # An attempt that has to stop leaves the read-back to the next one.
         after = None if attempt.interruption else await self._read(attempt, "after the run")
         if isinstance(after, Found):

@@ -17,6 +17,8 @@ class _ResultFile(Request):
     outcome: Outcome | None = None
     result: Json | None = None
     error: Any = None
+    redo: Any = None
+    note: Any = None
 
 
 def read_json_text(path: Path, max_bytes: int) -> str | None:
@@ -45,12 +47,13 @@ def overridden(by_exit: Ending, result_file: Path) -> Ending:
         return by_exit
     try:
         written = _ResultFile.model_validate(_document(text))
-        outcome = written.outcome or ("failed" if written.error is not None else by_exit.outcome)
+        unstated = "rejected" if written.redo is not None else "failed" if written.error is not None else None
+        outcome = written.outcome or unstated or by_exit.outcome
         error = written.error
         if outcome == "failed" and isinstance(error, dict | None):
             implied = by_exit.error or Error(message="The script reported a failure in its result file.")
             error = implied.model_dump(exclude_unset=True) | cast(dict[str, Any], error or {})
-        return Ending.of(outcome=outcome, result=written.result, error=error)
+        return Ending.of(outcome=outcome, result=written.result, error=error, redo=written.redo, note=written.note)
     except ValidationError as invalid:
         problems = (each.message if each.field == "body" else str(each) for each in field_errors(invalid))
         raise ValueError("; ".join(problems)) from None

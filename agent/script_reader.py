@@ -10,7 +10,7 @@ from ..protocol.work import Assignment
 from .attempt import Attempt
 from .process import Listener
 from .read_back import CUT_SHORT, Absent, CannotTell, Found, Reading
-from .scripts import ShellCommand, describe_status
+from .scripts import ARTIFACTS, ShellCommand, describe_status
 from .transcript import Transcript
 
 MAX_EVIDENCE = 64 * limits.KIB
@@ -39,6 +39,7 @@ class ScriptReader(ShellCommand):
             except OSError as error:
                 return CannotTell(f"The agent could not start its command: {error}")
             status = await started.follow(attempt)
+            attempt.artifacts.adopt(started.folder / ARTIFACTS, files, "read-back/")
         for stream in (output, errors):
             stream.feed(b"", final=True)
         if status is None:

@@ -30,6 +30,7 @@ LAST_OUTPUT = 1.0
 """Seconds to wait for the end of the output, in case a process outside the tree holds the pipe."""
 
 _CONTEXT, _RESULT, _PROGRESS = "context.json", "result.json", "progress.json"
+ARTIFACTS = "artifacts"
 
 
 class Started(NamedTuple):
@@ -67,7 +68,9 @@ class ShellCommand:
     async def _start(self, assignment: Assignment, listener: Listener, files: ExitStack) -> Started:
         scratch = tempfile.TemporaryDirectory(prefix="onward-attempt-", ignore_cleanup_errors=True)
         folder = Path(files.enter_context(scratch))
-        (folder / _CONTEXT).write_bytes(wire.encode(assignment.model_dump(exclude={"payload_json"})))
+        context = wire.encode(assignment.model_dump(by_alias=True, exclude={"payload_json"})).decode()
+        (folder / _CONTEXT).write_bytes(self._readable(context).encode())
+        (folder / ARTIFACTS).mkdir()
         # A file, unlike a pipe, cannot fill up while the script is not reading.
         stdin = files.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
         stdin.write(self._readable(assignment.payload_json.text).encode())
@@ -79,6 +82,7 @@ class ShellCommand:
             "ONWARD_CONTEXT_FILE": str(folder / _CONTEXT),
             "ONWARD_RESULT_FILE": str(folder / _RESULT),
             "ONWARD_PROGRESS_FILE": str(folder / _PROGRESS),
+            "ONWARD_ARTIFACT_DIR": str(folder / ARTIFACTS),
             "PYTHONUNBUFFERED": "1",
             "PYTHONIOENCODING": f"{self._encoding}:backslashreplace",
         }
@@ -103,6 +107,7 @@ class Script(ShellCommand):
                 return failure(message, "not_started", "transient", "none")
             status = await started.follow(attempt)
             transcript.feed(b"", final=True)
+            attempt.artifacts.adopt(started.folder / ARTIFACTS, files)
             if status is None:
                 return _cut_short(attempt, started.folder / _RESULT)
             return _ending(status, started.folder / _RESULT, transcript)

@@ -4,6 +4,7 @@ import asyncio
 import logging
 import os
 import socket
+import time
 from collections.abc import Callable, Mapping, Sequence
 
 from ..client import AsyncClient, OnwardError, Unavailable
@@ -28,6 +29,7 @@ MAX_SLOTS = 10 * limits.MAX_BATCH
 _AGENT_LEFT = failure("It was ended because its agent was told to stop.", "agent_stopped", "transient")
 _NEVER_RAN = failure("Its agent was told to stop before running it.", "agent_stopped", "transient", "none")
 
+_UPLOAD_OVERTIME = 2.0
 _SHORT_EVIDENCE = 1000
 _EVIDENCE_DROPPED = "The read-back found it, but the server refused the report that held the evidence."
 
@@ -70,6 +72,8 @@ class Worker:
         self._held: dict[str, Attempt] = {}
         self._stopping = asyncio.Event()
         self._aborting = asyncio.Event()
+        self._uploads_over = asyncio.Event()
+        self._lease = 0.0
         self._tasks = asyncio.TaskGroup()
         self._link = Link(client)
         self._heart = Heart(self.name, offer, self._held)
@@ -77,7 +81,7 @@ class Worker:
             self._link,
             self.name,
             offer,
-            on_lease=self._heart.note_lease,
+            on_lease=self._note_lease,
             on_claimed=self._hold,
             on_start=self._start_answered,
             on_finish=self._finish_answered,
@@ -132,12 +136,18 @@ class Worker:
         self.abort()
         for attempt in self._held.values():
             attempt.stop(_AGENT_LEFT)
-        await asyncio.sleep(self._parting)
+        await asyncio.sleep(self._parting * 0.7)
+        self._uploads_over.set()  # The rest of the time is for the outcomes.
+        await asyncio.sleep(self._parting * 0.3)
         ids = [attempt.assignment.id for attempt in self._held.values()]
         raise Unavailable(
             f"Stopped with {count(len(ids), 'attempt')} not reported to the server, which reaps them "
             f"when their leases end. Check these tasks: {', '.join(ids) or 'none'}."
         )
+
+    def _note_lease(self, lease: float) -> None:
+        self._lease = lease
+        self._heart.note_lease(lease)
 
     def _hold(self, assignment: Assignment) -> None:
         self._held[assignment.attempt_id] = Attempt(assignment, self._link, self._tasks)
@@ -154,11 +164,27 @@ class Worker:
             self._let_go(start.attempt_id)
 
     async def _work(self, attempt: Attempt) -> None:
+        began = time.monotonic()
         ending = _NEVER_RAN if self._aborting.is_set() else attempt.interruption or await self._run(attempt)
+        if attempt.artifacts:
+            await self._upload(attempt, began)
         # The server takes an attempt's output only until its finish.
         await attempt.flush()
         ids, fields = attempt.assignment, {name: getattr(ending, name) for name in ending.model_fields_set}
         self._courier.send(TaskFinish.model_construct(id=ids.id, attempt_id=ids.attempt_id, **fields))
+
+    async def _upload(self, attempt: Attempt, began: float) -> None:
+        # The server reaps an attempt soon after its timeout, and an outcome reached in time must come first.
+        timeout = None if attempt.interruption else attempt.assignment.timeout
+        left = timeout and began + timeout + min(self._lease / 2, _UPLOAD_OVERTIME) - time.monotonic()
+        racing = [asyncio.create_task(attempt.artifacts.upload()), asyncio.create_task(self._uploads_over.wait())]
+        try:
+            await asyncio.wait(racing, timeout=left, return_when=asyncio.FIRST_COMPLETED)
+        finally:
+            for each in racing:
+                each.cancel()
+            await asyncio.wait(racing)
+            await attempt.artifacts.discard()
 
     async def _run(self, attempt: Attempt) -> Ending:
         assignment, timer = attempt.assignment, None
@@ -174,21 +200,22 @@ class Worker:
                 timer.cancel()
 
     def _finish_answered(self, finish: TaskFinish, answer: ItemResult) -> None:
-        if answer.status in INVALID and (bare := _outcome_only(finish)) != finish:
-            self._tasks.create_task(self._finish_again(bare, answer.detail))
+        if answer.status in INVALID and (lesser := _acceptable(finish, answer)):
+            self._tasks.create_task(self._finish_again(*lesser))
             return
         if answer.code == "stale_attempt" and self._held[finish.attempt_id].stopping.is_set():
             log.info("Task %s was stopped. %s", finish.id, answer.detail)
         elif not answer.ok:
             log.warning("Task %s: its report (%s) was refused. %s", finish.id, finish.outcome, answer.detail)
+        elif finish.outcome == "rejected":
+            log.info("Task %s was rejected%s.", finish.id, f", and goes back to {finish.redo}" if finish.redo else "")
         elif finish.error:
             log.info("Task %s: the attempt failed. %s", finish.id, finish.error.message.partition("\n")[0])
         else:
             log.info("Task %s succeeded.", finish.id)
         self._let_go(finish.attempt_id)
 
-    async def _finish_again(self, bare: TaskFinish, cause: str | None) -> None:
-        note = f"The server refused this attempt's report, so only its outcome is recorded. {cause}"
+    async def _finish_again(self, bare: TaskFinish, note: str) -> None:
         log.warning("Task %s: %s", bare.id, note)
         attempt = self._held[bare.attempt_id]
         attempt.log(f"\n[onward] {note}\n")
@@ -199,6 +226,19 @@ class Worker:
 def _time_out(attempt: Attempt) -> None:
     limit = span(attempt.assignment.timeout or 0)
     attempt.stop(failure(f"It was ended after its timeout of {limit}.", "attempt_timeout", "transient"))
+
+
+def _acceptable(finish: TaskFinish, refusal: ItemResult) -> tuple[TaskFinish, str] | None:
+    """What to report in place of a finish that was refused as invalid, and what to say of that."""
+    if finish.redo and (refusal.detail or "").startswith("redo:"):
+        # It stays a rejection. As a failure it could be retried, or be read back as a success.
+        problem = f"The server refused its redo of {finish.redo}, so it is rejected without one ({refusal.detail})."
+        reason = finish.note or (finish.error and finish.error.message)
+        note = "\n".join(filter(None, (problem, reason)))
+        return TaskFinish.of(**dict(finish) | {"redo": None, "note": note}), problem
+    if (bare := _outcome_only(finish)) == finish:
+        return None
+    return bare, f"The server refused this attempt's report, so only its outcome is recorded. {refusal.detail}"
 
 
 def _outcome_only(finish: TaskFinish) -> TaskFinish:
@@ -213,4 +253,6 @@ def _outcome_only(finish: TaskFinish) -> TaskFinish:
         error=error,
         evidence=finish.evidence if fits else _EVIDENCE_DROPPED,
         read_back=finish.read_back,
+        redo=finish.redo,
+        note=finish.note and finish.note[: limits.MAX_NAME],
     )

@@ -23,6 +23,8 @@ class Attached(NamedTuple):
 ATTACHED = (
     Attached("onward_logs", ("task_id", "position", "attempt", "sequence", "size", "total", "at", "text"), 2),
     Attached("onward_progress", ("task_id", "attempt_id", "progress"), 1),
+    Attached("onward_artifacts", ("task_id", "upload", "attempt", "name", "size", "sha256", "at"), 2),
+    Attached("onward_artifact_chunks", ("task_id", "upload", "position", "bytes"), 3),
 )
 
 
@@ -71,6 +73,19 @@ def read_log(db: Connection, task_id: str, attempt: int | None, after: int) -> t
     taken = fitting(sizes[:_PAGE_ROWS])
     rows = db.rows(f"SELECT {', '.join(Chunk._fields)} {tail}", *where.parameters, taken)
     return list(map(Chunk._make, rows)), taken < len(sizes)
+
+
+def tail_start(db: Connection, task_id: str, size: int) -> int:
+    """The position after which about the last `size` bytes lie."""
+    rows = db.rows(
+        "SELECT position, size FROM onward_logs WHERE task_id = ? ORDER BY position DESC LIMIT ?", task_id, _PAGE_ROWS
+    )
+    start = 0
+    for position, length in rows:
+        start, size = position - 1, size - length
+        if size <= 0:
+            break
+    return start
 
 
 def set_progress(db: Connection, task_id: str, attempt_id: str, progress: str) -> None:

@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Callable, Generator, Mapping
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager, suppress
+from io import BytesIO
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, Unpack
@@ -46,6 +47,17 @@ class Harness:
         while pages[-1].more:
             pages.append(self.client.logs(id, cursor=pages[-1].next_cursor))
         return "".join(chunk.text for page in pages for chunk in page.items)
+
+    def artifact(self, id: str | int, name: str) -> bytes:
+        """The newest file of this name that the task's attempts have left."""
+        pages = [self.client.list_artifacts(id)]
+        while pages[-1].next_cursor:
+            pages.append(self.client.list_artifacts(id, cursor=pages[-1].next_cursor))
+        files, content = {file.name: file for page in pages for file in page.items}, BytesIO()
+        if name not in files:
+            raise LookupError(f"Task {id} has no artifact {name}. It has: {', '.join(files) or 'none'}.")
+        self.client.download_artifact(id, files[name], content)
+        return content.getvalue()
 
 
 @contextmanager

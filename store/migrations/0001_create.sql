@@ -78,6 +78,22 @@ CREATE TABLE onward_flows (
     served_at {int} NOT NULL
 );
 
+-- How many tasks reached each status in each minute of the last day.
+CREATE TABLE onward_throughput (
+    minute {int} NOT NULL,
+    status {key} NOT NULL,
+    tasks  {int} NOT NULL,
+    PRIMARY KEY (minute, status)
+);
+
+-- The console's sessions and one-time links. Each stands for a token, and ends with it.
+CREATE TABLE onward_sessions (
+    hash       {key} PRIMARY KEY,
+    token_hash TEXT NOT NULL,
+    once       INTEGER NOT NULL,
+    expires_at {int} NOT NULL
+);
+
 CREATE TABLE onward_probes (
     route {key} NOT NULL,
     at    {int} NOT NULL,
@@ -102,6 +118,28 @@ CREATE TABLE onward_progress (
     task_id    {key} PRIMARY KEY,
     attempt_id TEXT NOT NULL,
     progress   TEXT NOT NULL
+);
+
+-- `sha256` is null until the last chunk is stored. Until then, `at` is the time of the latest one.
+CREATE TABLE onward_artifacts (
+    task_id {key} NOT NULL,
+    upload  {key} NOT NULL,
+    attempt INTEGER NOT NULL,
+    name    {key} NOT NULL,
+    size    {int} NOT NULL,
+    sha256  TEXT,
+    at      {int} NOT NULL,
+    PRIMARY KEY (task_id, upload)
+);
+CREATE INDEX onward_artifacts_by_name ON onward_artifacts (task_id, attempt, name);
+CREATE INDEX onward_artifacts_unfinished ON onward_artifacts (at) WHERE sha256 IS NULL;
+
+CREATE TABLE onward_artifact_chunks (
+    task_id  {key} NOT NULL,
+    upload   {key} NOT NULL,
+    position INTEGER NOT NULL,
+    bytes    {bytes} NOT NULL,
+    PRIMARY KEY (task_id, upload, position)
 );
 
 CREATE TABLE onward_tokens (

@@ -1,0 +1,123 @@
+"""Calls for the files that attempts leave. No file is ever held in memory whole."""
+
+import asyncio
+import hashlib
+import os
+from collections.abc import AsyncIterator, Generator, Iterator
+from contextlib import contextmanager
+from typing import Any, BinaryIO
+
+import httpx
+
+from ..protocol.artifacts import Artifact, ArtifactPage
+from .connection import Call, Connection, segment
+from .errors import OnwardError
+from .operation import operation
+from .task_calls import task_path
+
+_BLOCK = 256 * 1024
+
+
+class ArtifactCalls:
+    connection: Connection
+
+    @operation
+    def list_artifacts(
+        self, id: str | int, *, attempt: int | None = None, cursor: str | None = None
+    ) -> Call[ArtifactPage]:
+        return Call("GET", task_path(id, "/artifacts"), ArtifactPage, query={"attempt": attempt, "cursor": cursor})
+
+    @contextmanager
+    def _reaching(self) -> Generator[None]:
+        try:
+            yield
+        except httpx.HTTPError as error:
+            raise self.connection.unreachable(error) from error
+
+
+class BlockingTransfers(ArtifactCalls):
+    _http: httpx.Client
+
+    def upload_artifact(self, id: str | int, attempt_id: str, name: str, file: BinaryIO) -> Artifact:
+        """Sends the whole of a seekable file. It can be repeated."""
+        upload = _Upload(self.connection, id, attempt_id, name, file)
+        with self._reaching():
+            return self.connection.reply(upload.call, self._http.request(**upload.request(upload.blocks())))
+
+    def download_artifact(self, id: str | int, artifact: Artifact, file: BinaryIO) -> None:
+        """Writes it to `file`, and raises `OnwardError` unless it came whole."""
+        download = _Download(self.connection, id, artifact, file)
+        with self._reaching(), self._http.stream(**download.request) as response:
+            if not response.is_success:
+                response.read()
+            self.connection.check(response)
+            for block in response.iter_bytes(_BLOCK):
+                download.write(block)
+        download.check()
+
+
+class AwaitingTransfers(ArtifactCalls):
+    _http: httpx.AsyncClient
+
+    async def upload_artifact(self, id: str | int, attempt_id: str, name: str, file: BinaryIO) -> Artifact:
+        upload = _Upload(self.connection, id, attempt_id, name, file)
+        with self._reaching():
+            response = await self._http.request(**upload.request(upload.blocks_off_the_loop()))
+        return self.connection.reply(upload.call, response)
+
+    async def download_artifact(self, id: str | int, artifact: Artifact, file: BinaryIO) -> None:
+        download = _Download(self.connection, id, artifact, file)
+        with self._reaching():
+            async with self._http.stream(**download.request) as response:
+                if not response.is_success:
+                    await response.aread()
+                self.connection.check(response)
+                async for block in response.aiter_bytes(_BLOCK):
+                    await asyncio.to_thread(download.write, block)
+        download.check()
+
+
+class _Upload:
+    def __init__(self, connection: Connection, id: str | int, attempt_id: str, name: str, file: BinaryIO) -> None:
+        self.call = Call("POST", task_path(id, "/artifacts"), Artifact, query={"attempt_id": attempt_id, "name": name})
+        self._connection = connection
+        self._file = file
+        self._size = file.seek(0, os.SEEK_END)
+        file.seek(0)
+
+    def request(self, content: Iterator[bytes] | AsyncIterator[bytes]) -> dict[str, Any]:
+        request = self._connection.request(self.call)
+        request["headers"] |= {"Content-Type": "application/octet-stream", "Content-Length": str(self._size)}
+        return request | {"content": content}
+
+    def blocks(self) -> Iterator[bytes]:
+        left = self._size
+        while left:
+            if not (block := self._file.read(min(left, _BLOCK))):
+                raise OnwardError("The file shrank while it was being sent.")
+            left -= len(block)
+            yield block
+
+    async def blocks_off_the_loop(self) -> AsyncIterator[bytes]:
+        blocks = self.blocks()
+        while block := await asyncio.to_thread(next, blocks, b""):
+            yield block
+
+
+class _Download:
+    def __init__(self, connection: Connection, id: str | int, artifact: Artifact, file: BinaryIO) -> None:
+        path = task_path(id, f"/artifacts/{artifact.attempt}/" + "/".join(map(segment, artifact.name.split("/"))))
+        self.request = connection.request(Call("GET", path, Artifact))
+        self._artifact = artifact
+        self._file = file
+        self._digest = hashlib.sha256()
+
+    def write(self, block: bytes) -> None:
+        self._digest.update(block)
+        self._file.write(block)
+
+    def check(self) -> None:
+        if self._digest.hexdigest() != self._artifact.sha256:
+            raise OnwardError(
+                f"{self._artifact.name} does not match its SHA-256: it is damaged, or was changed on the way."
+            )
