@@ -12,18 +12,21 @@ Submissions = Iterable[Submission | Mapping[str, Any]]
 
 
 def batch_calls(tasks: Submissions) -> Iterator[Call[Results]]:
+    return map(_call, in_batches(_encoded(given(task) if isinstance(task, Submission) else task) for task in tasks))
+
+
+def in_batches(items: Iterable[wire.RawJson]) -> Iterator[list[wire.RawJson]]:
     batch: list[wire.RawJson] = []
     size = 0
-    for task in tasks:
-        item = _encoded(given(task) if isinstance(task, Submission) else task)
+    for item in items:
         item_size = len(item.text.encode())
         if batch and (len(batch) == limits.MAX_BATCH or size + item_size > limits.MAX_BULK_BODY_BYTES // 2):
-            yield _call(batch)
+            yield batch
             batch, size = [], 0
         batch.append(item)
         size += item_size
     if batch:
-        yield _call(batch)
+        yield batch
 
 
 def _encoded(task: Mapping[str, Any]) -> wire.RawJson:

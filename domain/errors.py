@@ -43,6 +43,10 @@ class TaskExists(Conflict):
     code = "task_exists"
 
 
+class AlreadyClaimed(Conflict):
+    code = "already_claimed"
+
+
 class VersionConflict(Conflict):
     code = "version_conflict"
 

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from .errors import Conflict, TaskExists
+from .errors import AlreadyClaimed, TaskExists
 from .event import Event, Stamp, first, following
 from .json_text import NULL, same_value
 from .spec import Defaults
@@ -24,11 +24,19 @@ def import_task(
         return [found]
     if not isinstance(existing.submitted, Imported):
         raise TaskExists(f"Task {task_id} was submitted here, not imported, and is unchanged.", fields=[])
-    events = [] if existing.purged else _backfill(existing, found, stamp)
-    if existing.purged or same_value(existing.source_rows or NULL, found.source_rows or NULL):
+    same_rows = existing.purged or same_value(existing.source_rows or NULL, found.source_rows or NULL)
+    if not same_rows and _is_namesake(existing.submitted, found):
+        raise TaskExists(
+            f"Task {task_id} came from {existing.submitted.source}, with another creation time or kind, and is "
+            "unchanged. If this is a later copy of that source, import it under that name.",
+            fields=[],
+        )
+    given = {name for name in existing.damaged if record.get(name)}
+    events = [] if existing.purged else _backfill(existing, found, given, stamp)
+    if same_rows:
         return events
     if existing.attempts:
-        raise Conflict(
+        raise AlreadyClaimed(
             f"The source's rows have changed, but an agent here has claimed task {task_id}. It is unchanged."
         )
     header = following(existing, stamp)
@@ -39,8 +47,14 @@ def import_task(
     ]
 
 
-def _backfill(task: Task, found: Imported, stamp: Stamp) -> list[Event]:
-    values = found.model_dump(mode="json", include=set(task.damaged) - set(found.damaged), exclude_defaults=True)
+def _is_namesake(first_import: Imported, found: Imported) -> bool:
+    """Two tables may each have a task 1. One's outcome must never end the other."""
+    kinds = {first_import.kind, found.kind} - {""}
+    return first_import.source != found.source and (first_import.created_at != found.created_at or len(kinds) > 1)
+
+
+def _backfill(task: Task, found: Imported, given: set[str], stamp: Stamp) -> list[Event]:
+    values = found.model_dump(mode="json", include=given - set(found.damaged))
     if not values or task.status in FINAL:
         return []
     previous = task.spec.model_dump(mode="json", include=set(values))

@@ -7,6 +7,7 @@ from typing import Self, cast, get_args
 
 from ..domain.text import near_miss
 from ..protocol import limits
+from .cells import column_form
 from .source import SourceError
 from .vocabulary import COLUMNS, HOME_MADE, ROUTING, STATUSES, SYSTEMS, TIMES, State, System, plain
 
@@ -49,8 +50,10 @@ class Mapping:
         return self.statuses.get(theirs) or system.statuses.get(theirs) or STATUSES.get(theirs)
 
     def layout(self, columns: Sequence[str]) -> "Layout":
-        places = {plain(name): place for place, name in reversed(list(enumerate(columns)))}
-        system = next((each for each in SYSTEMS if all(plain(s) in places for s in each.signs.split())), HOME_MADE)
+        places = {column_form(name): place for place, name in reversed(list(enumerate(columns)))}
+        system = next(
+            (each for each in SYSTEMS if all(column_form(s) in places for s in each.signs.split())), HOME_MADE
+        )
         fields = {name: _find(f"--map {name}", given, columns) for name, given in self.columns.items() if given}
         stages = {name: _find(f"--stage {name}", given, columns) for name, given in self.stages.items()}
         for name, found in fields.items():
@@ -62,7 +65,7 @@ class Mapping:
             if name in self.columns:
                 continue
             candidates = system.columns[name].split("+") if name in system.columns else usual.split()
-            present = [places[plain(each)] for each in candidates if each and plain(each) in places]
+            present = [places[column_form(each)] for each in candidates if each and column_form(each) in places]
             if free := tuple(place for place in present if place not in taken or name == "id"):
                 fields[name] = free if name in system.columns else free[:1]
         return Layout(self, tuple(columns), system, {name: fields[name] for name in COLUMNS if name in fields}, stages)
@@ -88,6 +91,11 @@ class Layout:
     def unmapped(self) -> list[int]:
         used = set[int]().union(*self.fields.values(), *self.stages.values())
         return [place for place in range(len(self.columns)) if place not in used]
+
+    @property
+    def payload_columns(self) -> list[int]:
+        """What makes the payload where no column is one. The parts of a joined id say what to run, too."""
+        return sorted({*self.unmapped, *(self.fields["id"] if len(self.fields.get("id", ())) > 1 else ())})
 
     @property
     def likely_stages(self) -> dict[str, tuple[int, ...]]:
@@ -123,7 +131,7 @@ def _find(option: str, given: str, columns: Sequence[str]) -> tuple[int, ...]:
         if name in columns:
             return columns.index(name)
         for index, column in enumerate(columns):
-            if plain(column) == plain(name):
+            if column_form(column) == column_form(name):
                 return index
         meant = near_miss(name, columns)
         hint = f"Did you mean {meant}?" if meant else f"The columns are {', '.join(columns)}."

@@ -50,7 +50,7 @@ _STATUS_WORDS: dict[State, str] = {
 
 
 def plain(name: str) -> str:
-    """The form in which names are compared: createdAt, Created At and created_at are one."""
+    """The form in which statuses are compared: IN_PROGRESS and In progress are one, and -1 is not 1."""
     return re.sub(r"[\s_]+|(?<=\w)-", "", fold(name))
 
 

@@ -1,0 +1,44 @@
+"""What is wrong with a source, in plain words and with row numbers. Memory does not grow with their number."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from typing import Any
+
+from ..domain.text import listing
+
+KEPT = 100
+SHOWN = 10
+
+Progress = Callable[[str, int, int | None], None]
+"""Is told the step, how much of it is done, and its size if that is known."""
+
+
+@dataclass
+class Finding:
+    code: str
+    message: str
+    count: int = 0
+    rows: list[int] = field(default_factory=list[int])
+    """The first `KEPT` of `count`, as are `ids` and `details`."""
+    ids: list[str] = field(default_factory=list[str])
+    details: list[str] = field(default_factory=list[str])
+    fix: str = ""
+    evidence: dict[str, Any] = field(default_factory=dict[str, Any])
+
+    def add(self, rows: Iterable[int], task_id: str | None, detail: str) -> None:
+        self.count += 1
+        if self.count <= KEPT:
+            numbers = sorted(rows)
+            self.rows = sorted({*self.rows, *numbers})[:KEPT]
+            if task_id is not None and task_id not in self.ids:
+                self.ids.append(task_id)
+            where = f"row{'s' * (len(numbers) > 1)} {some([str(each) for each in numbers])}"
+            self.details.append(f"{short(task_id)} ({where}): {detail}" if task_id else f"{where}: {detail}")
+
+
+def some(things: list[str]) -> str:
+    return listing(things[:SHOWN], len(things))
+
+
+def short(text: str) -> str:
+    return text if len(text) <= 80 else text[:80] + "…"

@@ -1,0 +1,49 @@
+"""Other systems' task tables, and what the importer makes of them."""
+
+import sqlite3
+from contextlib import closing
+from datetime import UTC, datetime
+from pathlib import Path
+from types import SimpleNamespace
+
+from onward.cli.sources import SourceOptions
+from onward.importer.inspecting import for_inspection, inspect_source
+from onward.importer.mapping import Mapping
+from onward.importer.planning import Plan
+from onward.importer.scratch import scratch_database
+
+SAMPLES = Path(__file__).parents[1] / "importer" / "samples"
+PLATFORM = SAMPLES / "platform_after.csv"
+NOW = datetime(2026, 11, 3, tzinfo=UTC)
+
+
+def database(folder, script=None):
+    """The dispatch sample, unless it is given other SQL."""
+    path = folder / "dispatch.db"
+    with closing(sqlite3.connect(path)) as db:
+        db.executescript(script or (SAMPLES / "dispatch.sql").read_text(encoding="utf-8"))
+    return path
+
+
+def table(folder, *lines, name="tasks.csv"):
+    (path := folder / name).write_text("\n".join(lines) + "\n", encoding="utf-8")
+    return path
+
+
+def inspected(path, **mapping):
+    """The findings by code, worst first, and the whole inspection."""
+    options = SourceOptions()
+    with options.open(str(path)) as source:
+        layout = for_inspection(Mapping.parse(**mapping).layout(source.columns))
+        found = inspect_source(source, layout, options.time_reader, NOW, lambda *_: None)
+    return {each.code: each for each in found.findings}, found
+
+
+def planned(path, timezone="UTC", **mapping):
+    options = SourceOptions(timezone=timezone)
+    with scratch_database() as scratch, options.open(str(path)) as source:
+        plan = Plan(scratch, Mapping.parse(**mapping).layout(source.columns), "old")
+        plan.read(source, options.time_reader, lambda *_: None)
+        tasks = {task["id"]: task for task in (body.value for body in plan.bodies())}
+    findings = {each.code: each for each in (*plan.faults, *plan.warnings)}
+    return SimpleNamespace(tasks=tasks, findings=findings, left_out=plan.left_out_rows)
