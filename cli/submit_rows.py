@@ -11,6 +11,7 @@ from typing import Any
 import typer
 
 from ..domain.json_text import members
+from ..domain.text import fold
 from ..importer.cells import TRUTHS, as_json, as_text, column_form
 from ..importer.json_source import JsonSource
 from ..importer.source import Cell, Source, SourceError
@@ -145,9 +146,18 @@ def _list(cell: Cell) -> list[Any]:
     return [name for part in _SEPARATOR.split(text) if (name := part.strip())]
 
 
+def _plain_number(cell: Cell) -> str:
+    """Without a spreadsheet's formatting. 1,200 stays, since it is 1.2 in many countries."""
+    text = fold(_text(cell)).replace("−", "-")
+    if re.fullmatch(r"-?\d+(\.\d+)?e[+-]?\d\d?", text):
+        return f"{Decimal(text):f}"
+    if re.fullmatch(r"-?\d{1,3}(( \d{3})+([.,]\d+)?|(,\d{3})+\.\d+)", text):
+        text = text.replace(" " if " " in text else ",", "")
+    return re.sub(r"(?<=\d),(?=\d\d?(?!\d))", ".", text)
+
+
 def _whole(cell: Cell) -> int:
-    # 1,000 and 1.000 are one in some countries and a thousand in others.
-    if found := re.fullmatch(r"([+-]?\d{1,18})(?:[.,]0{1,2})?", _text(cell).replace("−", "-")):
+    if found := re.fullmatch(r"([+-]?\d{1,18})(?:\.00?)?", _plain_number(cell)):
         return int(found[1])
     raise ValueError(f"{_text(cell)[:40]!r} is not a whole number. Write it with digits alone.")
 
@@ -161,10 +171,9 @@ def _flag(cell: Cell) -> bool:
 def _duration(cell: Cell) -> float:
     if isinstance(cell, int | float | Decimal) and not isinstance(cell, bool):
         return cell if isinstance(cell, int) else float(cell)
-    text = _text(cell)
+    text = _plain_number(cell)
     if clock := re.fullmatch(r"(\d+):([0-5]\d):([0-5]\d(?:\.\d+)?)", text):
         text = "{}h{}m{}s".format(*clock.groups())
-    text = re.sub(r"(?<=\d),(?=\d\d?(?!\d))", ".", text)
     return Duration(re.sub(r"(?i)(?<![a-z])(sec|second|min|minute|hr|hour|day)s?\b", lambda unit: unit[0][0], text))
 
 

@@ -24,7 +24,7 @@ class CsvSource(GridSource):
         csv.field_size_limit(MAX_RECORD)
         with file.text() as stream:
             sample = stream.read(2**18)
-        if "\0" in sample[:200]:
+        if "\0" in sample.partition("\n")[0]:
             raise SourceError(f"{self.name} is not text. Give CSV, JSON, xlsx or SQLite, or name its --encoding.")
         declared = _DECLARED.match(sample)
         self._skipped_lines = 1 if declared else 0

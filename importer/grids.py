@@ -16,7 +16,8 @@ from .source import Row, Source, SourceError
 HEAD_ROWS = 100
 _NOTHING = frozenset(("", "NULL", "null", "Null", "\\N", "(null)", "(NULL)", "<null>", "[NULL]"))
 _DATA = re.compile(r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d")
-_REMARK = re.compile(r"\(\d+ rows?( affected)?\)|#\s.*|[-+=]{3,}")
+_REMARK = re.compile(r"\(\d+ rows?( affected)?\)|#\s.*|[-+=]{3,}|```")
+_TOTAL = re.compile(r"(?:(?:grand )?totals?|sum|合计|总计)[:：]?", re.I)
 _LISTED = 5
 
 
@@ -76,11 +77,23 @@ class GridSource(Source):
         self.columns = columns
 
     def rows(self) -> Iterator[Row]:
+        odd = _OddRows(self.unit)
+        last = None
+        for row in self._body(odd):
+            if last:
+                yield last
+            last = row
+        if last and None in last.cells and _TOTAL.fullmatch(str(last.cells[0]).strip()):
+            odd.add("Passed over a row of totals", last.number)
+        elif last:
+            yield last
+        self.notes = [*self._first_notes, *odd.notes()]
+
+    def _body(self, odd: "_OddRows") -> Iterator[Row]:
         places, header = self._places, self._header
         width = places[-1] + 1
         has_gaps = len(places) < width
         names = _forms(header)
-        odd = _OddRows(self.unit)
         for row in self.grid():
             number, cells = row
             if number <= header.number or not (filled := len(cells) - cells.count(None)):
@@ -107,7 +120,6 @@ class GridSource(Source):
                     f"{count(len(places), 'column')}. Name that column, or quote a value that holds the separator."
                 )
             yield Row(number, cells)
-        self.notes = [*self._first_notes, *odd.notes()]
 
     def close(self) -> None:
         self.file.close()

@@ -153,3 +153,8 @@ def test_cells():
     assert [as_json(cell).text for cell in ('{"n": 1e400}', "007", Decimal("1.10"), float("inf"), b"\x80")] == [
         *('{"n": 1e400}', '"007"', "1.10", '"inf"', '{"base64":"gA=="}')
     ]
+
+
+def test_only_a_last_row_of_totals_is_passed_over(read):
+    assert read("id,kind,n\ntotal,,1\nb,x,2\nTotal,,3\n")[1] == [["total", None, "1"], ["b", "x", "2"]]
+    assert "row of totals: line 4" in read.notes

@@ -57,3 +57,10 @@ def test_json_keeps_its_own_meaning(read):
 def test_a_payload_is_exact(read):
     tasks = read('kind\tpayload\nx\t{"n": 1e400}\nx\t007\nx\t1.10\n')
     assert [each["payload"].text for each in tasks.values()] == ['{"n": 1e400}', '"007"', "1.10"]
+
+
+@pytest.mark.parametrize(
+    "cell", ["1500.5", "1500,5", "1,500.50", "1\xa0500,5", "1.5005E+03", "１５００．５", "0:25:00.5"]
+)
+def test_numbers_as_spreadsheets_show_them(read, cell):
+    assert read(f"kind\ttimeout\nx\t{cell}\n")[2]["timeout"] == 1500.5
