@@ -1,5 +1,6 @@
 """Reads each row of a source as a record of a task, and notes what cannot be read."""
 
+import re
 from collections.abc import Callable, Iterator, Sequence
 from datetime import UTC, datetime
 from functools import lru_cache, partial
@@ -17,6 +18,7 @@ from .times import TimeReader
 from .vocabulary import TIMES, State
 
 _WORDS_KEPT = 50
+_POINTED = re.compile(r"-?(0|[1-9]\d*)\.0+")
 
 
 class Record(msgspec.Struct, array_like=True, gc=False):
@@ -59,6 +61,8 @@ class RecordReader:
         self._time_fields = [(name, layout.fields.get(name, ())) for name in TIMES]
         places = {place for _, found in (*self._time_fields, *layout.stages.items()) for place in found}
         self._time_readers = {place: time_reader(layout.columns[place]) for place in places}
+        self._pointed = [place for name in ("id", "status", "priority") for place in layout.fields.get(name, ())]
+        """Columns of whole numbers that were all saved as 7.0."""
         self._status_of = lru_cache(1024)(partial(layout.mapping.status_of, system=layout.system))
         self._faults: dict[str, Finding] = {}
         self._unknown_words: dict[str, None] = {}
@@ -68,7 +72,7 @@ class RecordReader:
 
     def read(self, source: Source, progress: Progress) -> Iterator[Record]:
         """Every row that has an id. `faults` has the others, and what was wrong with the unusable ones."""
-        total = self._settle_dates(source, progress) if self._time_readers else source.estimated_rows
+        total = self._survey(source, progress)
         for row in source.rows():
             self.rows += 1
             if self.rows % 2000 == 0:
@@ -82,17 +86,25 @@ class RecordReader:
             unknown.evidence = {"statuses": list(self._unknown_words)}
         return list(self._faults.values())
 
-    def _settle_dates(self, source: Source, progress: Progress) -> int:
+    def _survey(self, source: Source, progress: Progress) -> int:
+        """Settles what only a whole column can tell: the order of day and month, and whether 7.0 is 7."""
         done = 0
         for done, row in enumerate(source.rows(), 1):
             for place, reader in self._time_readers.items():
                 reader.observe(row.cells[place])
+            if self._pointed:
+                self._pointed = [at for at in self._pointed if _POINTED.fullmatch(str(row.cells[at] or "0.0"))]
             if done % 2000 == 0:
-                progress("checking dates", done, source.estimated_rows)
+                progress("surveying", done, source.estimated_rows)
         return done
 
     def _record(self, row: Row) -> Record | None:
         fields, cells = self._layout.fields, row.cells
+        if self._pointed:
+            cells = [
+                cell.partition(".")[0] if place in self._pointed and isinstance(cell, str) else cell
+                for place, cell in enumerate(cells)
+            ]
         if (task_id := _joined(cells, fields["id"], "|")) is None:
             fix = "Fill it in, or choose other columns with --map id=COLUMN."
             self._fault("no_id", "Rows with no id", fix).add([row.number], None, f"{self._column('id')} is empty")

@@ -118,3 +118,8 @@ def test_a_lost_value_is_suggested_only_where_it_is_sure():
 def test_a_wrong_option_says_what_is_wrong(mapping, message):
     with pytest.raises(SourceError, match=message):
         planned(PLATFORM, **mapping)
+
+
+@pytest.mark.parametrize(("written", "ids"), [(["7.0", "10.0"], ["7", "10"]), (["1.0", "1.1"], ["1.0", "1.1"])])
+def test_a_point_is_dropped_only_from_a_column_of_whole_numbers(tmp_path, written, ids):
+    assert list(planned(table(tmp_path, "id,status", *(f"{id},done" for id in written))).tasks) == ids
