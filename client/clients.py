@@ -11,10 +11,12 @@ import httpx
 from ..protocol.problems import ItemResult
 from ..protocol.tasks import Task
 from .admin_calls import AdminCalls
+from .artifact_calls import AwaitingTransfers, BlockingTransfers
 from .batching import Submissions, batch_calls
 from .connection import Call, Connection, R
 from .diagnosis_calls import DiagnosisCalls
 from .errors import Unavailable
+from .import_calls import ImportCalls
 from .operation import Awaiting, Blocking
 from .operator_calls import OperatorCalls
 from .schedule_calls import ScheduleCalls
@@ -22,7 +24,7 @@ from .task_calls import TaskCalls, TaskFilter
 from .work_calls import WorkCalls
 
 
-class Calls(TaskCalls, OperatorCalls, ScheduleCalls, DiagnosisCalls, WorkCalls, AdminCalls):
+class Calls(TaskCalls, OperatorCalls, ScheduleCalls, DiagnosisCalls, WorkCalls, AdminCalls, ImportCalls):
     pass
 
 
@@ -52,7 +54,7 @@ class _Patience:
         return min(1, self.next_wait())
 
 
-class Client(Calls, Blocking):
+class Client(Calls, BlockingTransfers, Blocking):
     """`url` and `token` default to ONWARD_URL and ONWARD_TOKEN, then to the server on this machine."""
 
     def __init__(self, url: str | None = None, token: str | None = None, *, timeout: float = 30) -> None:
@@ -99,7 +101,7 @@ class Client(Calls, Blocking):
         self.close()
 
 
-class AsyncClient(Calls, Awaiting):
+class AsyncClient(Calls, AwaitingTransfers, Awaiting):
     """`Client`, for asyncio."""
 
     def __init__(self, url: str | None = None, token: str | None = None, *, timeout: float = 30) -> None:

@@ -61,7 +61,9 @@ class RecordReader:
         self._time_fields = [(name, layout.fields.get(name, ())) for name in TIMES]
         places = {place for _, found in (*self._time_fields, *layout.stages.items()) for place in found}
         self._time_readers = {place: time_reader(layout.columns[place]) for place in places}
-        self._pointed = [place for name in ("id", "status", "priority") for place in layout.fields.get(name, ())]
+        self._pointed: list[int] = [
+            place for name in ("id", "status", "priority") for place in layout.fields.get(name, ())
+        ]
         """Columns of whole numbers that were all saved as 7.0."""
         self._status_of = lru_cache(1024)(partial(layout.mapping.status_of, system=layout.system))
         self._faults: dict[str, Finding] = {}

@@ -51,7 +51,7 @@ _STATUS_WORDS: dict[State, str] = {
 
 def plain(name: str) -> str:
     """The form in which statuses are compared: IN_PROGRESS and In progress are one, and -1 is not 1."""
-    return re.sub(r"[\s_]+|(?<=\w)-", "", fold(name))
+    return re.sub(r"[\s_]+|(?<=\w)-", "", fold(name)).rstrip(".。")
 
 
 STATUSES: dict[str, State] = {plain(word): state for state, words in _STATUS_WORDS.items() for word in words.split()}
