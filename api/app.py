@@ -3,12 +3,15 @@
 from importlib.metadata import version
 
 from fastapi import FastAPI
+from starlette.types import ASGIApp
 
 from ..engine.engine import Engine
 from . import openapi, problems
 from .auth import Authenticator, RequireToken
+from .console.app import WithConsole
 from .metrics import Metrics
 from .routes import (
+    artifacts,
     diagnosing,
     events,
     health,
@@ -32,6 +35,7 @@ _ROUTERS = (
     submitting.bulk_router,
     reading.router,
     operating.router,
+    artifacts.router,
     diagnosing.router,
     queues.router,
     route_health.router,
@@ -44,7 +48,7 @@ _ROUTERS = (
 )
 
 
-def create_app(engine: Engine, admin_token: str) -> FastAPI:
+def create_app(engine: Engine, admin_token: str) -> ASGIApp:
     app = FastAPI(
         title="Onward",
         summary="An event-sourced task dispatcher.",
@@ -63,4 +67,4 @@ def create_app(engine: Engine, admin_token: str) -> FastAPI:
         app.include_router(router)
     problems.install(app)
     openapi.install(app)
-    return app
+    return WithConsole(app)

@@ -29,8 +29,7 @@ class Authenticator:
     def forget(self) -> None:
         self._known = TTLCache[str, Caller](maxsize=10_000, ttl=REVOCATION_SECONDS)
 
-    async def identify(self, secret: str) -> Caller:
-        secret_hash = tokens.hashed(secret)
+    async def identify(self, secret_hash: str) -> Caller:
         if hmac.compare_digest(secret_hash, self._admin_hash):
             return Caller(ADMIN_ACTOR, "admin")
         known = self._known  # A look-up that a revocation overtakes fills only the forgotten cache.
@@ -42,12 +41,16 @@ class Authenticator:
         raise HttpProblem(401, "unauthorized", "The token is unknown or revoked. Check ONWARD_TOKEN.")
 
     async def of_request(self, scope: Scope) -> Caller:
-        header: bytes = next((value for name, value in scope["headers"] if name == b"authorization"), b"")
-        scheme, _, secret = header.decode("latin-1").partition(" ")
-        if scheme.lower() != "bearer" or not secret.strip():
-            detail = "A token is needed. Set ONWARD_TOKEN, or send the header Authorization: Bearer TOKEN."
-            raise HttpProblem(401, "unauthorized", detail)
-        return await self.identify(secret.strip())
+        return await self.identify(bearer_hash(scope))
+
+
+def bearer_hash(scope: Scope) -> str:
+    header: bytes = next((value for name, value in scope["headers"] if name == b"authorization"), b"")
+    scheme, _, secret = header.decode("latin-1").partition(" ")
+    if scheme.lower() != "bearer" or not secret.strip():
+        detail = "A token is needed. Set ONWARD_TOKEN, or send the header Authorization: Bearer TOKEN."
+        raise HttpProblem(401, "unauthorized", detail)
+    return tokens.hashed(secret.strip())
 
 
 class RequireToken:

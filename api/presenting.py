@@ -87,7 +87,7 @@ def assignment(of: domain.Task, upstream: Sequence[Upstream] = ()) -> work.Assig
     attempt, spec = of.attempts[-1], of.spec
     return work.Assignment(
         id=of.id,
-        key=of.key,
+        key=of.work_key,
         attempt_id=attempt.attempt_id,
         attempt=attempt.number,
         kind=spec.kind,

@@ -21,6 +21,7 @@ from ..store.database import DatabaseUnavailable, StoreError
 log = logging.getLogger("onward.api")
 
 MEDIA_TYPE = "application/problem+json"
+HANDLED = (HTTPException, RequestValidationError, ValidationError, Refusal, Overloaded, StoreError, Exception)
 _STATUS: Sequence[tuple[type[Refusal], int]] = (
     (Conflict, 409),
     (NotFound, 404),
@@ -81,15 +82,7 @@ def install(app: FastAPI) -> None:
     async def handle(_: Request, error: Exception) -> Response:
         return response_for(error)
 
-    for kind in (
-        HTTPException,
-        RequestValidationError,
-        ValidationError,
-        Refusal,
-        Overloaded,
-        StoreError,
-        Exception,
-    ):
+    for kind in HANDLED:
         app.add_exception_handler(kind, handle)
 
 

@@ -9,7 +9,7 @@ from ..domain.aggregates import EVENT_TYPES
 from ..domain.codes import Code
 from ..domain.errors import Invalid
 from ..domain.task import task_stream
-from ..domain.task_events import Status
+from ..domain.task_events import ErrorKind, Status
 from ..domain.text import near_miss
 from ..engine.auditing import Search
 from ..projections.tasks import Cursor, TaskFilter
@@ -45,10 +45,15 @@ class FilterQuery(Request):
     """Among the reasons for which it waits."""
     created_after: Instant | None = None
     created_before: Instant | None = None
+    error: ErrorKind | None = None
+    """Of its latest attempt."""
+    held_by: Name | None = None
+    id_prefix: Name | None = None
 
     def wanted(self) -> TaskFilter:
         created = (maybe_micros(self.created_after), maybe_micros(self.created_before))
-        return TaskFilter(self.status, self.queue, self.kind, self.agent, self.tag, self.never_claimed, *created)
+        routing = (self.queue, self.kind, self.agent, self.tag, self.never_claimed)
+        return TaskFilter(self.status, *routing, *created, self.error, self.held_by, self.id_prefix)
 
 
 class ListQuery(FilterQuery):

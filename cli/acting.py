@@ -9,7 +9,7 @@ import typer
 from ..client import Client, Task
 from ..client.task_calls import TaskFilter
 from ..domain.text import count
-from ..protocol.operations import Action
+from ..protocol.operations import USUAL_STATUSES, Action
 from ..protocol.problems import ItemResult
 from .common import AsJson, BadUse, Reason, Token, Url, say, warn
 from .output import print_json, progress_bar
@@ -17,17 +17,6 @@ from .reading import print_tasks
 
 _AT_ONCE = 200
 _PREVIEWED = 10
-_UNFINISHED = ["pending", "retrying", "claimed", "running", "in_doubt"]
-_USUAL_STATUSES: dict[Action, list[str]] = {
-    "cancel": _UNFINISHED,
-    "hold": _UNFINISHED,
-    "release": _UNFINISHED,
-    "resolve": ["in_doubt"],
-    "amend": ["pending", "retrying"],
-    "approve": ["pending"],
-    "reject": ["pending"],
-    "resubmit": ["failed", "reaped"],
-}
 
 
 @dataclass(frozen=True)
@@ -45,7 +34,7 @@ class Acting:
             raise BadUse(f"Give either a task's id or a filter, to say what to {action}.")
         with Client(self.url, self.token) as client:
             if self.id is None:
-                self._on_many(client, action, {"status": _USUAL_STATUSES[action], **wanted}, details)
+                self._on_many(client, action, {"status": USUAL_STATUSES[action], **wanted}, details)
             else:
                 act = getattr(client, action)
                 self._report(act(self.id, reason=self.reason, expected_version=self.expected_version, **details))

@@ -88,7 +88,7 @@ def _report(done: "Restored", verb: str, as_json: bool) -> None:
         warn(f"The log is damaged at {each}.")
     if done.held:
         say(f"Put on hold, since they may have run after the backup: {count(done.held, 'task')}. Check them, and then:")
-        say("  onward release --why on_hold")
+        say(f"  {command('release', held_by=local_actor())}")
     if done.paused:
         say(f"Paused, since they may have fired after the backup: {count(len(done.paused), 'schedule')}. To go on:")
         say("\n".join(f"  {command('schedule resume', name)}" for name in done.paused))

@@ -162,6 +162,7 @@ def print_finding(finding: Finding, heading: str | None = None) -> None:
     print_line(heading or finding.reason or finding.type, style="bold red")
     say(f"  {finding.message}")
     if finding.tasks:
-        say(f"  tasks: {listing(finding.tasks, finding.count)}")
+        total = len(finding.tasks) if finding.type == "log_damaged" else finding.count  # That one counts places.
+        say(f"  tasks: {listing(finding.tasks, total)}")
     if finding.fix:
         print_line("  fix: ", finding.fix, style="cyan")

@@ -92,8 +92,9 @@ def json_option(name: str, text: str | None, *, parsed: bool = False) -> Any:
         raw = RawJson.parse(_standard_input() if text == "-" else text)
         return raw.value if parsed else raw
     except ValueError as error:
+        example = '[{"name": "dev"}]' if name == "--stages" else '{"name": "value"}'
         raise BadUse(
-            f"""{name} is not valid JSON: {error}. Write it like '{{"name": "value"}}', or pipe a file to {name} -."""
+            f"""{name} is not valid JSON: {error}. Write it like '{example}', or pipe a file to {name} -."""
         ) from None
 
 

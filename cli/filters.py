@@ -31,6 +31,9 @@ class Filter:
     agent: Annotated[str | None, _option(help="That of the latest attempt.")] = None
     tag: Annotated[str | None, _option()] = None
     why: Annotated[str | None, _option(metavar="CODE", help="A reason for which it waits.")] = None
+    error: Annotated[str | None, _option(help="Of the latest attempt: transient, permanent or unknown.")] = None
+    held_by: Annotated[str | None, _option(metavar="ACTOR")] = None
+    id_prefix: Annotated[str | None, _option()] = None
     never_claimed: Annotated[bool, _option("--never-claimed")] = False
     created_after: Annotated[datetime | None, _option(parser=past_time, metavar="TIME", help="Or so long ago.")] = None
     created_before: Annotated[datetime | None, _option(parser=past_time, metavar="TIME", help="Or so long ago.")] = None

@@ -10,17 +10,23 @@ import typer
 
 from ..client import OnwardError, Refused
 from ..domain.errors import Refusal
+from ..importer.source import SourceError
 from ..store.database import StoreError
 from . import (
     agent,
     alerts,
+    artifacts,
     audit,
     backup,
+    console,
     diagnosing,
+    importing,
+    inspect,
     operating,
     purge,
     queues,
     reading,
+    reconcile,
     routes,
     schedules,
     serve,
@@ -40,13 +46,20 @@ _COMMANDS = {
         "list": reading.list_tasks,
         "show": reading.show,
         "history": reading.history,
+        "open": console.open_console,
         "logs": reading.logs,
+        "artifacts": artifacts.artifacts,
         "audit": audit.audit,
     },
     "Diagnose": {name: getattr(diagnosing, name) for name in ("why", "doctor", "pending", "diff", "agents")},
     "Act": {
         name: getattr(operating, name)
         for name in ("cancel", "resolve", "amend", "resubmit", "hold", "release", "approve", "reject")
+    },
+    "On other systems' tables": {
+        "inspect": inspect.inspect,
+        "reconcile": reconcile.reconcile,
+        "import": importing.import_tasks,
     },
     "On the database": {
         "verify": verifying.verify,
@@ -97,7 +110,7 @@ def _run() -> int:
         if message := error.format_message().strip():
             warn(f"error: {' '.join(message.split()).rstrip('.')}. See --help.")
         return 2
-    except (BadUse, OnwardError, StoreError, Refusal) as error:
+    except (BadUse, OnwardError, SourceError, StoreError, Refusal) as error:
         warn(f"error: {error}")
         return 1 if isinstance(error, Refused) and error.status == 409 else 2
     except typer.Abort:

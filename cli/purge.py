@@ -53,5 +53,6 @@ def purge(
             if yes
             else "Nothing was changed. Add --yes to go on."
         )
+        done += " A resubmission has its own copy of the payload, and is purged by its own id." if id else ""
         say(done if found.tasks else "There is nothing to erase.")
     raise typer.Exit(1 if found.refusals else 0)

@@ -5,10 +5,10 @@ from typing import Annotated, Any
 import typer
 
 from ..client import Client
-from ..domain.text import span
+from ..domain.text import near_miss, span
 from ..protocol import wire
 from ..protocol.queues import QueueChanges, QueueSettings
-from .common import AsJson, BadUse, Duration, Reason, Token, Url, say
+from .common import AsJson, BadUse, Duration, Reason, Token, Url, say, warn
 from .fields import Clear, Policy, cleared, duration, option
 from .groups import with_groups
 from .output import print_fields, print_json, print_table
@@ -86,7 +86,10 @@ def set_queue(
 def pause(name: Name, reason: Reason = None, as_json: AsJson = False, url: Url = None, token: Token = None) -> None:
     """Stop claims from a queue. Running tasks go on."""
     with Client(url, token) as client:
+        known = ["default", *(each.name for each in client.queues().items)]
         changed = client.set_queue(name, paused=True, reason=reason)
+    if name not in known and (meant := near_miss(name, known)):
+        warn(f"Queue {name} had no tasks or settings. Did you mean {meant}?")
     return print_json(changed) if as_json else say(f"Queue {name} is paused.")
 
 

@@ -127,10 +127,11 @@ def print_task(task: Task) -> None:
     if task.attempts:
         say()
         print_table(
-            ["ATTEMPT", "AGENT", "STARTED", "ENDED", "OUTCOME", "ERROR"],
+            ["ATTEMPT", "STAGE", "AGENT", "STARTED", "ENDED", "OUTCOME", "ERROR"],
             (
                 (
                     a.number,
+                    a.stage or "-",
                     a.agent,
                     when(a.started_at),
                     when(a.ended_at),

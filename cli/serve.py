@@ -34,11 +34,14 @@ def serve(
 ) -> None:
     """Run the server."""
     from ..api.server import Server, listen
+    from ..engine.committer import Committer
     from ..engine.duties import standard_duties
     from ..engine.engine import Engine
+    from ..engine.sessions import OpenSession
     from ..engine.settings import Settings
     from ..engine.setup import prepare
     from ..store.opening import open_database
+    from ..store.tokens import hashed
 
     if not 0.1 <= lease <= 86400:
         raise BadUse("--lease must be between 0.1s and 24h.")
@@ -56,9 +59,11 @@ def serve(
         # uvicorn raises the signal again once it has stopped, which would make a clean stop look like a crash.
         for number in (signal.SIGINT, signal.SIGTERM):
             signal.signal(number, server.handle_exit)
-        server.run_until_stopped(
-            lambda: say(f"Onward is listening on {server.url}\n  database     {opened.name}\n  admin token  {source}")
-        )
+        banner = f"Onward is listening on {server.url}\n  database     {opened.name}\n  admin token  {source}"
+        # A link in a log file would be a credential in a log file.
+        code = Committer.on(opened).run(OpenSession(hashed(token), once=True)) if sys.stdout.isatty() else None
+        banner += f"\n  console      {server.url}/console/" + (f"enter?code={code}" if code else "")
+        server.run_until_stopped(lambda: say(banner))
 
 
 def _admin_token(host: str, listener: socket.socket) -> tuple[str, str]:

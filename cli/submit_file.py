@@ -9,6 +9,7 @@ import typer
 
 from ..client import Client, Unavailable
 from ..domain.dependencies import in_order
+from ..domain.reasons import command
 from ..domain.task_events import FINAL
 from ..domain.text import count, listing
 from ..protocol import limits
@@ -17,6 +18,7 @@ from ..protocol.submissions import edges
 from ..protocol.tasks import Standing
 from .common import say, warn
 from .output import print_json, print_table, progress_bar, status
+from .waiting import needs_a_person
 
 _LOOK_SECONDS = 0.5
 _LISTED = 20
@@ -57,6 +59,7 @@ def _submit(client: Client, tasks: Sequence[Mapping[str, Any]]) -> list[ItemResu
 def _wait(client: Client, ids: Sequence[str]) -> list[Standing]:
     """Until each has ended, or cannot go on without a person."""
     known: dict[str, Standing] = {}
+    announced: set[str] = set()
     with progress_bar("running", len(ids)) as advance:
         while True:
             unfinished = [each for each in ids if each not in known or known[each].status not in FINAL]
@@ -66,6 +69,9 @@ def _wait(client: Client, ids: Sequence[str]) -> list[Standing]:
                     known |= {
                         each.id: each for each in client.standings(unfinished[start : start + limits.MAX_BATCH]).items
                     }
+                for each in {each.id for each in known.values() if each.gate == "needs_approval"} - announced:
+                    warn(f"{each} waits for approval: {command('approve', each)}")
+                    announced.add(each)
                 if _all_stopped(client, [known.get(each) for each in unfinished]):
                     return [known[each] for each in ids]
             except Unavailable as error:
@@ -75,14 +81,9 @@ def _wait(client: Client, ids: Sequence[str]) -> list[Standing]:
 
 
 def _all_stopped(client: Client, tasks: Sequence[Standing | None]) -> bool:
-    def is_stuck(task: Standing) -> bool:
-        if task.gate != "dependency_pending":
-            return task.gate in ("needs_decision", "dependency_failed")
-        return any(each.code == task.gate and not each.waiting_helps for each in client.why(task.id).reasons)
-
     known = [each for each in tasks if each and each.status not in FINAL]
     known.sort(key=lambda each: each.gate == "dependency_pending")  # The ones that cost a request come last.
-    return None not in tasks and all(map(is_stuck, known))
+    return None not in tasks and all(needs_a_person(client, each.id, each.gate) for each in known)
 
 
 def _summarise(client: Client, ends: Sequence[Standing]) -> None:

@@ -54,6 +54,8 @@ def read_submissions(location: str, options: SourceOptions, shared: Mapping[str,
             raise BadUse("\n  ".join([f"Nothing was submitted. Correct {source.name}:", *problems[:_LISTED], *more]))
     for number, record in tasks.items():
         tasks[number] = task = {**shared, **record}
+        if "tags" in shared and isinstance(own := record.get("tags"), list | tuple):
+            task["tags"] = [*shared["tags"], *own]  # Or `list --tag` would miss the tasks that have tags of their own.
         if (attempts := task.pop("max_attempts", None)) is not None:
             task["retry"] = {**(task["retry"] if isinstance(task.get("retry"), dict) else {}), "max_attempts": attempts}
     return tasks

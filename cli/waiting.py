@@ -7,12 +7,11 @@ import time
 import typer
 
 from ..client import Client, Task, Unavailable
-from ..domain.text import inert
+from ..domain.text import plain
 from ..protocol.tasks import LogChunk
 from .common import say, warn
 from .output import print_json
 
-_STYLING = re.compile(r"\x1b\[[0-9;]*[mK]")
 _FIGURES = re.compile(r"[\d.,]+[smhd]?\s*")
 _LOOK_SECONDS = 0.5
 _QUIET_LOOKS = 4
@@ -49,9 +48,16 @@ class LogPrinter:
             self._write("\n")
 
     def _write(self, text: str) -> None:
-        self._stream.write(inert(_STYLING.sub("", text).replace("\r\n", "\n").replace("\r", "\n")))
+        self._stream.write(plain(text))
         self._stream.flush()
         self._at_line_start = text.endswith("\n")
+
+
+def needs_a_person(client: Client, task_id: str, reason: str | None) -> bool:
+    """Something has gone wrong that no wait will mend. An approval, by contrast, is part of the plan."""
+    if reason != "dependency_pending":
+        return reason in ("needs_decision", "dependency_failed")
+    return any(each.code == reason and not each.waiting_helps for each in client.why(task_id).reasons)
 
 
 def wait_for(client: Client, task: Task, as_json: bool) -> None:
@@ -62,7 +68,7 @@ def wait_for(client: Client, task: Task, as_json: bool) -> None:
         try:
             task = client.await_settled(task.id, _LOOK_SECONDS)
             printer.catch_up(client, task.id)
-            if task.settled or task.reason in ("dependency_failed", "needs_decision"):
+            if task.settled or needs_a_person(client, task.id, task.reason):
                 break
             looks = looks + 1 if task.status in ("pending", "retrying") else 0
             news = f"{task.id} is {task.status}: {task.message}" if looks > _QUIET_LOOKS else told

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from ..domain.access import Role
 from ..domain.webhooks import Format
-from ..protocol.tokens import NewToken, Token, TokenRequest, Tokens
+from ..protocol.tokens import NewToken, SignInLink, Token, TokenRequest, Tokens
 from ..protocol.webhooks import SavedWebhook, Trial, Webhook, WebhookRequest, Webhooks
 from .connection import Call, segment
 from .operation import operation
@@ -14,6 +14,11 @@ class AdminCalls:
     @operation
     def create_token(self, name: str, role: Role, *, agent: str | None = None) -> Call[NewToken]:
         return Call("POST", "/v1/tokens", NewToken, TokenRequest.of(name=name, role=role, agent=agent))
+
+    @operation
+    def sign_in_link(self) -> Call[SignInLink]:
+        """A path that opens the console as this token, once."""
+        return Call("POST", "/v1/sign-in-links", SignInLink)
 
     @operation
     def tokens(self) -> Call[Tokens]:

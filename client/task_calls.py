@@ -44,6 +44,9 @@ class TaskFilter(TypedDict, total=False):
     tag: str | None
     never_claimed: bool | None
     why: str | None
+    error: str | None
+    held_by: str | None
+    id_prefix: str | None
     created_after: datetime | None
     created_before: datetime | None
 

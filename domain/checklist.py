@@ -53,7 +53,7 @@ def checkup(
     verdict = {
         "none": "Nothing is wrong.",
         "one": f"The trouble is one task: {findings[0].tasks[0] if scope == 'one' else ''}.",
-        "many": f"The trouble has {count(len(findings), 'cause')}, and touches {count(tasks, 'task')}.",
+        "many": f"The trouble has {count(len(findings), 'cause')}, and touches up to {count(tasks, 'task')}.",
     }[scope]
     states = [f"{number} {state.replace('_', ' ')}" for state, number in sorted(Counter(agents).items())]
     oldest = f" (the oldest for {span(waiting.oldest)})" if waiting.count else ""

@@ -60,7 +60,7 @@ def _submitted(event: Submitted) -> Task:
         earlier = (
             Run(e.name, 1, e.agent, e.started_at, e.finished_at, "succeeded", next(results)) for e in event.earlier
         )
-        runs = (*earlier, Run(event.stage or event.stages[0].name, 1))
+        runs = (*earlier, Run(event.stage or event.stages[0].name, event.round))
     return Task(
         id=event.originator_id.removeprefix(TASK_PREFIX),
         version=event.originator_version,

@@ -41,7 +41,7 @@ def _needs_decision(case: Case) -> list[Reason]:
 
 def _needs_approval(case: Case) -> list[Reason]:
     stage = case.task and case.task.run and case.task.run.name
-    message = f"{f'Stage {stage}' if stage else 'Its stage'} is manual: an operator must approve or reject it."
+    message = f"{f'Stage {stage}' if stage else 'Its stage'} is manual, so an operator must approve it or reject it."
     return [Reason("needs_approval", message, False, case.command("approve", "needs_approval"), {"stage": stage})]
 
 
@@ -52,10 +52,13 @@ def _dependency_failed(case: Case) -> list[Reason]:
     failed = {each.id: each for each in case.dependencies if each.has_failed(task.plan.after_mode)}
     named = [f"{each.id} ({each.status})" for each in failed.values()]
     message = f"It waits for {listing(named[:NAMED], len(named))}, which can no longer succeed. "
-    message += "Name a resubmission in its place, go on without it, or cancel this task."
+    message += "Resubmit that and amend after to name the new task, or cancel this one."
     after = tuple(filter(None, (failed[name].successor if name in failed else name for name in task.plan.after)))
-    fix = command("amend", task.id, after=after) if after else command("amend", task.id, clear="after")
-    return [Reason("dependency_failed", message, False, fix, {"failed": list(failed)[:20]})]
+    # Going on without it would skip the very check that failed, so that is never the fix on offer.
+    to_resubmit = next((each.id for each in failed.values() if not each.successor), None)
+    fix = command("resubmit", to_resubmit) if to_resubmit else command("amend", task.id, after=after)
+    evidence = {"failed": list(failed)[:20], "to_resubmit": to_resubmit, "after": list(after)}
+    return [Reason("dependency_failed", message, False, fix, evidence)]
 
 
 def _dependency_pending(case: Case) -> list[Reason]:

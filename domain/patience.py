@@ -49,11 +49,12 @@ def patience(lane: Lane, rules: Rules, backlog: bool) -> float:
 
 
 def expires_if_due_by(lane: Lane, rules: Rules, now: datetime) -> datetime | None:
-    limit = None if has_no_age(lane) else lane.expire_after or rules.expire_after
-    # A task that may have had its effect is ended only by a read-back or a person.
-    return (
-        None if limit is None or "needs_decision" in lane.gates or lane.unsettled else aged_if_due_by(lane, limit, now)
+    limit = lane.expire_after or rules.expire_after
+    # Work that may have had its effect, or that a person has held, is not for a timer to end.
+    exempt = (
+        lane.unsettled or has_no_age(lane) or not {"needs_decision", "on_hold", "damaged_record"}.isdisjoint(lane.gates)
     )
+    return None if limit is None or exempt else aged_if_due_by(lane, limit, now)
 
 
 def needs_flag(lane: Lane, code: Code, backlog: bool) -> bool:

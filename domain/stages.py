@@ -40,6 +40,8 @@ def rejection(task: Task, redo: str | None) -> Decision:
 
 def review(task: Task, stamp: Stamp, reason: str | None, approved: bool, redo: str | None = None) -> list[Event]:
     """A person's word on a manual stage, or on a task that has used its rounds."""
+    if task.impasse and redo is not None:
+        raise Invalid("redo", f"task {task.id} has used its rounds; approve it to go back to {task.impasse.name}")
     if task.impasse and task.status in CLAIMABLE:
         move = Move(status="pending", next_stage=task.impasse) if approved else Move(status="failed")
     elif task.awaits_approval and not task.blocked:
@@ -59,7 +61,12 @@ def handed_over(task: Task) -> dict[str, object]:
     earlier = [
         EarlierStage(name=r.name, agent=r.agent, started_at=r.started_at, finished_at=r.finished_at) for r in runs
     ]
-    return {"stage": task.run.name, "earlier": tuple(earlier), "earlier_results": tuple(run.result for run in runs)}
+    return {
+        "stage": task.run.name,
+        "round": task.run.round,
+        "earlier": tuple(earlier),
+        "earlier_results": tuple(run.result for run in runs),
+    }
 
 
 def rounds_used(task: Task) -> str:

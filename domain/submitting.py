@@ -63,7 +63,8 @@ def resubmit(
 ) -> list[Event]:
     """A new task that links to this one. `new_id` must be free."""
     if task.status not in FINAL:
-        raise Conflict(f"Task {task.id} is {task.status}. Amend it, or cancel it before you resubmit it.")
+        instead = "Resolve it" if task.status == "in_doubt" else "Let it end, or cancel it,"
+        raise Conflict(f"Task {task.id} is {task.status}. {instead} before you resubmit it.")
     if task.purged:
         raise Conflict(f"The payload of task {task.id} was purged. Submit a new task.")
     if task.successor:

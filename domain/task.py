@@ -130,6 +130,12 @@ class Task(Struct, frozen=True):
         return self.attempts[-1] if self.attempts else None
 
     @property
+    def work_key(self) -> str:
+        """Its key, but for rework that is read back: the earlier round's effect must not pass for this one's."""
+        run = self.run
+        return f"{self.key}~round-{run.round}" if run and run.round > 1 and self.spec.verify else self.key
+
+    @property
     def run(self) -> Run | None:
         return self.runs[-1] if self.runs else None
 

@@ -55,6 +55,7 @@ class Submitted(Event, Spec):
     scheduled_for: AwareDatetime | None = None
     stage: str | None = None
     """Where it begins, if not at the first."""
+    round: int = 1
     earlier: tuple[EarlierStage, ...] = ()
     earlier_results: tuple[str | None, ...] = ()
     defaults: Defaults | None = None

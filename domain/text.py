@@ -18,12 +18,18 @@ def storable(text: str) -> str:
     return text.encode("utf-8", "backslashreplace").decode().replace("\0", "\\x00")
 
 
+_STYLING = re.compile(r"\x1b\[[0-9;]*[mK]")
 _CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
 
 def inert(text: str) -> str:
     """Escape the characters that would steer a terminal. Tabs and line feeds stay."""
     return _CONTROLS.sub(lambda found: ascii(found[0])[1:-1], storable(text).replace("\r\n", "\n"))
+
+
+def plain(output: str) -> str:
+    """A program's output without its colours, each redraw of a line on a line of its own."""
+    return inert(_STYLING.sub("", output).replace("\r\n", "\n").replace("\r", "\n"))
 
 
 def near_miss(word: str, known: Iterable[str]) -> str | None:

@@ -1,6 +1,7 @@
 """One transaction: commands decide against it, and it appends and projects what they record."""
 
 import logging
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from datetime import datetime
 from typing import TypeVar, cast
@@ -13,7 +14,7 @@ from ..domain.task import Task, task_stream
 from ..domain.task_events import FINAL
 from ..projections.projecting import Change, project
 from ..projections.view import ViewsBroken
-from ..store import log, marks, streams
+from ..store import log, marks, streams, traffic
 from ..store.database import Connection, Rejected
 from ..store.integrity import Damage
 from ..store.leases import LeaseChanges
@@ -40,6 +41,7 @@ class Batch:
         """Tasks that have ended, and whose dependents have not been told."""
         self.clock_needed = False
         """The lease clock must be stored even if no event is."""
+        self._endings = Counter[str]()
         self._application = application
         self._cache = cache
         self._appender = log.Appender(db)
@@ -129,6 +131,7 @@ class Batch:
                 keep_lease(self.leases, after, event, self.now, self.uptime, self.lease_end)
                 if after.status in FINAL and isinstance(before, Task) and before.status not in FINAL:
                     self.ended.append(after.id)
+                    self._endings[after.status] += 1
 
     def record_past_gap(self, event: Event) -> None:
         """Add to a stream that cannot be replayed."""
@@ -169,5 +172,7 @@ class Batch:
         """Bring every table up to date, the log included."""
         self.append()
         self.flush()
+        traffic.note_ended(self.db, self._endings, self.now)
+        self._endings.clear()
         if self.changed or self.clock_needed:
             self._appender.seal(self.now, self.uptime)

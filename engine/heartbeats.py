@@ -58,6 +58,8 @@ class Reap(Command[bool]):
             return False
         batch.clock_needed = True
         overdue = leases.overdue(batch.db, batch.uptime, _REAP_AT_ONCE)
+        leases.renew(batch.db, [each.attempt_id for each in overdue if each.expires == leases.UNSET], batch.lease_end)
+        more, overdue = len(overdue) == _REAP_AT_ONCE, [each for each in overdue if each.expires != leases.UNSET]
         tasks = {task.id: task for task in batch.sound_tasks([lease.task_id for lease in overdue])}
         for lease in overdue:
             events = []
@@ -68,4 +70,4 @@ class Reap(Command[bool]):
                 batch.record(events)
             if not events:
                 batch.leases.drop(lease.attempt_id)
-        return len(overdue) == _REAP_AT_ONCE
+        return more

@@ -17,7 +17,7 @@ def keep_lease(leases: LeaseChanges, task: Task, event: Event, now: int, uptime:
         return
     kind, attempt_id = type(event), attempt.attempt_id
     if kind is Claimed or kind is Started:
-        adopt(leases, task, now, uptime, lease_end)
+        leases.put(lease_for(task, now, uptime, lease_end))
     elif kind is Finished:
         leases.drop(attempt_id)
     elif kind is Reaped or kind is Cancelled or kind is Resolved:
@@ -29,10 +29,10 @@ def keep_lease(leases: LeaseChanges, task: Task, event: Event, now: int, uptime:
             leases.drop(attempt_id)
 
 
-def adopt(leases: LeaseChanges, task: Task, now: int, uptime: int, lease_end: int) -> None:
-    """Give a fresh lease to the attempt that holds the task."""
+def lease_for(task: Task, now: int, uptime: int, lease_end: int) -> Lease:
+    """A fresh one for the attempt that holds the task."""
     attempt, timeout, deadline = task.attempts[-1], task.spec.timeout, None
     if timeout and attempt.started_at:
         deadline = uptime + int(timeout * SECOND) + min(TIMEOUT_MARGIN, lease_end - uptime)
     state = "running" if attempt.started_at else "claimed"
-    leases.put(Lease(attempt.attempt_id, task.id, task.spec.queue, attempt.agent, state, lease_end, deadline, now))
+    return Lease(attempt.attempt_id, task.id, task.spec.queue, attempt.agent, state, lease_end, deadline, now)

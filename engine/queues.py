@@ -12,7 +12,7 @@ from ..store.database import Connection
 from .batch import Batch
 from .command import Command
 from .outlook import Outlook
-from .pending import pending_groups
+from .pending import Group, pending_groups
 from .settings import Settings
 
 
@@ -44,15 +44,18 @@ class QueueState(NamedTuple):
 def list_queues(db: Connection, settings: Settings, only: str | None = None) -> tuple[list[QueueState], int | None]:
     """The queues that have settings or unfinished tasks, and the global limit."""
     outlook = Outlook(db, settings)
+    return queue_states(outlook, pending_groups(outlook, only)[0], only), outlook.meter.global_limit
+
+
+def queue_states(outlook: Outlook, groups: Iterable[Group], only: str | None = None) -> list[QueueState]:
     running = Counter(lease.queue for lease in outlook.leases)
     waiting, oldest = Counter[str](), dict[str, float]()
-    for group in pending_groups(outlook)[0]:
+    for group in groups:
         waiting[group.queue] += group.ages.count
         oldest[group.queue] = max(oldest.get(group.queue, 0), group.ages.oldest)
-    configured = [stream.removeprefix(QUEUE_PREFIX) for stream in streams.load_prefixed(db, QUEUE_PREFIX)]
+    configured = [stream.removeprefix(QUEUE_PREFIX) for stream in streams.load_prefixed(outlook.db, QUEUE_PREFIX)]
     names = [only] if only else sorted({*configured, *running, *waiting})
-    states = [QueueState(n, outlook.meter.rules(n), running[n], waiting[n], oldest.get(n, 0)) for n in names]
-    return states, outlook.meter.global_limit
+    return [QueueState(n, outlook.meter.rules(n), running[n], waiting[n], oldest.get(n, 0)) for n in names]
 
 
 def global_limit(db: Connection, settings: Settings) -> tuple[int | None, int]:

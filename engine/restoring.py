@@ -8,7 +8,7 @@ from ..domain import operating, schedules
 from ..domain.task import Task
 from ..domain.task_events import FINAL
 from ..projections.projecting import fill
-from ..store import archive, log, streams
+from ..store import archive, integrity, log, streams
 from ..store.archive import BadArchive
 from ..store.database import BadDatabase, Connection, Database
 from ..store.integrity import Damage
@@ -50,7 +50,9 @@ def restore(
                 f"{database.name} already holds tasks or settings ({events:,} events). Restore into an empty database."
             )
         done = Restored(damage=archive.read(db, source, advance), events=log.read_head(db).position)
-        _walk(database, db, done, None if source_stopped else actor, advance, filling=True)
+        # A task whose last events are missing looks unfinished, and nothing here says which task that is.
+        trusted = source_stopped and integrity.is_whole(db)
+        _walk(database, db, done, None if trusted else actor, advance, filling=True)
         if done.damage and not allow_damage:
             raise BadArchive(
                 f"The export is damaged at {done.damage[0]}. Nothing was restored. Use another copy, "

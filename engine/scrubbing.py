@@ -23,9 +23,9 @@ from .batch import Batch
 from .command import Command
 from .dependents import SWEEP
 from .engine import Engine
-from .lease_keeping import adopt
+from .lease_keeping import lease_for
 
-_CURSOR, _ROUND = "scrubbed_to", "scrub_began"
+CURSOR, _ROUND = "scrubbed_to", "scrub_began"
 _SLICE_EVENTS = 1000
 _REST = 19
 """It rests this many times as long as it works: a twentieth of one core."""
@@ -54,7 +54,7 @@ def look(db: Connection) -> Scrubbed | None:
     head = log.read_head(db)
     if head.views_broken:
         return None
-    phase, _, after = (marks.read(db, _CURSOR) or ("streams:", 0))[0].partition(":")
+    phase, _, after = (marks.read(db, CURSOR) or ("streams:", 0))[0].partition(":")
     if phase == "log":
         return _look_at_chain(db, int(after), head)
     if misshapen := shape.faults(db):
@@ -104,7 +104,7 @@ class Mend(Command[None]):
         marks.note_faults(db, faults)
         if repairs:
             marks.write(db, SWEEP, "")
-        marks.write(db, _CURSOR, found.next)
+        marks.write(db, CURSOR, found.next or "streams:")
         if found.next is None:
             # Damage that a whole round has not met again has been put right.
             marks.forget_faults(db, "log_damaged", min(db.now, (marks.read(db, _ROUND) or ("", 0))[1]))
@@ -154,7 +154,7 @@ def set_aside(batch: Batch, mismatches: Sequence[Mismatch]) -> list[str]:
 def adopt_unleased(batch: Batch, tasks: Sequence[Task]) -> None:
     """An attempt with no lease would never be reaped."""
     for task in _unleased(batch.db, [each for each in tasks if each.status in HELD_BY_AGENT]):
-        adopt(batch.leases, task, batch.now, batch.uptime, batch.lease_end)
+        batch.leases.put(lease_for(task, batch.now, batch.uptime, batch.lease_end)._replace(expires=leases.UNSET))
 
 
 def _unleased(db: Connection, held: Sequence[Task]) -> list[Task]:

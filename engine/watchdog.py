@@ -94,7 +94,7 @@ class Forget(Command[None]):
         long_ago = micros(batch.time - FORGET_AFTER)
         agents.forget(batch.db, long_ago)
         probes.forget(batch.db, long_ago)
-        traffic.forget_flows(batch.db, long_ago)
+        traffic.forget(batch.db, long_ago)
 
 
 async def forget(engine: Engine) -> float:

@@ -7,7 +7,7 @@ from typing import NamedTuple, get_args
 from ..domain.codes import Code
 from ..domain.matching import lane_of
 from ..domain.task import TASK_PREFIX, Task
-from ..domain.task_events import Status
+from ..domain.task_events import FINAL, Status
 from ..store.database import Connection, Row, Where
 from ..store.log import fitting
 from ..store.times import maybe_micros, micros
@@ -17,6 +17,7 @@ from .view import View
 
 def _task_rows(task: Task) -> list[Row]:
     spec, lane = task.spec, lane_of(task)
+    report = task.attempts[-1].report if task.attempts else None
     return [
         (
             task.id,
@@ -30,6 +31,8 @@ def _task_rows(task: Task) -> list[Row]:
             spec.priority,
             task.attempts[-1].agent if task.attempts else None,
             len(task.attempts),
+            report.error.kind if report and report.error else None,
+            task.hold.actor if task.hold and task.status not in FINAL else None,
             micros(task.created_at),
             maybe_micros(task.started_at),
             maybe_micros(task.finished_at),
@@ -55,6 +58,8 @@ TASKS = View(
         "priority": "INTEGER",
         "agent": "{key}",
         "attempts": "INTEGER",
+        "error": "{key}",
+        "held_by": "{key}",
         "created_at": "{int}",
         "started_at": "{int}",
         "finished_at": "{int}",
@@ -67,6 +72,8 @@ TASKS = View(
     indexes={
         "waiting": "(lane, due_at, created_at) WHERE lane IS NOT NULL",
         "failed": "(failed_at) WHERE failed_at IS NOT NULL",
+        "error": "(error, status, created_at) WHERE error IS NOT NULL",
+        "agent": "(agent, status, created_at) WHERE agent IS NOT NULL",
         "status": "(status, created_at)",
         "queue": "(queue, status, created_at)",
         "kind": "(kind, status, created_at)",
@@ -108,6 +115,9 @@ class TaskFilter(NamedTuple):
     never_claimed: bool | None = None
     created_after: int | None = None
     created_before: int | None = None
+    error: str | None = None
+    held_by: str | None = None
+    id_prefix: str | None = None
     lanes: InLanes | None = None
 
 
@@ -128,12 +138,16 @@ def find(
 def newest(db: Connection, wanted: TaskFilter, after: Cursor | None, limit: int) -> list[tuple[int, str, int | None]]:
     """The creation time, id and size of each."""
     # Each status is one range of an index, so the newest of all are among the newest of each.
-    merged = wanted.tag is None and wanted.lanes is None
-    parts = [[each] for each in set(wanted.statuses or get_args(Status))] if merged else [wanted.statuses]
+    merged = wanted.tag is None and wanted.lanes is None and wanted.id_prefix is None
+    statuses = set(wanted.statuses or get_args(Status))
+    statuses.difference_update(RAN if wanted.never_claimed else (), FINAL if wanted.held_by else ())
+    if not statuses:
+        return []
+    parts = [[each] for each in statuses] if merged else [wanted.statuses]
     selects: list[str] = []
     parameters: list[object] = []
-    for statuses in parts:
-        source, where, created = _matching(wanted._replace(statuses=statuses))
+    for part in parts:
+        source, where, created = _matching(wanted._replace(statuses=part))
         if after:
             where.add(f"{created} <= ? AND ({created} < ? OR id < ?)", after[0], *after)
         selects.append(
@@ -166,12 +180,11 @@ def _matching(wanted: TaskFilter) -> tuple[str, Where, str]:
     where = Where().add(f"{created} IS NOT NULL").among("status", wanted.statuses).add("tag = ?", wanted.tag)
     where.add("queue = ?", wanted.queue).add("kind = ?", wanted.kind).add("agent = ?", wanted.agent)
     where.add(f"{created} >= ?", wanted.created_after).add(f"{created} < ?", wanted.created_before)
+    where.add("error = ?", wanted.error).add("held_by = ?", wanted.held_by)
+    where.add("id >= ? AND id < ?", wanted.id_prefix, wanted.id_prefix and wanted.id_prefix + "\U0010ffff")
     if wanted.never_claimed is not None:
-        where.add(
-            "attempts = 0 AND started_at IS NULL"
-            if wanted.never_claimed
-            else "(attempts > 0 OR started_at IS NOT NULL)"
-        )
+        ran = "(attempts > 0 OR started_at IS NOT NULL OR status IN ('succeeded', 'failed'))"
+        where.add(f"NOT {ran}" if wanted.never_claimed else ran)
     if lanes := wanted.lanes:
         either = "lane = ANY(?) AND ((lane = ANY(?) AND due_at <= ?) OR (lane = ANY(?) AND due_at > ?))"
         where.add(either, lanes.due + lanes.future, lanes.due, lanes.now, lanes.future, lanes.now)

@@ -4,12 +4,27 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
+from ..domain.task_events import Status
 from . import limits
 from .fields import Flag, Name, Positive, Reply, Request, TaskId, Text
 from .submissions import Changes
 
 Verdict = Literal["succeeded", "failed", "retry"]
 Action = Literal["cancel", "hold", "release", "resolve", "amend", "resubmit", "approve", "reject"]
+
+
+_UNFINISHED: list[Status] = ["pending", "retrying", "claimed", "running", "in_doubt"]
+USUAL_STATUSES: dict[Action, list[Status]] = {
+    "cancel": _UNFINISHED,
+    "hold": _UNFINISHED,
+    "release": _UNFINISHED,
+    "resolve": ["in_doubt"],
+    "amend": ["pending", "retrying"],
+    "approve": ["pending"],
+    "reject": ["pending"],
+    "resubmit": ["failed", "reaped"],
+}
+"""The tasks that an action on a filter is for, unless the filter names a status."""
 
 
 class Note(Request):

@@ -37,3 +37,7 @@ class NewToken(Token):
 
 class Tokens(Reply):
     items: list[Token]
+
+
+class SignInLink(Reply):
+    path: str

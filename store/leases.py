@@ -10,6 +10,10 @@ State = Literal["claimed", "running", "stopping", "told", "lapsed"]
 `lapsed`: its task is in doubt because heartbeats stopped. Only that one holds no slot."""
 
 
+UNSET = -1
+"""For `expires`: the lease begins when a server, which knows how long leases are, first sees it."""
+
+
 class Lease(NamedTuple):
     attempt_id: str
     task_id: str

@@ -1,8 +1,11 @@
-"""Recent claims: by queue for rate limits, and by flow for telling a backlog from a fault."""
+"""Recent traffic: claims by queue for rate limits and by flow for the watchdog, and endings for charts."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 
 from .database import Connection
+from .times import SECOND
+
+MINUTE = 60 * SECOND
 
 
 def claims_between(db: Connection, queue: str, since: int, now: int) -> tuple[int, int | None]:
@@ -34,5 +37,20 @@ def last_served(db: Connection, flows: Collection[int]) -> dict[int, int]:
     return dict(db.rows("SELECT id, served_at FROM onward_flows WHERE id = ANY(?)", list(flows)))
 
 
-def forget_flows(db: Connection, idle_since: int) -> None:
-    db.run("DELETE FROM onward_flows WHERE served_at < ?", idle_since)
+def forget(db: Connection, before: int) -> None:
+    db.run("DELETE FROM onward_flows WHERE served_at < ?", before)
+    db.run("DELETE FROM onward_throughput WHERE minute < ?", before)
+
+
+def note_ended(db: Connection, by_status: Mapping[str, int], now: int) -> None:
+    for status, tasks in by_status.items():
+        db.run(
+            "INSERT INTO onward_throughput (minute, status, tasks) VALUES (?, ?, ?) "
+            "ON CONFLICT (minute, status) DO UPDATE SET tasks = onward_throughput.tasks + excluded.tasks",
+            *(now - now % MINUTE, status, tasks),
+        )
+
+
+def ended_since(db: Connection, since: int) -> list[tuple[int, str, int]]:
+    """A minute, a status, and how many tasks ended so in it."""
+    return db.rows("SELECT minute, status, tasks FROM onward_throughput WHERE minute >= ?", since)

@@ -4,12 +4,13 @@ from typing import Any
 
 from fastapi import APIRouter, Response
 
+from ...engine.sessions import OpenSession
 from ...engine.tokens import CreateToken, RevokeToken
 from ...protocol.fields import Key
-from ...protocol.tokens import NewToken, Token, TokenRequest, Tokens
+from ...protocol.tokens import NewToken, SignInLink, Token, TokenRequest, Tokens
 from ...store import tokens
 from ...store.times import instant, maybe_instant
-from ..auth import Admin
+from ..auth import Admin, Reader, bearer_hash
 from ..bodies import JsonRoute, reply
 
 router = APIRouter(route_class=JsonRoute, tags=["Tokens"])
@@ -33,6 +34,13 @@ async def revoke_token(name: Key, context: Admin) -> Response:
     token = await context.engine.run(RevokeToken(name))
     context.authenticator.forget()
     return reply(Token(**_fields(token)))
+
+
+@router.post("/v1/sign-in-links", response_model=SignInLink, status_code=201)
+async def create_sign_in_link(context: Reader) -> Response:
+    """A link that opens the console as this token. It works once, within ten minutes."""
+    secret = await context.engine.run(OpenSession(bearer_hash(context.request.scope), once=True))
+    return reply(SignInLink(path=f"/console/enter?code={secret}"), 201)
 
 
 def _fields(token: tokens.TokenRow) -> dict[str, Any]:

@@ -33,7 +33,9 @@ def demo() -> None:
             raise typer.Exit(1) from None
         if sys.stdout.isatty():
             stage.title("Your turn")
-            say("The server and its agents are still up. In another terminal:\n")
+            say("The server and its agents are still up. Open the console:\n")
+            say(f"  {server.url}{stage.client.sign_in_link().path}\n")
+            say("Or, in another terminal:\n")
             say(f"  export ONWARD_URL={server.url} ONWARD_TOKEN={server.token}")
             say(f"  {sys.argv[0]} list\n\nCtrl-C ends the demo and deletes its data.")
             with suppress(KeyboardInterrupt):

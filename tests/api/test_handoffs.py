@@ -58,10 +58,10 @@ def test_a_file_of_tasks_is_waited_for_and_summed_up(sqlite_server, tmp_path, cl
         {"id": "announce", "after": ["deploy"]},
         {"id": "deploy", "after": ["unit", "ui"]},
         {"id": "unit"},
-        {"id": "ui", "kind": "red"},
+        {"id": "ui", "kind": "red", "tags": ["slow"]},
     ]
     (tmp_path / "build.jsonl").write_text("\n".join(map(json.dumps, tasks)))
     done = sqlite_server.onward("submit", "ok", "--file", tmp_path / "build.jsonl", "--tag", "build:812", "--wait")
     summary = done.stdout.splitlines()[-1]
     assert done.returncode == 1 and all(part in summary for part in ("5 tasks", "2 succeeded", "2 pending", "1 failed"))
-    assert "2 succeeded" in sqlite_server.onward("list", "--tag", "build:812").stdout.splitlines()[-1]
+    assert "1 failed" in sqlite_server.onward("list", "--tag", "build:812").stdout.splitlines()[-1]

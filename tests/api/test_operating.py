@@ -22,7 +22,7 @@ def test_amend_records_who_why_and_what_changed(server):
 def test_a_resubmission_is_linked_keeps_the_key_and_happens_once(server):
     client = server.client
     client.submit("job", {"n": 1}, id="a")
-    with pytest.raises(Refused, match="cancel it before"):
+    with pytest.raises(Refused, match="cancel it, before"):
         client.resubmit("a")
     failed = server.run_one(outcome="failed")
     second = client.resubmit("a", "try again")

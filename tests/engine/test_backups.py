@@ -7,10 +7,11 @@ from pathlib import Path
 import pytest
 
 from onward.domain.errors import Conflict, StaleAttempt, TaskExists
-from onward.domain.operating import cancel
+from onward.domain.operating import cancel, hold
 from onward.engine import reporting, restoring, setup
 from onward.engine.purging import purge_all
 from onward.engine.submitting import Resubmit
+from onward.projections.tasks import TaskFilter, find
 from onward.store import archive, output, schema
 from onward.store.archive import BadArchive
 from onward.store.database import BadDatabase
@@ -42,7 +43,7 @@ def test_a_restore_holds_what_may_have_run_since(bench, target):
     assert (done.tasks, done.held, target.verify().ok) == (4, 2, True)
     assert target.claimed_ids(limit=9) == ["safe"]
     assert target.read(output.read_log, "running", None, 0)[0][0].text == "so far\u2028"
-    target.live(31)
+    target.live(4)
     assert target.task("running").status == "in_doubt"
     with pytest.raises(BadDatabase, match="already holds"):
         restoring.restore(target.database, io.BytesIO(exported(bench)), "ann")
@@ -76,6 +77,23 @@ def test_a_bad_export_is_refused_and_leaves_nothing(bench, target):
         assert sql(target.url, "SELECT count(*) FROM onward_events") == [(0,)]
     done = restoring.restore(target.database, io.BytesIO(bad), "ann", allow_damage=True, source_stopped=True)
     assert (len(done.damage), target.claimed_ids(limit=9)) == (1, ["b"])
+
+
+def test_with_events_missing_nothing_unsafe_runs_even_if_the_source_was_stopped(bench, target):
+    bench.finish(bench.running("done"))
+    lines = exported(bench).splitlines(keepends=True)
+    cut = io.BytesIO(b"".join(lines[:2] + lines[5:]))
+    restoring.restore(target.database, cut, "ann", allow_damage=True, source_stopped=True)
+    assert (target.claim(), target.codes("done")[0]) == ([], "on_hold")
+
+
+def test_a_restores_holds_do_not_expire_and_are_told_from_others(bench):
+    bench.running("running"), bench.submit("stale", expire_after=1), bench.submit("legal")
+    bench.operate("legal", hold)
+    restoring.make_safe(bench.database, "local/ann")
+    bench.clock.advance(60), bench.watch()
+    assert bench.task("stale").status == "pending"
+    assert bench.read(find, TaskFilter(held_by="local/ann"), None, 9)[0] == ["stale", "running"]
 
 
 def test_an_export_that_windows_has_saved_is_the_same(bench, target):

@@ -37,6 +37,7 @@ def test_a_failed_dependency_alerts_at_once_and_an_amendment_frees_it(bench):
     behind = bench.why("c")[0]
     assert (behind.code, behind.waiting_helps, behind.fix) == ("dependency_pending", False, "onward why b")
 
+    assert bench.why("b")[0].fix == "onward resubmit a"
     bench.run(Resubmit("a", None, {}, False, None, "ann"))
     assert bench.why("b")[0].fix == "onward amend b --after 'a~2'"
     bench.amend("b", after=("a~2",))

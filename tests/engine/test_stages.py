@@ -117,3 +117,13 @@ def test_a_resubmission_starts_at_the_stage_that_did_not_succeed(bench):
     bench.operate("t", cancel)
     again = bench.run(Resubmit("t", None, {"assignee": "小牛"}, False, None, "ann")).shown.task
     assert (again.stage, again.spec.assignee, bench.task(again.id).latest_runs) == ("test", "小牛", [built])
+
+
+def test_rework_is_read_back_by_a_key_of_its_own_even_once_resubmitted(bench):
+    bench.submit("t", stages=[{"name": "publish", "verify": True}, {"name": "review"}])
+    first = bench.start_next(verifies=["job"])
+    bench.finish(first, evidence="1"), bench.finish(bench.start_next(), "rejected", redo="publish")
+    second = bench.start_next(verifies=["job"])
+    bench.fail(second, http_status=400)
+    again = bench.run(Resubmit("t", None, {}, False, None, "ann")).shown.task
+    assert [each.work_key for each in (first, second, again)] == ["t", "t~round-2", "t~round-2"]

@@ -116,7 +116,7 @@ def test_with_unusable_views_events_commit_and_claims_pause(bench, statement):
 def test_an_attempt_whose_lease_row_is_lost_is_still_reaped(bench):
     bench.start_next()
     sql(bench.url, "DELETE FROM onward_leases")
-    bench.scrub(), bench.lose_leases()
+    bench.scrub(), bench.live(4)
     assert bench.task("waiting").status == "in_doubt"
 
 

@@ -1,0 +1,61 @@
+"""The console as an application beside the API. It knows cookies and no tokens; the API, the reverse."""
+
+from urllib.parse import urlencode
+
+from fastapi import FastAPI, Request, Response
+from fastapi.responses import RedirectResponse
+from fastapi.staticfiles import StaticFiles
+from starlette.types import Message, Receive, Scope, Send
+
+from .. import problems
+from . import acting, overview, settings, signing_in, system, task_list, task_page
+from .rendering import ROOT, page
+from .visitors import SignedOut
+
+_SHORTCUTS = {"/": f"{ROOT}/", ROOT: f"{ROOT}/", "/docs": f"{ROOT}/api"}
+_POLICY = (
+    "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; "
+    "form-action 'self'; base-uri 'none'; frame-ancestors 'none'"
+)
+_HEADERS = {
+    b"content-security-policy": _POLICY.encode(),
+    b"x-content-type-options": b"nosniff",
+    b"referrer-policy": b"same-origin",
+    b"cache-control": b"no-store",
+}
+
+
+class WithConsole:
+    def __init__(self, api: FastAPI) -> None:
+        self._api = api
+        self._console = console = FastAPI(openapi_url=None)
+        console.state = api.state
+        console.state.api = api
+        for module in (signing_in, overview, task_list, task_page, acting, settings, system):
+            console.include_router(module.router, prefix=ROOT)
+        console.mount(f"{ROOT}/static", StaticFiles(packages=[("onward.api.console", "static")]))
+        for kind in (SignedOut, *problems.HANDLED):
+            console.add_exception_handler(kind, _explain)
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        path: str = scope.get("path", "")
+        if path in _SHORTCUTS:
+            return await RedirectResponse(_SHORTCUTS[path], 303)(scope, receive, send)
+        if not path.startswith(f"{ROOT}/"):
+            return await self._api(scope, receive, send)
+
+        async def send_guarded(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                own = dict(message["headers"])
+                message["headers"] = [*message["headers"], *(each for each in _HEADERS.items() if each[0] not in own)]
+            await send(message)
+
+        return await self._console(scope, receive, send_guarded)
+
+
+async def _explain(request: Request, error: Exception) -> Response:
+    if isinstance(error, SignedOut):
+        here = request.scope["raw_path"].decode("latin-1") + (f"?{request.url.query}" if request.url.query else "")
+        return RedirectResponse(f"{ROOT}/sign-in?{urlencode({'next': here if request.method == 'GET' else ''})}", 303)
+    problem = problems.problem_of(error)
+    return page(request, "error.html", problem.status, problem=problem)

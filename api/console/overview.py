@@ -1,0 +1,41 @@
+"""The first page: what needs attention."""
+
+from typing import Any
+
+from fastapi import APIRouter, Response
+
+from ...domain.findings import worst_first
+from ...engine import queues
+from ...engine.outlook import Outlook
+from ...engine.pending import pending_groups
+from ...engine.settings import Settings
+from ...engine.survey import survey
+from ...projections.tasks import TaskFilter, newest
+from ...store import traffic
+from ...store.database import Connection
+from . import charts
+from .rendering import page
+from .visitors import Viewer
+
+router = APIRouter()
+
+
+@router.get("/")
+async def overview(context: Viewer) -> Response:
+    return page(context.request, "overview.html", **await context.engine.read(_facts, context.engine.settings))
+
+
+def _facts(db: Connection, settings: Settings) -> dict[str, Any]:
+    outlook = Outlook(db, settings)
+    groups, waiting = pending_groups(outlook)
+    ended = traffic.ended_since(db, db.now - charts.MINUTES * traffic.MINUTE)
+    return {
+        "findings": sorted(survey(outlook, impatient=True).findings, key=worst_first),
+        "waiting": waiting,
+        "groups": groups,
+        "running": len(outlook.leases),
+        "online": sum(state != "offline" for _, state in outlook.fleet),
+        "queues": queues.queue_states(outlook, groups),
+        "columns": charts.throughput(ended, db.now),
+        "is_new": not newest(db, TaskFilter(), None, 1),
+    }
