@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
 
-.PHONY: demo test lint clean
+.PHONY: demo test lint bench clean
 
 demo: .venv/.runtime
 	$(BIN)/onward demo
@@ -16,8 +16,17 @@ lint: .venv/.lint
 	$(BIN)/pyright --pythonpath $(BIN)/python
 	$(BIN)/lint-imports
 
+bench: .venv-bench/.installed
+	@PYTHONPATH=tests .venv-bench/bin/python -m benchmarks $(ARGS)
+
+# The other queues get an environment of their own.
+.venv-bench/.installed: pyproject.toml constraints.txt benchmarks/peers.txt
+	@$(PYTHON) -m venv .venv-bench
+	@.venv-bench/bin/python -m pip install --quiet -c constraints.txt -e . pytest -r benchmarks/peers.txt >&2
+	@touch $@
+
 clean:
-	rm -rf .venv build dist *.egg-info
+	rm -rf .venv .venv-bench build dist *.egg-info
 
 $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Onward needs Python 3.11 or later: make PYTHON=python3.11")'

@@ -1,0 +1,1 @@
+"""Measures Onward, and other queues in turn on the same machine. `docs/performance.md` has the method."""

@@ -1,0 +1,36 @@
+"""Fills a log with finished tasks. It uses the real engine, but no HTTP, since that is not what is measured."""
+
+import json
+from contextlib import closing
+
+from onward.domain import attempts
+from onward.domain.access import Caller
+from onward.engine.batch import Batch
+from onward.engine.command import Command
+from onward.engine.committer import Committer
+from onward.engine.reporting import Finish, Start
+from onward.engine.submitting import Submit
+from onward.store.opening import open_database
+
+from .harness import BATCH, payload
+
+_AGENT = Caller("agent", "agent")
+
+
+class _RunOne(Command[None]):
+    def __init__(self, number: int) -> None:
+        self._asked = {"kind": "noop", "payload": json.dumps(payload(number))}
+
+    def run(self, batch: Batch) -> None:
+        task, attempt_id = Submit(None, self._asked, "submitter").run(batch).shown.task, batch.new_id()
+        batch.record(attempts.claim(task, "earlier", attempt_id, batch.stamp(_AGENT.name)))
+        Start(task.id, attempt_id, _AGENT).run(batch)
+        Finish(task.id, attempt_id, _AGENT, attempts.Finish(attempt_id, "succeeded")).run(batch)
+
+
+def add_finished(url: str, tasks: int) -> None:
+    with closing(open_database(url)) as database:
+        committer = Committer.on(database)
+        for start in range(0, tasks, BATCH):
+            results = committer.commit([_RunOne(number) for number in range(start, min(start + BATCH, tasks))])
+            assert not any(results), results[:1]

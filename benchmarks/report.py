@@ -1,0 +1,75 @@
+"""Medians, their ratios, and the targets."""
+
+import statistics
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+
+class Row(NamedTuple):
+    work: str
+    figure: str
+    unit: str
+    against: str | None = None
+    at_least: float | None = None
+    at_most: float | None = None
+    times: float = 1
+    """How many of its unit there are to one of the other figure's."""
+
+
+ROWS = [
+    *(
+        Row(f"{work} vs {peer}", figure, "tasks/s", peer, at_least)
+        for work, figure in [("drain", "drain"), ("drain, idempotent", "drain, idempotent")]
+        for peer, at_least in [("PgQueuer 100", 0.5), ("PgQueuer 10", 1), ("Procrastinate", 8)]
+    ),
+    Row("drain behind a backlog, before ANALYZE", "backlog, before ANALYZE", "tasks/s", "drain", 0.9),
+    Row("drain behind a backlog, after ANALYZE", "backlog, after ANALYZE", "tasks/s", "drain", 0.9),
+    Row("drain with a long history stored", "history", "tasks/s", "drain", 0.8),
+    Row("drain over 1,000 lanes", "lanes", "tasks/s", "drain", 0.8),
+    Row("drain beside idle agents", "idle agents", "tasks/s", "drain", 0.8),
+    Row("drain on SQLite vs Huey", "drain, SQLite", "tasks/s", "Huey", 1.5),
+    Row("drain on SQLite, idempotent vs Huey", "drain, SQLite, idempotent", "tasks/s", "Huey", 1.5),
+    Row("submit in batches vs PgQueuer", "batch submit", "tasks/s", "PgQueuer batch submit", 0.5),
+    Row("single submits vs a bare route", "single submits", "tasks/s", "bare route", 0.5),
+    Row("submit to handler start vs PgQueuer", "latency", "ms", "PgQueuer latency", at_most=2),
+    Row("rebuild vs the drain's events", "rebuild", "events/s", "drain", 2, times=3),
+    *(
+        Row(f"{name}, long history vs short", f"{name}, large", "ms", f"{name}, small", at_most=2)
+        for name in ("why", "list", "pending")
+    ),
+    Row("memory of the server", "server MB", "MB", at_most=300),
+    Row("memory of a rebuild", "rebuild MB", "MB", at_most=300),
+    Row("storage for a finished task", "bytes a task", "bytes", at_most=2500),
+    Row("two servers on one log", "two servers", "tasks/s", "drain"),
+    Row("two logs side by side", "two logs", "tasks/s", "drain"),
+]
+
+
+def results(figures: Mapping[str, Sequence[float]]) -> list[dict[str, Any]]:
+    medians = {name: statistics.median(values) for name, values in figures.items()}
+    pages = [name.removesuffix(", large") for name in medians if name.startswith("page ") and name.endswith("large")]
+    page_rows = [Row(f"console {page}", f"{page}, large", "ms", f"{page}, small", at_most=2) for page in pages]
+    return [_result(row, medians) for row in (*ROWS, *page_rows) if row.figure in medians]
+
+
+def _result(row: Row, medians: Mapping[str, float]) -> dict[str, Any]:
+    value = medians[row.figure]
+    other = row.times * medians[row.against] if row.against in medians else None
+    judged = value if row.against is None else other and value / other
+    has_target = judged is not None and (row.at_least or row.at_most)
+    met = (row.at_least or 0) <= judged <= (row.at_most or judged) if has_target else None
+    return {**row._asdict(), "median": value, "other": other, "ratio": judged if row.against else None, "met": met}
+
+
+def table(rows: Sequence[Mapping[str, Any]]) -> str:
+    def number(value: float | None) -> str:
+        return "" if value is None else f"{value:,.0f}" if value >= 100 else f"{value:.1f}"
+
+    lines = ["| work | Onward | against | ratio | target | met |", "|---|---|---|---|---|---|"]
+    for row in rows:
+        target = f"≥ {row['at_least']:,}" if row["at_least"] else f"≤ {row['at_most']:,}" if row["at_most"] else ""
+        ratio = "" if row["ratio"] is None else f"{row['ratio']:.2f}"
+        met = {True: "yes", False: "**no**", None: ""}[row["met"]]
+        cells = (row["work"], f"{number(row['median'])} {row['unit']}", number(row["other"]), ratio, target, met)
+        lines.append(f"| {' | '.join(cells)} |")
+    return "\n".join(lines)

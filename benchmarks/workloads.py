@@ -1,0 +1,186 @@
+"""The workloads. Each notes its figures by name, once a round; the report takes their medians."""
+
+import statistics
+import subprocess
+import time
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass, field
+from typing import Any
+
+import httpx
+import psutil
+
+from support.servers import ONWARD
+
+from . import http_load
+from .harness import drain, fill, fill_and_drain, latency, payload, scalar, wait_until
+from .history import add_finished
+from .onward_queue import Onward
+from .peers import Huey, PgQueuer, Procrastinate
+
+MB = 1_000_000
+
+
+@dataclass
+class Bench:
+    postgres: str
+    scale: float
+    rounds: int
+    with_peers: bool
+    on_figure: Callable[[str, float], None]
+    figures: dict[str, list[float]] = field(default_factory=dict)
+
+    def size(self, full: int) -> int:
+        return max(int(full * self.scale) // 2 * 2, 4)
+
+    def note(self, name: str, value: float) -> None:
+        self.figures.setdefault(name, []).append(value)
+        self.on_figure(name, value)
+
+
+def against_peers(bench: Bench) -> None:
+    """Each queue in turn, on a fresh database."""
+    tasks, postgres = bench.size(20_000), bench.postgres
+    for _ in range(bench.rounds):
+        with ExitStack() as stack:
+            queue = Onward(stack, postgres)
+            empty = _stored_bytes(queue)
+            bench.note("batch submit", fill(queue, tasks))
+            queue.before_drain()
+            bench.note("drain", drain([queue], tasks))
+            bench.note("bytes a task", (_stored_bytes(queue) - empty) / tasks)
+            bench.note("latency", latency(queue, bench.size(60)))
+            bench.note("single submits", http_load.single_submits(queue.server.url, queue.submitter_token, tasks // 4))
+        for name, url, fields in [
+            ("drain, idempotent", postgres, {"idempotent": True}),
+            ("drain, SQLite", None, {}),
+            ("drain, SQLite, idempotent", None, {"idempotent": True}),
+        ]:
+            with ExitStack() as stack:
+                bench.note(name, fill_and_drain(Onward(stack, url, lambda _, fields=fields: fields), tasks))
+        with http_load.bare_server() as url:
+            bench.note("bare route", http_load.single_submits(url, "none", tasks // 2))
+        if bench.with_peers:
+            _peers(bench, tasks)
+
+
+def _peers(bench: Bench, tasks: int) -> None:
+    with ExitStack() as stack:
+        queue = PgQueuer(stack, bench.postgres, 100)
+        bench.note("PgQueuer batch submit", fill(queue, tasks))
+        queue.before_drain()
+        bench.note("PgQueuer 100", drain([queue], tasks))
+    with ExitStack() as stack:
+        bench.note("PgQueuer 10", fill_and_drain(queue := PgQueuer(stack, bench.postgres), tasks // 2))
+        bench.note("PgQueuer latency", latency(queue, bench.size(60)))
+    with ExitStack() as stack:
+        bench.note("Procrastinate", fill_and_drain(Procrastinate(stack, bench.postgres), bench.size(1500)))
+    with ExitStack() as stack:
+        bench.note("Huey", fill_and_drain(Huey(stack), bench.size(6000)))
+
+
+def under_pressure(bench: Bench) -> None:
+    """The same drain behind a backlog, over many lanes, and beside idle agents."""
+    tasks = bench.size(20_000)
+    with ExitStack() as stack:
+        queue = Onward(stack, bench.postgres)
+        for table in ("events", "tasks", "lanes"):
+            scalar(queue.url, f"ALTER TABLE onward_{table} SET (autovacuum_analyze_threshold = 2000000000)")
+        queue.server.client.set_queue("paused", paused=True)
+        kinds = ({"kind": "unserved"}, {"queue": "paused"}, {"not_before": "2100-01-01T00:00:00Z"})
+        backlog = (
+            {"kind": "noop", "priority": 1, "payload": payload(n), **kinds[n % 3]} for n in range(bench.size(200_000))
+        )
+        assert all(each.ok for each in queue.server.client.submit_many(backlog))
+        queue.begin_round()
+        for name in ("backlog, before ANALYZE", "backlog, after ANALYZE"):
+            for _ in range(bench.rounds):
+                fill(queue, tasks)
+                bench.note(name, drain([queue], tasks))
+            queue.before_drain()
+    for _ in range(bench.rounds):
+        with ExitStack() as stack:
+            bench.note(
+                "lanes", fill_and_drain(Onward(stack, bench.postgres, lambda n: {"queue": f"q{n % 1000}"}), tasks)
+            )
+        with ExitStack() as stack:
+            queue, agents = Onward(stack, bench.postgres), bench.size(200)
+            stack.enter_context(
+                http_load.background(http_load.__name__, queue.server.url, queue.server.token, str(agents))
+            )
+            wait_until(lambda queue=queue, agents=agents: len(queue.server.client.agents().items) == agents, 0.2)
+            bench.note("idle agents", fill_and_drain(queue, tasks))
+
+
+def growth(bench: Bench) -> None:
+    """Two servers on one log, and two logs side by side, with an agent for each server."""
+    tasks = bench.size(20_000)
+    for _ in range(bench.rounds):
+        with ExitStack() as stack:
+            fill(queue := Onward(stack, bench.postgres), tasks)
+            queue.before_drain()
+            bench.note("two servers", drain([queue, queue.second_server()], tasks))
+        with ExitStack() as stack:
+            logs = [Onward(stack, bench.postgres) for _ in range(2)]
+            for queue in logs:
+                fill(queue, tasks // 2)
+                queue.before_drain()
+            bench.note("two logs", drain(logs, tasks))
+
+
+def with_history(bench: Bench) -> None:
+    """Reads, memory, a drain and a rebuild, with 10,000 and then a million finished tasks stored."""
+    with ExitStack() as stack:
+        queue = Onward(stack, bench.postgres)
+        queue.server.client.submit_many({"id": f"stuck-{n}", "kind": "noop", "labels": ["gpu"]} for n in range(100))
+        stored = 0
+        for name, size in [("small", bench.size(10_000)), ("large", bench.size(1_000_000))]:
+            add_finished(queue.url, size - stored)
+            stored = size
+            scalar(queue.url, "VACUUM ANALYZE")
+            scalar(queue.url, "CHECKPOINT")
+            _time_reads(bench, queue, name)
+        queue.begin_round()
+        for _ in range(bench.rounds):
+            fill(queue, bench.size(20_000))
+            bench.note("history", drain([queue], bench.size(20_000)))
+        bench.note("server MB", psutil.Process(queue.server.process.pid).memory_info().rss / MB)
+        _rebuild(bench, queue)
+
+
+def _time_reads(bench: Bench, queue: Onward, size: str) -> None:
+    pages = ["", "tasks", "tasks?status=failed", "tasks?queue=default&agent=nobody", "task?id=stuck-0", "alerts"]
+    pages += ["agents", "queues", "schedules", "routes", "audit", "log"]
+    paths = {"why": "/v1/tasks/stuck-0/why", "list": "/v1/tasks", "pending": "/v1/pending"}
+    paths |= {f"page /{page}": f"/console/{page}" for page in pages}
+    http: httpx.Client = queue.server.http
+    http.get(queue.server.client.sign_in_link().path)
+    for name, path in paths.items():
+        times = [http.get(path).raise_for_status().elapsed.total_seconds() for _ in range(1 + 5 * bench.rounds)]
+        bench.note(f"{name}, {size}", 1000 * statistics.median(times[1:]))
+
+
+def _rebuild(bench: Bench, queue: Onward) -> None:
+    began, peak = time.monotonic(), 0
+    with psutil.Popen([*ONWARD, "rebuild", "--database", queue.url], stdout=subprocess.DEVNULL) as process:
+        while process.poll() is None:
+            with suppress(psutil.Error):
+                peak = max(peak, sum(each.memory_info().rss for each in (process, *process.children(recursive=True))))
+            time.sleep(0.05)
+    if process.returncode:
+        raise RuntimeError("the rebuild failed")
+    bench.note("rebuild", queue.position() / (time.monotonic() - began))
+    bench.note("rebuild MB", peak / MB)
+
+
+def _stored_bytes(queue: Onward) -> int:
+    return int(scalar(queue.url, "SELECT sum(pg_total_relation_size(relid)) FROM pg_stat_user_tables"))
+
+
+WORKLOADS: dict[str, Callable[[Bench], Any]] = {
+    "peers": against_peers,
+    "pressure": under_pressure,
+    "growth": growth,
+    "history": with_history,
+}
