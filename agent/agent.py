@@ -2,6 +2,7 @@
 
 import asyncio
 import copy
+import gc
 import sys
 from collections.abc import AsyncGenerator, Callable, Sequence
 from contextlib import asynccontextmanager
@@ -79,6 +80,7 @@ class Agent:
 
         if not journal.hasHandlers():
             print_journal(quiet=not sys.stdout.isatty())
+        gc.freeze()  # Or every full collection walks all that was imported.
         try:
             asyncio.run(work())
         except OnwardError as error:

@@ -15,6 +15,7 @@ from .outbox import Batch, Outbox
 from .waiting import wait_at_most
 
 LONG_POLL = 20
+_SLOTS_TO_SPLIT = 32
 INVALID = (413, 422)
 
 Report = TypeVar("Report", TaskStart, TaskFinish)
@@ -43,6 +44,8 @@ class Courier:
         self._on_finish = on_finish
         self._outbox = Outbox()
         self._slots = offer.get("slots") or 1
+        # With many slots, half are at the server while the other half run, so that neither side idles.
+        self._carriers = 2 if self._slots >= _SLOTS_TO_SPLIT else 1
         self._taken = 0
         self._asked_for = 0
         self._claiming = True
@@ -66,6 +69,11 @@ class Courier:
 
     async def exchange(self) -> None:
         """Runs until claiming has stopped and every slot is free."""
+        async with asyncio.TaskGroup() as carriers:
+            for _ in range(self._carriers):
+                carriers.create_task(self._carry())
+
+    async def _carry(self) -> None:
         failures = 0
         while self._claiming or self._taken:
             self._exchange_due.clear()
@@ -78,6 +86,7 @@ class Courier:
                 self._exchange_due.clear()
                 await wait_at_most(backoff(failures), self._exchange_due)
                 failures += 1
+        self._exchange_due.set()  # So that the other carrier sees the end too.
 
     async def poll(self) -> None:
         """While there is no backlog, waits at the server for work, beside the exchanges."""
@@ -88,7 +97,9 @@ class Courier:
                 await self._poll_due.wait()
                 continue
             with self._asking_for(room):
-                claim = self._link.client.claim(self._name, limit=room, wait=LONG_POLL, **self._offer)
+                claim = self._link.client.claim(
+                    self._name, limit=room, wait=LONG_POLL, start_idempotent=True, **self._offer
+                )
                 reply = await self._link.attempt(claim)
             if reply:
                 self._receive(reply, room)
@@ -98,11 +109,12 @@ class Courier:
                 await asyncio.sleep(backoff(misses))
 
     async def _exchange_once(self, batch: Batch) -> bool:
-        room = 0 if batch.alone else self._room(freed=len(batch.finishes))
-        claim = Asking.of(limit=room, **self._offer) if room else None
+        share = -(-self._slots // self._carriers)
+        room = 0 if batch.alone else min(self._room(freed=len(batch.finishes)), share)
+        claim = Asking.of(limit=room, start_idempotent=True, **self._offer) if room else None
         call = self._link.client.exchange(self._name, starts=batch.starts, finishes=batch.finishes, claim=claim)
         try:
-            with self._asking_for(room):
+            with self._asking_for(max(room - len(batch.finishes), 0)):
                 reply = await self._link.attempt(call)
         except Refused as refusal:
             self._find_the_invalid(batch, refusal)
@@ -143,7 +155,11 @@ class Courier:
         self._taken += len(reply.items)
         for assignment in reply.items:
             self._on_claimed(assignment)
-            self.send(TaskStart(id=assignment.id, attempt_id=assignment.attempt_id))
+            start = TaskStart(id=assignment.id, attempt_id=assignment.attempt_id)
+            if assignment.started:
+                self._on_start(start, ItemResult(id=assignment.id, status=200))
+            else:
+                self.send(start)
 
     def _room(self, freed: int = 0) -> int:
         free = self._slots - self._taken - self._asked_for + freed

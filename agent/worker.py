@@ -101,7 +101,8 @@ class Worker:
                 for duty in (polling, beating, leaving):
                     duty.cancel()
         except ExceptionGroup as errors:
-            if isinstance(first := errors.exceptions[0], OnwardError):
+            first = _first_of(errors)
+            if isinstance(first, OnwardError):
                 raise first from None
             raise
 
@@ -221,6 +222,11 @@ class Worker:
         attempt.log(f"\n[onward] {note}\n")
         await attempt.flush()
         self._courier.send(bare)
+
+
+def _first_of(errors: ExceptionGroup[Exception]) -> Exception:
+    first = errors.exceptions[0]
+    return _first_of(first) if isinstance(first, ExceptionGroup) else first
 
 
 def _time_out(attempt: Attempt) -> None:

@@ -12,6 +12,7 @@ from ..protocol.operations import Action, BulkAction, Note
 from ..protocol.problems import ItemResult
 from ..protocol.submissions import Changes, spec_fields
 from .auth import Context
+from .bulk import Result
 from .problems import refused_item
 
 _PLAIN = {"cancel": operating.cancel, "hold": operating.hold, "release": operating.release}
@@ -37,10 +38,10 @@ def command(action: Action, task_id: str, body: Note, actor: str) -> Command[Aff
 async def act_on_many(context: Context, body: BulkAction) -> list[ItemResult]:
     outcomes = await context.engine.run_all([command(body.action, each, body, context.actor) for each in body.ids])
     return [
-        refused_item(task_id, outcome) if isinstance(outcome, Exception) else accepted(outcome)
+        refused_item(task_id, outcome) if isinstance(outcome, Exception) else ItemResult(**accepted(outcome))
         for task_id, outcome in zip(body.ids, outcomes, strict=True)
     ]
 
 
-def accepted(outcome: Affected) -> ItemResult:
-    return ItemResult(id=outcome.shown.task.id, status=201 if outcome.is_new else 200)
+def accepted(outcome: Affected) -> Result:
+    return {"id": outcome.shown.task.id, "status": 201 if outcome.is_new else 200}

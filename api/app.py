@@ -64,7 +64,7 @@ def create_app(engine: Engine, admin_token: str) -> ASGIApp:
     app.state.authenticator = Authenticator(engine, admin_token)
     app.add_middleware(RequireToken, authenticator=app.state.authenticator)
     for router in _ROUTERS:
-        app.include_router(router)
+        app.router.routes += router.routes  # Flat, since each included router costs every request a step.
     problems.install(app)
     openapi.install(app)
     return WithConsole(app)

@@ -9,105 +9,97 @@ from ..domain import task as domain
 from ..domain.event import Event as DomainEvent
 from ..domain.json_text import NULL, OPAQUE_FIELDS
 from ..domain.messages import own_message
-from ..domain.task_events import FINAL
+from ..domain.spec import spec_values
+from ..domain.task_events import FINAL, Imported
 from ..engine.auditing import Changed
 from ..engine.handover import Upstream
 from ..engine.loading import Shown
-from ..protocol import tasks, work
+from ..protocol import tasks
 from ..protocol.wire import RawJson
 from ..store.codec import to_event
 from ..store.log import Record
 from ..store.streams import describe
 from ..store.times import instant
 
+_ATTEMPT_FIELDS = tuple(name for name in tasks.Attempt.model_fields if name not in ("error", "decision"))
 _HEADER = set(DomainEvent.model_fields)
 
 
-def task(shown: Shown) -> tasks.Task:
-    of = shown.task
-    fields: dict[str, Any] = {
-        **vars(of.plan),
+def task(shown: Shown) -> dict[str, Any]:
+    """A `tasks.Task`. Building the model would cost more than all the rest of a submit."""
+    of, plan = shown.task, shown.task.plan
+    return {
         "id": of.id,
         "key": of.key,
         "status": of.status,
         "message": shown.waits_for.message if shown.waits_for else own_message(of),
         "reason": shown.waits_for and shown.waits_for.code,
         "held": of.hold is not None and of.status not in FINAL,
-        "imported_from": getattr(of.submitted, "source", None),
         "purged": of.purged,
+        "imported_from": of.submitted.source if isinstance(of.submitted, Imported) else None,
+        "version": of.version,
+        **spec_values(plan),
+        "payload": RawJson(plan.payload),
+        "retry": vars(plan.retry),
+        "route": plan.route or plan.kind,
+        "alert_after": shown.rules.alert_after if plan.alert_after is None else plan.alert_after,
+        "expire_after": plan.expire_after or shown.rules.expire_after,
+        "submitted_by": of.submitted.actor,
         "resubmits": of.submitted.resubmits,
         "resubmitted_as": of.successor,
-        "window": of.spec.window and vars(of.spec.window),
-        "alert_after": shown.rules.alert_after if of.spec.alert_after is None else of.spec.alert_after,
-        "expire_after": of.spec.expire_after or shown.rules.expire_after,
-        "version": of.version,
-        "payload": RawJson(of.spec.payload),
-        "route": of.plan.route or of.plan.kind,
-        "retry": vars(of.plan.retry),
-        "submitted_by": of.submitted.actor,
+        "scheduled_for": of.submitted.scheduled_for,
         "created_at": of.created_at,
         "started_at": of.started_at,
         "finished_at": of.finished_at,
         "progress": RawJson(shown.progress or NULL),
         "result": RawJson(of.result or NULL),
         "evidence": RawJson(of.evidence or NULL),
-        "scheduled_for": of.submitted.scheduled_for,
-        "stages": [stage.model_dump() for stage in of.plan.stages],
         "stage": of.stage,
         "round": of.run.round if of.run else 1,
         "stage_runs": [_stage_run(run) for run in of.runs],
         "attempts": [_attempt(each) for each in of.attempts],
     }
-    return tasks.Task.model_validate(fields)
 
 
-def _attempt(attempt: domain.Attempt) -> tasks.Attempt:
+def _attempt(attempt: domain.Attempt) -> dict[str, Any]:
     report = attempt.report
-    error = tasks.AttemptError(message=report.message, **vars(report.error)) if report and report.error else None
-    return tasks.Attempt(
-        number=attempt.number,
-        attempt_id=attempt.attempt_id,
-        agent=attempt.agent,
-        claimed_at=attempt.claimed_at,
-        started_at=attempt.started_at,
-        ended_at=attempt.ended_at,
-        stage=attempt.stage,
-        round=attempt.round,
-        outcome=attempt.outcome,
-        error=error,
-        decision=report and report.reason,
-    )
+    return {
+        **{name: getattr(attempt, name) for name in _ATTEMPT_FIELDS},
+        "error": report and report.error and tasks.AttemptError(message=report.message, **vars(report.error)),
+        "decision": report and report.reason,
+    }
 
 
-def _stage_run(run: domain.Run) -> tasks.StageRun:
-    return tasks.StageRun.model_validate(asdict(run) | {"result": RawJson(run.result or NULL)})
+def _stage_run(run: domain.Run) -> dict[str, Any]:
+    return asdict(run) | {"result": RawJson(run.result or NULL)}
 
 
-def assignment(of: domain.Task, upstream: Sequence[Upstream] = ()) -> work.Assignment:
+def assignment(of: domain.Task, upstream: Sequence[Upstream] = ()) -> dict[str, Any]:
+    """A `work.Assignment`. There is one for every task run, so it is a plain dict of the fields that apply."""
     attempt, spec = of.attempts[-1], of.spec
-    return work.Assignment(
-        id=of.id,
-        key=of.work_key,
-        attempt_id=attempt.attempt_id,
-        attempt=attempt.number,
-        kind=spec.kind,
-        queue=spec.queue,
-        payload=RawJson(spec.payload),
-        route=attempt.route,
-        timeout=spec.timeout,
-        verify=spec.verify,
-        may_run=of.if_absent is None,
-        requests_left=of.requests_left,
-        stage=attempt.stage,
-        round=attempt.round,
-        results=[_stage_run(run) for run in of.latest_runs],
-        rejection=(sender := of.sent_back_by) and _stage_run(sender),
-        after=[
-            work.Upstream(id=each.id, status=each.status, result=RawJson(each.result or NULL), omitted=each.omitted)
-            for each in upstream
-        ],
-        scheduled_for=of.submitted.scheduled_for,
-    )
+    fields: dict[str, Any] = {
+        "id": of.id,
+        "key": of.work_key,
+        "attempt_id": attempt.attempt_id,
+        "attempt": attempt.number,
+        "kind": spec.kind,
+        "queue": spec.queue,
+        "payload": RawJson(spec.payload),
+        "route": attempt.route,
+        "started": attempt.started_at is not None,
+        "timeout": spec.timeout,
+        "stage": attempt.stage,
+    }
+    if spec.verify or spec.retry.max_requests:
+        fields.update(verify=spec.verify, may_run=of.if_absent is None, requests_left=of.requests_left)
+    if of.runs:
+        rejection = (sender := of.sent_back_by) and _stage_run(sender)
+        fields.update(round=attempt.round, results=[_stage_run(run) for run in of.latest_runs], rejection=rejection)
+    if upstream:
+        fields["after"] = [{**each._asdict(), "result": RawJson(each.result or NULL)} for each in upstream]
+    if of.submitted.scheduled_for:
+        fields["scheduled_for"] = of.submitted.scheduled_for
+    return fields
 
 
 def event(record: Record, changed: Changed | None = None) -> tasks.Event:

@@ -22,7 +22,7 @@ class _RunOne(Command[None]):
         self._asked = {"kind": "noop", "payload": json.dumps(payload(number))}
 
     def run(self, batch: Batch) -> None:
-        task, attempt_id = Submit(None, self._asked, "submitter").run(batch).shown.task, batch.new_id()
+        task, attempt_id = Submit(None, self._asked, "submitter").run(batch).shown.task, batch.new_attempt_id()
         batch.record(attempts.claim(task, "earlier", attempt_id, batch.stamp(_AGENT.name)))
         Start(task.id, attempt_id, _AGENT).run(batch)
         Finish(task.id, attempt_id, _AGENT, attempts.Finish(attempt_id, "succeeded")).run(batch)

@@ -41,7 +41,7 @@ class Bench:
 
 def against_peers(bench: Bench) -> None:
     """Each queue in turn, on a fresh database."""
-    tasks, postgres = bench.size(20_000), bench.postgres
+    tasks, postgres = bench.size(10_000), bench.postgres
     for _ in range(bench.rounds):
         with ExitStack() as stack:
             queue = Onward(stack, postgres)
@@ -49,9 +49,10 @@ def against_peers(bench: Bench) -> None:
             bench.note("batch submit", fill(queue, tasks))
             queue.before_drain()
             bench.note("drain", drain([queue], tasks))
+            scalar(queue.url, "VACUUM")  # As autovacuum soon would.
             bench.note("bytes a task", (_stored_bytes(queue) - empty) / tasks)
             bench.note("latency", latency(queue, bench.size(60)))
-            bench.note("single submits", http_load.single_submits(queue.server.url, queue.submitter_token, tasks // 4))
+            bench.note("single submits", http_load.single_submits(queue.server.url, queue.submitter_token, tasks // 2))
         for name, url, fields in [
             ("drain, idempotent", postgres, {"idempotent": True}),
             ("drain, SQLite", None, {}),
@@ -60,7 +61,7 @@ def against_peers(bench: Bench) -> None:
             with ExitStack() as stack:
                 bench.note(name, fill_and_drain(Onward(stack, url, lambda _, fields=fields: fields), tasks))
         with http_load.bare_server() as url:
-            bench.note("bare route", http_load.single_submits(url, "none", tasks // 2))
+            bench.note("bare route", http_load.single_submits(url, "none", tasks))
         if bench.with_peers:
             _peers(bench, tasks)
 
@@ -82,7 +83,7 @@ def _peers(bench: Bench, tasks: int) -> None:
 
 def under_pressure(bench: Bench) -> None:
     """The same drain behind a backlog, over many lanes, and beside idle agents."""
-    tasks = bench.size(20_000)
+    tasks = bench.size(10_000)
     with ExitStack() as stack:
         queue = Onward(stack, bench.postgres)
         for table in ("events", "tasks", "lanes"):
@@ -115,7 +116,7 @@ def under_pressure(bench: Bench) -> None:
 
 def growth(bench: Bench) -> None:
     """Two servers on one log, and two logs side by side, with an agent for each server."""
-    tasks = bench.size(20_000)
+    tasks = bench.size(10_000)
     for _ in range(bench.rounds):
         with ExitStack() as stack:
             fill(queue := Onward(stack, bench.postgres), tasks)
@@ -143,8 +144,8 @@ def with_history(bench: Bench) -> None:
             _time_reads(bench, queue, name)
         queue.begin_round()
         for _ in range(bench.rounds):
-            fill(queue, bench.size(20_000))
-            bench.note("history", drain([queue], bench.size(20_000)))
+            fill(queue, bench.size(10_000))
+            bench.note("history", drain([queue], bench.size(10_000)))
         bench.note("server MB", psutil.Process(queue.server.process.pid).memory_info().rss / MB)
         _rebuild(bench, queue)
 

@@ -1,5 +1,6 @@
 """`onward serve`."""
 
+import gc
 import logging
 import os
 import re
@@ -50,6 +51,8 @@ def serve(
     except (OSError, TypeError) as error:
         raise BadUse(f"Cannot listen on {host}:{port}: {error}. Choose another --host or --port.") from None
     _start_logging()
+    gc.freeze()  # Events and aggregates hold no cycles, so frequent collections would find nothing.
+    gc.set_threshold(50_000, 20, 100)
     sys.setswitchinterval(0.001)  # The writer waits this long for the interpreter after each statement.
     with listener, closing(open_database(database)) as opened:
         prepare(opened)

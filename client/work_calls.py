@@ -38,8 +38,16 @@ class OfferOptions(TypedDict, total=False):
 
 class WorkCalls:
     @operation
-    def claim(self, agent: str, *, limit: int = 1, wait: float = 0, **offer: Unpack[OfferOptions]) -> Call[Assignments]:
-        body = Claim.of(agent=agent, limit=limit, wait=wait, **offer)
+    def claim(
+        self,
+        agent: str,
+        *,
+        limit: int = 1,
+        wait: float = 0,
+        start_idempotent: bool | None = None,
+        **offer: Unpack[OfferOptions],
+    ) -> Call[Assignments]:
+        body = Claim.of(agent=agent, limit=limit, wait=wait, start_idempotent=start_idempotent, **offer)
         return Call("POST", "/v1/claims", Assignments, body, wait=wait)
 
     @operation

@@ -116,4 +116,7 @@ def overlaid(fields: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str,
 
 
 def spec_values(spec: Spec) -> dict[str, Any]:
-    return {name: getattr(spec, name) for name in Spec.model_fields}
+    return {name: getattr(spec, name) for name in _FIELDS}
+
+
+_FIELDS = tuple(Spec.model_fields)

@@ -2,7 +2,7 @@
 
 import logging
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from datetime import datetime
 from typing import TypeVar, cast
 
@@ -41,6 +41,7 @@ class Batch:
         """Tasks that have ended, and whose dependents have not been told."""
         self.clock_needed = False
         """The lease clock must be stored even if no event is."""
+        self.noted: dict[Hashable, int] = {}
         self._endings = Counter[str]()
         self._application = application
         self._cache = cache
@@ -70,7 +71,18 @@ class Batch:
 
     def new_id(self) -> str:
         """Ids sort by time, so that indexes grow at one end."""
-        return f"{self.now // 1000:011x}{self.settings.random.getrandbits(64):016x}"
+        return f"{self.now // 1000:011x}{self.settings.random.getrandbits(48):012x}"
+
+    def new_attempt_id(self) -> str:
+        return f"{self.settings.random.getrandbits(64):016x}"
+
+    def is_news(self, sign: Hashable) -> bool:
+        """Whether a sign of life is worth storing: it is not, within a tick of the last like it."""
+        last = self.noted.get(sign) or self._cache.noted.get(sign, 0)
+        if 0 <= self.now - last < self.settings.tick * SECOND:
+            return False
+        self.noted[sign] = self.now
+        return True
 
     def load(self, wanted: Iterable[str]) -> None:
         """Fetch, with one query, the streams that are not at hand."""

@@ -1,6 +1,6 @@
 """Aggregates that the writer has already folded."""
 
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 
 from cachetools import LRUCache
 
@@ -25,6 +25,8 @@ class AggregateCache:
     def __init__(self) -> None:
         self._held: LRUCache[str, Aggregate | None] = LRUCache(_MAX_BYTES, _weight)
         self._position, self._digest = 0, b""
+        self.noted = LRUCache[Hashable, int](maxsize=10_000)
+        """When this writer last stored each of the signs of life that it stores only now and then."""
 
     def __contains__(self, stream: str) -> bool:
         return stream in self._held

@@ -9,6 +9,7 @@ from ..domain import attempts, fleet
 from ..domain.breakers import let_through
 from ..domain.matching import Lane, Offer, lane_of, mismatches, obstacles, queue_obstacles
 from ..domain.patience import expires_if_due_by
+from ..domain.queues import queue_stream
 from ..domain.task import Task
 from ..projections import lanes
 from ..projections.lanes import Candidate, LaneRow
@@ -18,7 +19,8 @@ from .batch import Batch
 from .command import Command
 from .meter import Meter
 
-_LANES_AT_ONCE = 100
+_LANES_AT_ONCE = 20
+_MOST_LANES_AT_ONCE = 2000
 
 
 @dataclass(slots=True, eq=False)
@@ -29,6 +31,8 @@ class Claim(Command[list[Task]]):
     limit: int
     actor: str
     slots: int | None = None
+    start_safe: bool = False
+    """Start the idempotent tasks too. Should the reply be lost, running one again does no harm."""
 
     def run(self, batch: Batch) -> list[Task]:
         note_presence(batch, [self])
@@ -52,6 +56,8 @@ class Claim(Command[list[Task]]):
             claimed = self._claim(batch, meter, tried)
             taken += claimed
             passed_over.update({each.id for each in tried} - {task.id for task in claimed})
+            if len(tried) == len(fresh) < room and len(group) == len(found):
+                break  # Those were all the lanes that there are, and they have no more.
             if len(tried) == len(fresh) < room:
                 spent_lanes.update(group)
         return taken
@@ -64,14 +70,18 @@ class Claim(Command[list[Task]]):
         for task in batch.sound_tasks(list(versions)):
             lane = lane_of(task)
             # A row that is ahead of the log may mean that events are missing. The scrubber will judge.
-            if lane is None or versions[task.id] != task.version or mismatches(lane, self.offer):
+            if lane is None or versions[task.id] != task.version:
                 continue
             load = meter.load(lane)
             expired_if = expires_if_due_by(lane, load.rules, now)  # The watchdog may not have reached it yet.
-            if obstacles(lane, task.due_at, load, now) or (expired_if and task.due_at <= expired_if):
+            if mismatches(lane, self.offer) or obstacles(lane, task.due_at, load, now):
                 continue
-            attempt_id, stamp = batch.new_id(), batch.stamp(self.actor)
+            if expired_if and task.due_at <= expired_if:
+                continue
+            attempt_id, stamp = batch.new_attempt_id(), batch.stamp(self.actor)
             batch.record(attempts.claim(task, self.offer.agent, attempt_id, stamp))
+            if self.start_safe and task.spec.idempotent:
+                batch.record(attempts.start(batch.task(task.id), attempt_id, stamp))
             if (breaker := meter.breaker(task.route)) and breaker.held_since:
                 batch.record(let_through(breaker, task.id, attempt_id, stamp))
             meter.take(lane.queue)
@@ -80,7 +90,9 @@ class Claim(Command[list[Task]]):
             if task.plan.after and sum(map(_reply_size, claimed)) >= PAGE_BYTES:
                 break
         meter.record(batch.now)
-        traffic.note_served(batch.db, {lanes.lane_id(lane.flow) for lane in served}, batch.now)
+        traffic.note_served(
+            batch.db, list(filter(batch.is_news, {lanes.lane_id(lane.flow) for lane in served})), batch.now
+        )
         return claimed
 
 
@@ -92,10 +104,11 @@ def _reply_size(task: Task) -> int:
 def open_lanes(batch: Batch, meter: Meter, offers: Sequence[Offer], limit: int, spent: set[int]) -> list[LaneRow]:
     """The best lanes that one of these offers, which differ only in name, can take from now."""
     closed_queues: set[str] = set()
-    now = batch.time
+    now, asked = batch.time, limit
     while batch.views_work:
-        found = lanes.due_for(batch.db, offers, batch.now, limit, spent, closed_queues)
+        found = lanes.due_for(batch.db, offers, batch.now, asked, spent, closed_queues)
         usable: list[LaneRow] = []
+        batch.load(queue_stream(row.lane.queue) for row in found)
         for row in found:
             load = meter.load(row.lane)
             if not load.rooms()["global"]:
@@ -106,8 +119,9 @@ def open_lanes(batch: Batch, meter: Meter, offers: Sequence[Offer], limit: int, 
                 spent.add(row.id)
             else:
                 usable.append(row)
-        if len(found) < limit or len(usable) == limit:
+        if len(found) < asked or len(usable) >= limit:
             return usable
+        asked = min(4 * asked, limit + _MOST_LANES_AT_ONCE)
     return []
 
 
@@ -154,7 +168,9 @@ def _serve_alike(batch: Batch, claims: Sequence[Claim]) -> dict[Claim, list[Task
 
 
 def note_presence(batch: Batch, claims: Sequence[Claim]) -> None:
-    asking = {claim.offer.agent: claim for claim in claims}
+    asking = {claim.offer.agent: claim for claim in claims if batch.is_news((claim.offer, claim.slots))}
+    if not asking:
+        return
     known = {each.name: each for each in agents.read(batch.db, asking)}
     now = batch.time
     heard = [fleet.after_claim(known.get(name), claim.offer, claim.slots, now) for name, claim in asking.items()]

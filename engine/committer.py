@@ -3,6 +3,7 @@
 import logging
 import time
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Self, TypeVar
 
@@ -42,6 +43,9 @@ class Committer:
     def commit(self, commands: Sequence[Command[Any]]) -> list[Any]:
         """Each command's result, or its exception. A result is returned only once it is durable."""
         try:
+            # A rejection is met again a statement at a time, which shows whose it is.
+            with suppress(ViewsBroken, Rejected):
+                return self._commit_together(commands, pipelined=True)
             try:
                 return self._commit_together(commands)
             except (ViewsBroken, Rejected) as error:
@@ -58,10 +62,10 @@ class Committer:
         half = len(commands) // 2
         return self.commit(commands[:half]) + self.commit(commands[half:])
 
-    def _commit_together(self, commands: Sequence[Command[Any]]) -> list[Any]:
+    def _commit_together(self, commands: Sequence[Command[Any]], pipelined: bool = False) -> list[Any]:
         results: list[Any] = [None] * len(commands)
         began = time.perf_counter()
-        with self._application.database.write() as db:
+        with self._application.database.write(pipelined=pipelined) as db:
             batch = Batch(db, self._application, self._cache, self._settings)
             batch.load(stream for command in commands for stream in command.streams())
             for index in sorted(range(len(commands)), key=lambda each: commands[each].reads_tables):
@@ -74,6 +78,7 @@ class Committer:
             tell_dependents(batch)
             batch.settle()
         self._cache.keep(batch.loaded, batch.head)
+        self._cache.noted.update(batch.noted)
         self.position = batch.head.position
         if batch.changed:
             self._application.instruments.committed(len(commands), time.perf_counter() - began)

@@ -1,7 +1,7 @@
 """Gathers, from one snapshot, the facts that `why` needs. It reads each only when it is first wanted."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from datetime import datetime, timedelta
 from functools import cached_property
 
@@ -16,6 +16,7 @@ from ..domain.errors import NotFound
 from ..domain.fleet import Presence, State
 from ..domain.integrity_findings import broken_views
 from ..domain.matching import Lane, lane_of, mismatches, obstacles, queue_obstacles
+from ..domain.queues import queue_stream
 from ..domain.reasons import Reason
 from ..domain.task import Task
 from ..projections import lanes, waiting
@@ -162,6 +163,11 @@ class Outlook:
             total += waiting.count_before(self.db, row.id, *place, _COUNT_AHEAD_UP_TO - total)
             top = max(top, other.priority)
         return Ahead(total, total >= _COUNT_AHEAD_UP_TO, top)
+
+    def load_queues(self, names: Iterable[str]) -> None:
+        """With one query, where asking for each would take many."""
+        missing = list({queue_stream(name) for name in names} - self._streams.keys())
+        self._streams |= dict.fromkeys(missing) | streams.load(self.db, missing)
 
     def _look_up(self, stream: str) -> Aggregate | Damage | None:
         if stream not in self._streams:

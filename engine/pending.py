@@ -54,6 +54,7 @@ def pending(db: Connection, settings: Settings, queue: str | None = None) -> Pen
 def pending_groups(outlook: Outlook, queue: str | None = None) -> tuple[list[Group], Ages]:
     """The groups, oldest first, and all of them together. A task that is not yet due has the age 0."""
     now, by_id = outlook.now, {row.id: row.lane for row in lanes.every(outlook.db, queue)}
+    outlook.load_queues(lane.queue for lane in by_id.values())
     codes: dict[tuple[int, bool], Code] = {}
     tallies: dict[tuple[str, str, Code, bool], list[tuple[float, int]]] = {}
     for lane_id, due_at, tasks in waiting.due_times(outlook.db, micros(now)):

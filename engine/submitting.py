@@ -11,7 +11,7 @@ from ..domain.queues import NO_RULES, Queue, queue_stream
 from ..domain.task import Task, task_stream
 from .batch import Batch
 from .command import Command
-from .loading import Affected
+from .loading import Affected, Shown
 
 
 @dataclass(slots=True)
@@ -30,7 +30,9 @@ class Submit(Command[Affected]):
         batch.record(
             submitting.submit(existing, task_id, self.asked, rules, batch.stamp(self.actor), batch.dependencies)
         )
-        return Affected(batch.shown(task_id), existing is None)
+        return Affected(
+            Shown(batch.task(task_id), rules) if existing is None else batch.shown(task_id), existing is None
+        )
 
     def _queue_stream(self) -> str:
         return queue_stream(self.asked.get("queue") or "default")

@@ -75,6 +75,7 @@ def _look_at_lanes(
     outlook: Outlook, rows: Sequence[LaneRow], impatient: bool, stuck: list[Stuck], chores: list[Chore]
 ) -> None:
     now = outlook.now
+    outlook.load_queues(row.lane.queue for row in rows)
     served = traffic.last_served(outlook.db, [lanes.lane_id(row.lane.flow) for row in rows])
     late: dict[int, list[tuple[LaneRow, Reason]]] = {}
     for row in rows:

@@ -18,7 +18,7 @@ ALERTS = View(
     source=Alert,
     prefix=ALERT_PREFIX,
     rows=_rows,
-    sparse=True,
+    only_if=bool,
 )
 
 

@@ -1,6 +1,7 @@
 """`onward_dependencies`: which unfinished tasks name which in `after`."""
 
 from collections.abc import Sequence
+from operator import attrgetter
 
 from ..domain.task import TASK_PREFIX, Task
 from ..domain.task_events import FINAL
@@ -25,7 +26,7 @@ DEPENDENCIES = View(
     source=Task,
     prefix=TASK_PREFIX,
     rows=_rows,
-    sparse=True,
+    only_if=attrgetter("plan.after"),
 )
 
 

@@ -70,18 +70,13 @@ def lane_row(lane: Lane) -> Row:
 
 
 def refresh(db: Connection, lanes: Collection[Lane], suffix: str = "") -> None:
-    """Make these lanes' rows agree with `onward_tasks`. An empty lane has no row."""
+    """For lanes that tasks have entered. An empty lane has no row."""
     if not lanes:
         return
-    by_id = {lane_id(lane): lane for lane in lanes}
-    wanted = "unnest(?::bigint[]) AS wanted(value)" if db.dialect == "postgres" else "json_each(?) AS wanted"
-    heads = db.rows(
-        f"SELECT value, (SELECT min(due_at) FROM onward_tasks{suffix} WHERE lane = wanted.value) FROM {wanted}",
-        list(by_id),
-    )
-    db.run(f"DELETE FROM onward_lanes{suffix} WHERE id = ANY(?)", list(by_id))
-    rows = [(*lane_row(by_id[found]), due) for found, due in heads if due is not None]
+    rows = [(*lane_row(lane), None) for lane in lanes]
+    db.run(f"DELETE FROM onward_lanes{suffix} WHERE id = ANY(?)", [row[0] for row in rows])
     db.insert(LANES.name + suffix, LANES.columns, rows)
+    recount(db, [row[0] for row in rows], suffix)
 
 
 def recount(db: Connection, lane_ids: Collection[object], suffix: str = "") -> None:

@@ -31,10 +31,16 @@ def project(db: Connection, changes: Collection[Change]) -> None:
     for view in VIEWS:
         owners: list[str] = []
         rows: list[Row] = []
+        only_if = view.only_if
         for before, after in changes:
-            if type(after) is view.source:
+            if type(after) is not view.source:
+                continue
+            if only_if is None:
+                owners += [after.id] if before else []
+                rows += view.rows(after)
+            elif only_if(after) or (before and only_if(before)):
                 fresh = view.rows(after)
-                if not view.sparse or fresh != (view.rows(before) if before else []):
+                if fresh != (view.rows(before) if before else []):
                     owners.append(after.id)
                     rows += fresh
         _delete(db, view, owners)
@@ -67,8 +73,10 @@ def _delete(db: Connection, view: View, owners: list[str], suffix: str = "") -> 
 def _sum_up(
     db: Connection, tasks: Sequence[Task], former: Iterable[Task], suffix: str = "", left_lanes: Collection[int] = ()
 ) -> None:
-    lanes.refresh(db, {lane for task in (*tasks, *former) if (lane := lane_of(task))}, suffix)
-    lanes.recount(db, left_lanes, suffix)
+    entered = {lane for task in tasks if (lane := lane_of(task))}
+    left = {lane for task in former if (lane := lane_of(task))} - entered
+    lanes.refresh(db, entered, suffix)
+    lanes.recount(db, [*left_lanes, *map(lanes.lane_id, left)], suffix)
     routes.note_successes(db, routes.latest_successes(tasks), suffix)
 
 

@@ -37,7 +37,7 @@ FAILURES = View(
     source=Task,
     prefix=TASK_PREFIX,
     rows=_failure_rows,
-    sparse=True,
+    only_if=lambda task: any(each.outcome == "failed" for each in task.attempts),
 )
 
 # Only each agent's latest: a row for every success would double what a finished task costs.

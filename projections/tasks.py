@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Sequence
+from operator import attrgetter
 from typing import NamedTuple, get_args
 
 from ..domain.codes import Code
@@ -13,6 +14,8 @@ from ..store.log import fitting
 from ..store.times import maybe_micros, micros
 from .lanes import lane_id
 from .view import View
+
+_ENDED = "status IN ('succeeded', 'failed', 'cancelled', 'reaped')"
 
 
 def _task_rows(task: Task) -> list[Row]:
@@ -73,10 +76,10 @@ TASKS = View(
         "waiting": "(lane, due_at, created_at) WHERE lane IS NOT NULL",
         "failed": "(failed_at) WHERE failed_at IS NOT NULL",
         "error": "(error, status, created_at) WHERE error IS NOT NULL",
-        "agent": "(agent, status, created_at) WHERE agent IS NOT NULL",
-        "status": "(status, created_at)",
-        "queue": "(queue, status, created_at)",
-        "kind": "(kind, status, created_at)",
+        # A row is written at every step, so only what has ended, and is written once, has the wider indexes.
+        "unfinished": f"(status, created_at) WHERE NOT {_ENDED}",
+        "status": f"(status, created_at) WHERE {_ENDED}",
+        **{name: f"({name}, status, created_at) WHERE {_ENDED}" for name in ("queue", "kind", "agent")},
     },
     source=Task,
     prefix=TASK_PREFIX,
@@ -91,7 +94,7 @@ TAGS = View(
     source=Task,
     prefix=TASK_PREFIX,
     rows=lambda task: [(task.id, tag, micros(task.created_at)) for tag in task.spec.tags],
-    sparse=True,
+    only_if=attrgetter("spec.tags"),
 )
 
 
@@ -168,8 +171,12 @@ def standings(db: Connection, task_ids: Sequence[str]) -> list[tuple[str, Status
 
 
 def count_by_status(db: Connection, wanted: TaskFilter) -> dict[str, int]:
-    source, where, _ = _matching(wanted)
-    return dict(db.rows(f"SELECT status, count(*) FROM {source} {where} GROUP BY status", *where.parameters))
+    counts: dict[str, int] = {}
+    for ended in (False, True):
+        if part := [each for each in wanted.statuses or get_args(Status) if (each in FINAL) == ended]:
+            source, where, _ = _matching(wanted._replace(statuses=part))
+            counts.update(db.rows(f"SELECT status, count(*) FROM {source} {where} GROUP BY status", *where.parameters))
+    return counts
 
 
 def _matching(wanted: TaskFilter) -> tuple[str, Where, str]:
@@ -178,6 +185,8 @@ def _matching(wanted: TaskFilter) -> tuple[str, Where, str]:
     if wanted.tag is not None:
         source, created = "onward_task_tags g JOIN onward_tasks t ON id = task_id", "g.created_at"
     where = Where().add(f"{created} IS NOT NULL").among("status", wanted.statuses).add("tag = ?", wanted.tag)
+    if wanted.statuses and (ended := {each in FINAL for each in wanted.statuses}) != {True, False}:
+        where.add(_ENDED if True in ended else f"NOT {_ENDED}")  # SQLite uses a partial index only if told so.
     where.add("queue = ?", wanted.queue).add("kind = ?", wanted.kind).add("agent = ?", wanted.agent)
     where.add(f"{created} >= ?", wanted.created_after).add(f"{created} < ?", wanted.created_before)
     where.add("error = ?", wanted.error).add("held_by = ?", wanted.held_by)

@@ -36,8 +36,8 @@ class View(Table):
     prefix: str
     """Of its streams."""
     rows: Callable[[Any], Sequence[Row]]
-    sparse: bool = False
-    """Most events leave its rows as they are, so it pays to compare before writing."""
+    only_if: Callable[[Any], object] | None = None
+    """For a view that most events leave alone: a quick test, false where the aggregate surely has no rows."""
 
     @property
     def owner(self) -> str:

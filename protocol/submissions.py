@@ -110,8 +110,13 @@ class Batch(Request):
 
 def spec_fields(request: Request) -> dict[str, Any]:
     """The fields that a request sets, in the form that the domain takes."""
-    given = request.model_dump(exclude_unset=True, exclude={"id"})
-    return {name: value.text if isinstance(value, RawJson) else value for name, value in given.items()}
+    fields = {name: getattr(request, name) for name in request.model_fields_set if name != "id"}
+    if nested := _NESTED.intersection(fields):
+        fields |= request.model_dump(exclude_unset=True, include=nested)
+    return {name: value.text if type(value) is RawJson else value for name, value in fields.items()}
+
+
+_NESTED = {"retry", "window", "stages", "earlier"}
 
 
 def edges(item: object) -> tuple[str | None, list[str]]:

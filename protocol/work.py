@@ -11,6 +11,7 @@ from ..domain.task_events import Effects, ErrorKind, Outcome, ReadBack, Status
 from . import limits
 from .fields import (
     Count,
+    Flag,
     Instant,
     Json,
     Key,
@@ -43,6 +44,8 @@ class Offering(Request):
 
 class Asking(Offering):
     limit: Annotated[int, Field(strict=True, ge=1, le=limits.MAX_BATCH)] = 1
+    start_idempotent: Flag = False
+    """Start idempotent tasks in the same commit. They come back with `started`."""
 
 
 class Claim(Asking):
@@ -75,6 +78,7 @@ class Assignment(Reply):
     queue: str
     payload_json: RawJson = Field(alias="payload")
     route: str
+    started: bool = False
     timeout: float | None = None
     verify: bool = False
     """Read the target back, by `key`, before and after the run."""
@@ -83,11 +87,11 @@ class Assignment(Reply):
     requests_left: int | None = None
     stage: str | None = None
     round: int = 1
-    results: list[StageRun] = []
+    results: tuple[StageRun, ...] = ()
     """The latest run of each stage that has finished."""
     rejection: StageRun | None = None
     """The run that sent the task back, with its note."""
-    after: list[Upstream] = []
+    after: tuple[Upstream, ...] = ()
     scheduled_for: datetime | None = None
 
     @property

@@ -61,7 +61,7 @@ def begin(db: Connection, task_id: str, upload: str, attempt: int, name: str, si
 def append(db: Connection, task_id: str, upload: str, position: int, data: bytes, sha256: str | None) -> bool:
     """`sha256` comes with the last chunk. False if the upload was abandoned."""
     sql = f"UPDATE onward_artifacts SET at = ?, sha256 = ? WHERE {_ONE} AND sha256 IS NULL AND at > ?"
-    if not db.run(sql, db.now, sha256, task_id, upload, db.now - IDLE_LIMIT):
+    if not db.changed(sql, db.now, sha256, task_id, upload, db.now - IDLE_LIMIT):
         return False
     sql = "INSERT INTO onward_artifact_chunks (task_id, upload, position, bytes) VALUES (?, ?, ?, ?)"
     db.run(sql, task_id, upload, position, data)

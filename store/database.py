@@ -41,8 +41,11 @@ class Connection(ABC):
         self.now = now
         """Microseconds since 1970, read as the transaction began: for a writer, once it had the lock."""
 
+    def run(self, sql: str, *parameters: object) -> None:
+        self.changed(sql, *parameters)
+
     @abstractmethod
-    def run(self, sql: str, *parameters: object) -> int:
+    def changed(self, sql: str, *parameters: object) -> int:
         """Run one statement, and count the rows that it changed."""
 
     @abstractmethod
@@ -80,8 +83,10 @@ class Database(ABC):
     """Where it is, fit to print: it holds no password."""
 
     @abstractmethod
-    def write(self) -> AbstractContextManager[Connection]:
-        """A transaction that holds the log's one lock, and is durable once the block has ended."""
+    def write(self, *, pipelined: bool = False) -> AbstractContextManager[Connection]:
+        """A transaction that holds the log's one lock, and is durable once the block has ended.
+
+        A `pipelined` one is faster, but may report a statement's error only at a later one."""
 
     @abstractmethod
     def read(self) -> AbstractContextManager[Connection]:

@@ -35,9 +35,12 @@ class LeaseChanges:
     def __init__(self) -> None:
         self._put: dict[str, Lease] = {}
         self._marked: dict[State, list[str]] = {}
+        self._replaced: list[str] = []
         self._dropped: list[str] = []
 
     def put(self, lease: Lease) -> None:
+        if lease.state != "claimed" and lease.attempt_id not in self._put:
+            self._replaced.append(lease.attempt_id)
         self._put[lease.attempt_id] = lease
 
     def mark(self, attempt_id: str, state: State) -> None:
@@ -48,12 +51,12 @@ class LeaseChanges:
         self._dropped.append(attempt_id)
 
     def write(self, db: Connection) -> None:
-        if gone := [*self._put, *self._dropped]:
+        if gone := [*self._replaced, *self._dropped]:
             db.run("DELETE FROM onward_leases WHERE attempt_id = ANY(?)", gone)
         db.insert("onward_leases", Lease._fields, list(self._put.values()))
         for state, attempt_ids in self._marked.items():
             db.run("UPDATE onward_leases SET state = ? WHERE attempt_id = ANY(?)", state, attempt_ids)
-        self._put, self._marked, self._dropped = {}, {}, []
+        self._put, self._marked, self._replaced, self._dropped = {}, {}, [], []
 
 
 def of_agent(db: Connection, agent: str) -> list[Lease]:

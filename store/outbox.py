@@ -30,7 +30,7 @@ def add(db: Connection, webhook: str, deliveries: Sequence[Delivery], at_most: i
     last = db.value("SELECT max(sequence) FROM onward_outbox WHERE webhook = ?", webhook) or 0
     rows = [(webhook, sequence, 0, *each) for sequence, each in enumerate(deliveries, last + 1)]
     db.insert("onward_outbox", ("webhook", "sequence", "due_at", *Delivery._fields), rows)
-    return db.run(
+    return db.changed(
         """DELETE FROM onward_outbox WHERE webhook = ? AND sequence <= (
                SELECT sequence FROM onward_outbox WHERE webhook = ? ORDER BY sequence DESC LIMIT 1 OFFSET ?
            )""",
@@ -62,7 +62,7 @@ def postpone(db: Connection, delivery_id: str, due_at: int) -> None:
 
 
 def remove(db: Connection, delivery_id: str) -> int:
-    return db.run("DELETE FROM onward_outbox WHERE id = ?", delivery_id)
+    return db.changed("DELETE FROM onward_outbox WHERE id = ?", delivery_id)
 
 
 def start_afresh(db: Connection, webhook: str) -> None:

@@ -1,11 +1,10 @@
-"""PostgreSQL: any number of servers, and one log to a schema. No state outlives a transaction,
-so a transaction pooler can sit in between."""
+"""PostgreSQL: any number of servers, and one log to a schema. A transaction pooler can sit in between."""
 
 import logging
-from collections.abc import Callable, Generator, Iterable, Sequence
+from collections.abc import Callable, Generator
 from contextlib import contextmanager, suppress
-from functools import lru_cache
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import psycopg
 from psycopg.conninfo import conninfo_to_dict
@@ -16,12 +15,11 @@ from .database import (
     Clock,
     Connection,
     Database,
-    DatabaseUnavailable,
-    Duplicate,
-    Rejected,
     Row,
 )
+from .postgres_connection import PostgresConnection, first_line, translated
 from .postgres_hints import Hints
+from .postgres_pipeline import PipelinedConnection, Prepared
 
 log = logging.getLogger("onward.store")
 
@@ -30,6 +28,14 @@ Raw = psycopg.Connection[Row]
 _LOCK_CLASS = 0x4F4E5744  # "ONWD"
 _POOL_SECONDS = 2
 _NOW = "SELECT (extract(epoch FROM clock_timestamp()) * 1000000)::bigint"
+# Every statement of a writer has an index made for it, so stale statistics get no say.
+_PLANNING = ", ".join(
+    [
+        f"set_config('{name}', 'off', true)"
+        for name in ("enable_seqscan", "enable_bitmapscan", "enable_mergejoin", "enable_hashjoin", "jit")
+    ]
+    + ["set_config('plan_cache_mode', 'force_generic_plan', true)"]
+)
 # A peer that vanishes without closing its socket must not hang a request for hours.
 _CONNECTION_DEFAULTS = {
     "application_name": "onward",
@@ -41,60 +47,28 @@ _CONNECTION_DEFAULTS = {
 }
 
 
-class PostgresConnection(Connection):
-    dialect = "postgres"
-    types = {"key": 'TEXT COLLATE "C"', "int": "BIGINT", "bytes": "BYTEA"}
-
-    def __init__(self, cursor: psycopg.Cursor[Row], now: int) -> None:
-        super().__init__(now)
-        self._cursor = cursor
-
-    def run(self, sql: str, *parameters: object) -> int:
-        with _translated():
-            return self._cursor.execute(_in_dialect(sql), parameters).rowcount
-
-    def rows(self, sql: str, *parameters: object) -> list[Row]:
-        with _translated():
-            return self._cursor.execute(_in_dialect(sql), parameters).fetchall()
-
-    def insert(self, table: str, columns: Iterable[str], rows: Sequence[Row]) -> None:
-        if rows:
-            statement = f"COPY {table} ({', '.join(columns)}) FROM STDIN".encode()
-            with _translated(), self._cursor.copy(statement) as copy:
-                for row in rows:
-                    copy.write_row(row)
-
-    def script(self, sql: str) -> None:
-        with _translated():
-            self._cursor.execute(self.with_types(sql).encode())
-
-    def tables(self) -> set[str]:
-        return set(self.column("SELECT tablename FROM pg_tables WHERE schemaname = current_schema()"))
-
-
 class Postgres(Database):
     def __init__(self, url: str, clock: Clock | None = None, lock_seconds: float = 5) -> None:
         self._clock = clock
         self._lock_ms = int(lock_seconds * 1000)
         self._options = _connection_options(url)
-        self.name, self._schema = self._identify()
+        self.name, self._schema, self._behind_pooler = self._identify()
+        self._prepared = WeakKeyDictionary[Raw, Prepared]()
         self._readers = self._pool(max_size=8)
         self._writers = self._pool(max_size=3)
         self._hints = Hints(self._connect, channel=f"onward_{self._schema}")
 
     @contextmanager
-    def write(self) -> Generator[Connection]:
+    def write(self, *, pipelined: bool = False) -> Generator[Connection]:
         # The lock has a statement to itself: one that also read would miss the previous commit.
-        # Every statement of a writer has an index made for it, so stale statistics get no say.
         begin = f"""
             BEGIN ISOLATION LEVEL READ COMMITTED;
-            SET LOCAL lock_timeout = {self._lock_ms};
-            SET LOCAL enable_seqscan = off; SET LOCAL enable_bitmapscan = off; SET LOCAL jit = off;
-            SELECT set_config('synchronous_commit', 'on', true)
-                WHERE current_setting('synchronous_commit') = 'off';
+            SELECT set_config('lock_timeout', '{self._lock_ms}', true), {_PLANNING},
+                   CASE WHEN current_setting('synchronous_commit') = 'off'
+                        THEN set_config('synchronous_commit', 'on', true) END;
             SELECT pg_advisory_xact_lock({_LOCK_CLASS}, {self._schema}::oid::int);
             {_NOW}"""
-        yield from self._transaction(self._writers, begin)
+        yield from self._transaction(self._writers, begin, pipelined)
 
     @contextmanager
     def read(self) -> Generator[Connection]:
@@ -112,17 +86,19 @@ class Postgres(Database):
         self._readers.close()
         self._writers.close()
 
-    def _transaction(self, pool: ConnectionPool[Raw], begin: str) -> Generator[Connection]:
-        with _translated():
+    def _transaction(self, pool: ConnectionPool[Raw], begin: str, pipelined: bool = False) -> Generator[Connection]:
+        with translated():
             cursor, now = self._begin(pool, begin)
+        raw, now = cursor.connection, self._clock() if self._clock else now
         try:
-            yield PostgresConnection(cursor, self._clock() if self._clock else now)
-            with _translated():
-                # After an error that the caller swallowed, COMMIT succeeds and keeps nothing.
-                if cursor.execute(b"COMMIT").statusmessage != "COMMIT":
-                    raise Rejected("the transaction had already failed")
+            prepared = None if self._behind_pooler or not pipelined else self._prepared.setdefault(raw, {})
+            db = PipelinedConnection(cursor, now, prepared) if pipelined else PostgresConnection(cursor, now)
+            yield db
+            db.commit()
         finally:
-            _give_back(pool, cursor.connection)
+            if raw.closed or raw.pgconn.pipeline_status:
+                raw.close()  # Left half way, so nobody knows what it has prepared. Closing rolls it back.
+            _give_back(pool, raw)
 
     def _begin(self, pool: ConnectionPool[Raw], begin: str, retry: bool = True) -> tuple[psycopg.Cursor[Row], int]:
         raw = pool.getconn()
@@ -155,20 +131,22 @@ class Postgres(Database):
             for pid, _ in evicted:
                 log.warning("Ended PostgreSQL process %s, which held the log's lock for too long.", pid)
 
-    def _identify(self) -> tuple[str, int]:
+    def _identify(self) -> tuple[str, int, bool]:
         try:
             with self._connect() as raw:
                 info = raw.info
                 name = f"postgresql://{info.host}:{info.port}/{info.dbname}"
+                # A pooler makes up the process id that it gives a client.
+                behind_pooler = raw.execute("SELECT pg_backend_pid()").fetchone() != (info.backend_pid,)
                 encoding = info.parameter_status("server_encoding")
                 schema = raw.execute("SELECT oid FROM pg_namespace WHERE nspname = current_schema()").fetchone()
         except psycopg.Error as error:
-            raise BadDatabase(f"Cannot connect to PostgreSQL: {_first_line(error)}. Check --database.") from None
+            raise BadDatabase(f"Cannot connect to PostgreSQL: {first_line(error)}. Check --database.") from None
         if encoding != "UTF8":
             raise BadDatabase(f"{name} has the encoding {encoding}. Create the database with ENCODING 'UTF8'.")
         if schema is None:
             raise BadDatabase(f"No schema on the search_path exists in {name}. Create it first.")
-        return name, schema[0]
+        return name, schema[0], behind_pooler
 
     def _connect(self) -> Raw:
         return psycopg.connect(**self._options)
@@ -209,26 +187,3 @@ def _give_back(pool: ConnectionPool[Raw], raw: Raw) -> None:
     with suppress(psycopg.Error):
         raw.rollback()
     pool.putconn(raw)
-
-
-@lru_cache(maxsize=512)
-def _in_dialect(sql: str) -> bytes:
-    return sql.replace("%", "%%").replace("?", "%s").encode()
-
-
-@contextmanager
-def _translated() -> Generator[None]:
-    try:
-        yield
-    except psycopg.errors.UniqueViolation as error:
-        raise Duplicate(_first_line(error)) from error
-    except psycopg.errors.ProgramLimitExceeded as error:
-        raise Rejected(_first_line(error)) from error
-    except (psycopg.OperationalError, psycopg.InterfaceError, psycopg.errors.ReadOnlySqlTransaction) as error:
-        raise DatabaseUnavailable(_first_line(error)) from error
-    except psycopg.Error as error:
-        raise Rejected(_first_line(error)) from error
-
-
-def _first_line(error: Exception) -> str:
-    return " ".join(str(error).strip().partition("\n")[0].split())

@@ -9,7 +9,7 @@ import psycopg
 
 from .database import Row
 
-_MIN_GAP_SECONDS = 0.01
+_MIN_GAP_SECONDS = 0.05
 _RECONNECT_SECONDS = 1
 
 

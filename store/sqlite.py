@@ -7,6 +7,7 @@ import time
 from collections.abc import Generator, Iterable, Sequence
 from contextlib import contextmanager, suppress
 from functools import lru_cache
+from itertools import chain
 from pathlib import Path
 
 from .database import (
@@ -22,6 +23,7 @@ from .database import (
 )
 
 _BUSY_SECONDS = 10
+_ROWS_AT_ONCE = 50
 _PASSING = {
     sqlite3.SQLITE_BUSY,
     sqlite3.SQLITE_LOCKED,
@@ -42,7 +44,7 @@ class SqliteConnection(Connection):
         super().__init__(now)
         self._raw = raw
 
-    def run(self, sql: str, *parameters: object) -> int:
+    def changed(self, sql: str, *parameters: object) -> int:
         with _translated():
             return self._execute(sql, parameters).rowcount
 
@@ -51,10 +53,12 @@ class SqliteConnection(Connection):
             return self._execute(sql, parameters).fetchall()
 
     def insert(self, table: str, columns: Iterable[str], rows: Sequence[Row]) -> None:
-        if rows:
-            marks = ", ".join("?" * len(rows[0]))
+        # `executemany` lets go of the interpreter at every row, and then waits to get it back.
+        names = tuple(columns)
+        for start in range(0, len(rows), _ROWS_AT_ONCE):
+            some = rows[start : start + _ROWS_AT_ONCE]
             with _translated():
-                self._raw.executemany(f"INSERT INTO {table} ({', '.join(columns)}) VALUES ({marks})", rows)
+                self._raw.execute(_insertion(table, names, len(some)), list(chain.from_iterable(some)))
 
     def script(self, sql: str) -> None:
         # `executescript` would commit the open transaction.
@@ -85,11 +89,13 @@ class Sqlite(Database):
                 path.touch(mode=0o600, exist_ok=False)  # Payloads and logs are for this user alone.
             self._writer = self._connect()
             self._writer.execute("PRAGMA journal_mode = WAL")
+            self._writer.execute("PRAGMA temp_store = MEMORY")
+            self._writer.execute("PRAGMA cache_size = -32768")
         except (OSError, sqlite3.Error) as error:
             raise BadDatabase(f"Cannot open {path} as a SQLite database: {error}. Check --database.") from error
 
     @contextmanager
-    def write(self) -> Generator[Connection]:
+    def write(self, *, pipelined: bool = False) -> Generator[Connection]:
         with self._writing:
             yield from self._transaction(self._writer, "BEGIN IMMEDIATE")
 
@@ -128,11 +134,20 @@ class Sqlite(Database):
                 raw.rollback()
 
     def _connect(self) -> sqlite3.Connection:
-        raw = sqlite3.connect(self._path, timeout=_BUSY_SECONDS, isolation_level=None, check_same_thread=False)
+        raw = sqlite3.connect(
+            self._path, timeout=_BUSY_SECONDS, isolation_level=None, check_same_thread=False, cached_statements=512
+        )
         raw.execute("PRAGMA synchronous = FULL")
         raw.execute("PRAGMA fullfsync = ON")  # On macOS a plain fsync stops at the drive's cache.
+        raw.execute("PRAGMA wal_autocheckpoint = 8000")  # Pages that change often are then copied less often.
         raw.execute("PRAGMA secure_delete = ON")  # Erased content must not linger in free pages.
         return raw
+
+
+@lru_cache(maxsize=512)
+def _insertion(table: str, columns: tuple[str, ...], rows: int) -> str:
+    row = f"({', '.join('?' * len(columns))})"
+    return f"INSERT INTO {table} ({', '.join(columns)}) VALUES {', '.join([row] * rows)}"
 
 
 @lru_cache(maxsize=512)

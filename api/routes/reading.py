@@ -30,7 +30,7 @@ async def list_tasks(query: Annotated[ListQuery, Query()], context: Reader) -> R
     shown, following = await context.engine.read(
         reading.list_tasks, context.engine.settings, query.wanted(), query.why, after, query.limit
     )
-    return reply(TaskPage(items=[presenting.task(each) for each in shown], next_cursor=write_cursor(following)))
+    return reply({"items": [presenting.task(each) for each in shown], "next_cursor": write_cursor(following)})
 
 
 @router.get("/v1/tasks:select", response_model=Selection)

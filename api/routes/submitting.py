@@ -9,14 +9,14 @@ from ...domain.errors import Invalid
 from ...engine import importing
 from ...engine.submitting import Submit
 from ...protocol.imports import Import, ImportedTask
-from ...protocol.problems import ItemResult, Results
+from ...protocol.problems import Results
 from ...protocol.submissions import Batch, Submission, edges, spec_fields
 from ...protocol.tasks import Task
 from .. import presenting
 from ..actions import accepted
 from ..auth import Operator, Submitter
 from ..bodies import BulkRoute, JsonRoute, reply
-from ..bulk import Items
+from ..bulk import Items, Result
 from ..problems import refused_item
 
 router = APIRouter(route_class=JsonRoute, tags=["Submitting"])
@@ -40,8 +40,8 @@ async def submit_batch(body: Batch, context: Submitter) -> Response:
     items = Items([given[n] for n in order], Submission, lambda each: Submit(each.id, spec_fields(each), context.actor))
     outcomes = iter(await context.engine.run_all(items.commands))
     results = dict(zip(order, items.results(outcomes, accepted), strict=True))
-    results |= {n: refused_item(given[n]["id"], why) for n, why in cycles.items()}
-    return reply(Results(results=[results[n] for n in range(len(given))]))
+    results |= {n: refused_item(given[n]["id"], why).model_dump() for n, why in cycles.items()}
+    return reply({"results": [results[n] for n in range(len(given))]})
 
 
 @bulk_router.post("/v1/imports", response_model=Results)
@@ -52,11 +52,9 @@ async def import_tasks(body: Import, context: Operator) -> Response:
         record = {**spec_fields(task), "stage": task.current_stage, "trigger": task.trigger, "source": body.source}
         return importing.Import(task.id, record, context.actor, body.preview)
 
-    def taken(outcome: tuple[str, importing.Change]) -> ItemResult:
+    def taken(outcome: tuple[str, importing.Change]) -> Result:
         task_id, change = outcome
-        return ItemResult.model_validate(
-            {"id": task_id, "status": 201 if change == "created" else 200, "change": change}
-        )
+        return {"id": task_id, "status": 201 if change == "created" else 200, "change": change}
 
     items = Items(body.tasks, ImportedTask, command)
-    return reply(Results(results=items.results(iter(await context.engine.run_all(items.commands)), taken)))
+    return reply({"results": items.results(iter(await context.engine.run_all(items.commands)), taken)})

@@ -19,12 +19,11 @@ from ...engine.handover import upstream_of_each
 from ...engine.loading import Shown
 from ...protocol import work
 from ...protocol.fields import Key, TaskId
-from ...protocol.problems import ItemResult
 from ...protocol.tasks import Task
 from .. import presenting
 from ..auth import Context, Worker
 from ..bodies import BulkRoute, JsonRoute, reply
-from ..bulk import Items
+from ..bulk import Items, Result
 
 router = APIRouter(route_class=JsonRoute, tags=["Working"])
 bulk_router = APIRouter(route_class=BulkRoute, tags=["Working"])
@@ -43,7 +42,7 @@ async def claim(body: work.Claim, context: Worker) -> Response:
     finally:
         claimed.cancel()
         hung_up.cancel()
-    return reply(work.Assignments(items=items, lease=context.engine.settings.lease))
+    return reply({"items": items, "lease": context.engine.settings.lease})
 
 
 @router.post("/v1/tasks/{id}/start", response_model=Task)
@@ -72,7 +71,7 @@ async def exchange(name: Key, body: work.Exchange, context: Worker) -> Response:
     finished, started = finishes.results(outcomes, _accepted), starts.results(outcomes, _accepted)
     claimed = next(outcomes, None)  # A claim that broke must not hide what the reports did.
     items = [] if claimed is None or isinstance(claimed, Exception) else await _assignments(context, claimed)
-    return reply(work.Exchanged(finishes=finished, starts=started, items=items, lease=context.engine.settings.lease))
+    return reply({"finishes": finished, "starts": started, "items": items, "lease": context.engine.settings.lease})
 
 
 @router.post("/v1/agents/{name}/heartbeat", response_model=work.Pulse)
@@ -98,7 +97,7 @@ async def send_log(id: TaskId, body: work.LogWrite, context: Worker) -> Response
     return reply(work.LogWritten(full=await context.engine.run(command)))
 
 
-async def _assignments(context: Context, tasks: Sequence[DomainTask]) -> list[work.Assignment]:
+async def _assignments(context: Context, tasks: Sequence[DomainTask]) -> list[dict[str, Any]]:
     # Results can be large, so they are read after the commit, not under the lock.
     upstream = await context.engine.read(upstream_of_each, tasks) if any(task.plan.after for task in tasks) else {}
     return [presenting.assignment(task, upstream.get(task.id, ())) for task in tasks]
@@ -115,7 +114,7 @@ def _offered(body: work.Offering) -> dict[str, frozenset[str]]:
 
 
 def _claim(agent: str, body: work.Asking, actor: str) -> claiming.Claim:
-    return claiming.Claim(Offer(agent, **_offered(body)), body.limit, actor, body.slots)
+    return claiming.Claim(Offer(agent, **_offered(body)), body.limit, actor, body.slots, body.start_idempotent)
 
 
 def _finish(task_id: str, body: work.Finish, caller: Caller) -> reporting.Finish:
@@ -135,5 +134,5 @@ def _finish(task_id: str, body: work.Finish, caller: Caller) -> reporting.Finish
     return reporting.Finish(task_id, body.attempt_id, caller, report, date)
 
 
-def _accepted(shown: Shown) -> ItemResult:
-    return ItemResult(id=shown.task.id, status=200)
+def _accepted(shown: Shown) -> Result:
+    return {"id": shown.task.id, "status": 200}

@@ -26,6 +26,7 @@ def test_a_task_from_end_to_end(server):
     task = client.submit("job", {"n": 1}, id=42, labels=[" GPU", "gpu"], tags=["build:812"])
     assert (task.id, task.key, task.status, task.labels, task.version) == ("42", "42", "pending", ["gpu"], 1)
     assert task.message
+    assert set(server.http.get("/v1/tasks/42").json()) == set(task.model_dump(by_alias=True))
     item = server.start_one(labels=["ＧＰＵ"])
     assert (item.payload, item.attempt) == ({"n": 1}, 1)
     client.send_progress("42", item.attempt_id, {"done": 3})

@@ -34,7 +34,7 @@ TABLES = [
 ]
 RETYPING = {
     "postgres": ["ALTER TABLE onward_tasks ALTER COLUMN priority TYPE text, ALTER COLUMN id TYPE int USING length(id)"],
-    "sqlite": ["ALTER TABLE onward_tasks DROP COLUMN agent", "ALTER TABLE onward_tasks ADD COLUMN agent INTEGER"],
+    "sqlite": ["ALTER TABLE onward_tasks DROP COLUMN stage", "ALTER TABLE onward_tasks ADD COLUMN stage INTEGER"],
 }
 
 
@@ -46,10 +46,9 @@ def bench(bench):
 
 
 def test_verify_finds_each_damage_and_a_rebuild_cures_it(bench, dialect):
-    for statement in [*ROWS, *TABLES, *RETYPING[dialect]]:
-        sql(bench.url, statement) if "ADD COLUMN" not in statement else [
-            sql(bench.url, each) for each in RETYPING[dialect]
-        ]
+    for statement in [*([each] for each in ROWS + TABLES), RETYPING[dialect]]:
+        for part in statement:
+            sql(bench.url, part)
         assert not bench.verify().ok and not bench.verify().damage, statement
         recovery.rebuild(bench.database)
         assert bench.verify().ok, statement

@@ -1,0 +1,69 @@
+"""One transaction on PostgreSQL, and its errors in our terms."""
+
+from collections.abc import Generator, Iterable, Sequence
+from contextlib import contextmanager
+from functools import lru_cache
+
+import psycopg
+
+from .database import Connection, DatabaseUnavailable, Duplicate, Rejected, Row
+
+
+class PostgresConnection(Connection):
+    dialect = "postgres"
+    types = {"key": 'TEXT COLLATE "C"', "int": "BIGINT", "bytes": "BYTEA"}
+
+    def __init__(self, cursor: psycopg.Cursor[Row], now: int) -> None:
+        super().__init__(now)
+        self._cursor = cursor
+
+    def changed(self, sql: str, *parameters: object) -> int:
+        with translated():
+            return self._cursor.execute(_in_dialect(sql), parameters).rowcount
+
+    def rows(self, sql: str, *parameters: object) -> list[Row]:
+        with translated():
+            return self._cursor.execute(_in_dialect(sql), parameters).fetchall()
+
+    def insert(self, table: str, columns: Iterable[str], rows: Sequence[Row]) -> None:
+        if rows:
+            statement = f"COPY {table} ({', '.join(columns)}) FROM STDIN".encode()
+            with translated(), self._cursor.copy(statement) as copy:
+                for row in rows:
+                    copy.write_row(row)
+
+    def script(self, sql: str) -> None:
+        with translated():
+            self._cursor.execute(self.with_types(sql).encode())
+
+    def tables(self) -> set[str]:
+        return set(self.column("SELECT tablename FROM pg_tables WHERE schemaname = current_schema()"))
+
+    def commit(self) -> None:
+        with translated():
+            # After an error that the caller swallowed, COMMIT succeeds and keeps nothing.
+            if self._cursor.execute(b"COMMIT").statusmessage != "COMMIT":
+                raise Rejected("the transaction had already failed")
+
+
+@lru_cache(maxsize=512)
+def _in_dialect(sql: str) -> bytes:
+    return sql.replace("%", "%%").replace("?", "%s").encode()
+
+
+@contextmanager
+def translated() -> Generator[None]:
+    try:
+        yield
+    except psycopg.errors.UniqueViolation as error:
+        raise Duplicate(first_line(error)) from error
+    except psycopg.errors.ProgramLimitExceeded as error:
+        raise Rejected(first_line(error)) from error
+    except (psycopg.OperationalError, psycopg.InterfaceError, psycopg.errors.ReadOnlySqlTransaction) as error:
+        raise DatabaseUnavailable(first_line(error)) from error
+    except psycopg.Error as error:
+        raise Rejected(first_line(error)) from error
+
+
+def first_line(error: Exception) -> str:
+    return " ".join(str(error).strip().partition("\n")[0].split())
