@@ -5,13 +5,19 @@ INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --e
 # Tests start hundreds of processes, and each would compile the source anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint bench clean
+.PHONY: demo test test-slow lint soak bench clean
 
 demo: .venv/.runtime
 	$(BIN)/onward demo
 
 test: .venv/.test
-	$(BIN)/pytest --numprocesses auto --maxprocesses 4 $(ARGS)
+	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist worksteal -m "not slow" $(ARGS)
+
+test-slow: .venv/.test
+	$(BIN)/pytest --numprocesses 2 --dist worksteal -m slow $(ARGS)
+
+soak: .venv/.test
+	ONWARD_SOAK=1 $(BIN)/pytest --numprocesses 2 --timeout 3600 -rP tests/faults $(ARGS)
 
 lint: .venv/.lint
 	$(BIN)/ruff check .

@@ -224,9 +224,9 @@ class Worker:
         self._courier.send(bare)
 
 
-def _first_of(errors: ExceptionGroup[Exception]) -> Exception:
-    first = errors.exceptions[0]
-    return _first_of(first) if isinstance(first, ExceptionGroup) else first
+def _first_of(error: Exception) -> Exception:
+    inner: Sequence[Exception] = getattr(error, "exceptions", ())
+    return _first_of(inner[0]) if inner else error
 
 
 def _time_out(attempt: Attempt) -> None:

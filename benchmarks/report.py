@@ -26,7 +26,7 @@ ROWS = [
     Row("drain behind a backlog, after ANALYZE", "backlog, after ANALYZE", "tasks/s", "drain", 0.9),
     Row("drain with a long history stored", "history", "tasks/s", "drain", 0.8),
     Row("drain over 1,000 lanes", "lanes", "tasks/s", "drain", 0.8),
-    Row("drain beside idle agents", "idle agents", "tasks/s", "drain", 0.8),
+    Row("drain beside idle agents", "idle agents", "tasks/s", "no idle agents", 0.8),
     Row("drain on SQLite vs Huey", "drain, SQLite", "tasks/s", "Huey", 1.5),
     Row("drain on SQLite, idempotent vs Huey", "drain, SQLite, idempotent", "tasks/s", "Huey", 1.5),
     Row("submit in batches vs PgQueuer", "batch submit", "tasks/s", "PgQueuer batch submit", 0.5),

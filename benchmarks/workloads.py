@@ -82,7 +82,7 @@ def _peers(bench: Bench, tasks: int) -> None:
 
 
 def under_pressure(bench: Bench) -> None:
-    """The same drain behind a backlog, over many lanes, and beside idle agents."""
+    """The same drain behind a backlog, and over many lanes."""
     tasks = bench.size(10_000)
     with ExitStack() as stack:
         queue = Onward(stack, bench.postgres)
@@ -105,6 +105,13 @@ def under_pressure(bench: Bench) -> None:
             bench.note(
                 "lanes", fill_and_drain(Onward(stack, bench.postgres, lambda n: {"queue": f"q{n % 1000}"}), tasks)
             )
+
+
+def beside_idle_agents(bench: Bench) -> None:
+    tasks = bench.size(10_000)
+    for _ in range(bench.rounds):
+        with ExitStack() as stack:
+            bench.note("no idle agents", fill_and_drain(Onward(stack, bench.postgres), tasks))
         with ExitStack() as stack:
             queue, agents = Onward(stack, bench.postgres), bench.size(200)
             stack.enter_context(
@@ -182,6 +189,7 @@ def _stored_bytes(queue: Onward) -> int:
 WORKLOADS: dict[str, Callable[[Bench], Any]] = {
     "peers": against_peers,
     "pressure": under_pressure,
+    "idle": beside_idle_agents,
     "growth": growth,
     "history": with_history,
 }

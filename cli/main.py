@@ -2,14 +2,17 @@
 
 import io
 import os
+import re
 import sys
 from importlib.metadata import version
+from itertools import pairwise
 from typing import Annotated
 
 import typer
 
 from ..client import OnwardError, Refused
 from ..domain.errors import Refusal
+from ..importer.databases import without_password
 from ..importer.source import SourceError
 from ..store.database import StoreError
 from . import (
@@ -102,12 +105,22 @@ def main() -> None:
     sys.exit(_run())
 
 
+def _without_secrets(message: str) -> str:
+    """A usage error quotes the argument that is out of place, which may be a token or a database's URL."""
+    for before, word in pairwise(sys.argv):
+        shown = "***" if before in ("--token", "--secret") else without_password(word)
+        if word and shown != word:
+            for spelled in (word, repr(word)[1:-1]):
+                message = re.sub(rf"(?<!\w){re.escape(spelled)}(?!\w)", lambda _, shown=shown: shown, message)
+    return re.sub(r"onw_[\w-]{43}", "***", message)
+
+
 def _run() -> int:
     try:
         # Typer would expand ~, $NAME and globs in every argument on Windows, payloads included.
         return app(prog_name="onward", standalone_mode=False, windows_expand_args=False) or 0
     except typer.TyperException as error:
-        if message := error.format_message().strip():
+        if message := _without_secrets(error.format_message()).strip():
             warn(f"error: {' '.join(message.split()).rstrip('.')}. See --help.")
         return 2
     except (BadUse, OnwardError, SourceError, StoreError, Refusal) as error:

@@ -99,7 +99,7 @@ class Connection:
                 raise self._not_onward(response) from None
             detail = f"A proxy before {self.url} refused the request as too large. Raise its limit on bodies."
             problem = Problem(title="Too large", status=413, code="too_large", detail=detail)
-        if problem.status < 500:
+        if problem.status < 500 and problem.status != 408:
             raise Refused(problem)
         pause = response.headers.get("Retry-After", "")
         raise Unavailable(problem.detail, float(pause) if pause.isdecimal() else None)

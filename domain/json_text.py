@@ -11,14 +11,16 @@ OPAQUE_FIELDS = ("payload", "result", "evidence", "progress", "source_rows")
 """The fields, of events and of the API alike, that hold users' JSON."""
 
 _MEMBER = re.compile(r'\s*+[{,]\s*+("(?:[^"\\]++|\\.)*+")\s*+:\s*+')
-_ALL_BUT_BRACKETS = re.compile(r'"(?:[^"\\]++|\\.)*+"|[^"\[\]{}]++')
+_STRING = re.compile(r'"(?:[^"\\]++|\\.)*+"')
+_UP_OR_DOWN = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")
+_ALL_BUT_BRACKETS = bytes(each for each in range(256) if each not in b"[{]}")
 
 
 def deeper_than(text: str, levels: int) -> bool:
     if text.count("[") + text.count("{") <= levels:
         return False
-    steps = (1 if bracket in "[{" else -1 for bracket in _ALL_BUT_BRACKETS.sub("", text))
-    return any(depth > levels for depth in accumulate(steps))
+    steps = _STRING.sub("", text).encode().translate(_UP_OR_DOWN, _ALL_BUT_BRACKETS)
+    return max(accumulate(memoryview(steps).cast("b")), default=0) > levels  # As signed bytes: 1 and -1.
 
 
 def same_value(left: str, right: str) -> bool:

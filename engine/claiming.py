@@ -3,8 +3,6 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from msgspec.structs import replace
-
 from ..domain import attempts, fleet
 from ..domain.breakers import let_through
 from ..domain.matching import Lane, Offer, lane_of, mismatches, obstacles, queue_obstacles
@@ -123,48 +121,6 @@ def open_lanes(batch: Batch, meter: Meter, offers: Sequence[Offer], limit: int, 
             return usable
         asked = min(4 * asked, limit + _MOST_LANES_AT_ONCE)
     return []
-
-
-@dataclass(slots=True)
-class ServeWaiting(Command[dict[Claim, list[Task]]]):
-    """Gives work to claims that are long polling, in the same commit that made the work."""
-
-    reads_tables = True
-
-    claims: Sequence[Claim]
-    polling: bool
-    """Look even if this batch changed nothing: time has passed, or another server has written."""
-    renew_presence: bool
-
-    def run(self, batch: Batch) -> dict[Claim, list[Task]]:
-        if self.renew_presence:
-            note_presence(batch, self.claims)
-        if not (self.polling or batch.changed):
-            return {}
-        alike: dict[Offer, list[Claim]] = {}
-        for claim in self.claims:
-            alike.setdefault(replace(claim.offer, agent=""), []).append(claim)
-        served: dict[Claim, list[Task]] = {}
-        for claims in alike.values():
-            served.update(_serve_alike(batch, claims))
-        return served
-
-
-def _serve_alike(batch: Batch, claims: Sequence[Claim]) -> dict[Claim, list[Task]]:
-    """One query tells whether any of these agents has work, so that idle fleets cost little."""
-    served: dict[Claim, list[Task]] = {}
-    waiting = list(claims)
-    while waiting:
-        batch.flush()
-        meter = Meter(batch.db, batch.now, batch.look_up)
-        found = open_lanes(batch, meter, [claim.offer for claim in waiting], _LANES_AT_ONCE, set())
-        if not found:
-            break
-        claim = next(each for each in waiting if not mismatches(found[0].lane, each.offer))
-        waiting.remove(claim)
-        if taken := claim.take(batch):
-            served[claim] = taken
-    return served
 
 
 def note_presence(batch: Batch, claims: Sequence[Claim]) -> None:

@@ -16,6 +16,7 @@ from .application import Dispatcher
 from .claiming import Claim
 from .command import Command
 from .committer import BlameViews, Committer, unwrapped
+from .outages import Outages
 from .settings import Settings
 from .writer import Answers, Job, Overloaded, Writer
 
@@ -28,7 +29,8 @@ Duty = Callable[["Engine"], Awaitable[float]]
 """Does one round of background work, and returns the seconds until the next."""
 
 _READERS = 6
-_MAX_WAITING_READS = 2000
+_URGENT_READERS = 2
+_MAX_WAITING_READS = 4000
 _MIN_WATCH_GAP = 0.02
 
 
@@ -41,7 +43,9 @@ class Engine:
         self._duties = duties
         self._writer = Writer(Committer(self.application, settings), settings, self._deliver)
         self._readers = ThreadPoolExecutor(_READERS, "onward-reader")
+        self._urgent_readers = ThreadPoolExecutor(_URGENT_READERS, "onward-urgent-reader")
         self._reads = 0
+        self._outages = Outages()
         self._position = 0
         self._changed = asyncio.Event()
 
@@ -60,6 +64,7 @@ class Engine:
             await asyncio.gather(*duties, return_exceptions=True)
             await asyncio.to_thread(self._writer.stop)
             await asyncio.to_thread(self._readers.shutdown)
+            await asyncio.to_thread(self._urgent_readers.shutdown)
 
     def begin_closing(self) -> None:
         """End long polls, so that the server can stop."""
@@ -84,24 +89,25 @@ class Engine:
 
     async def read(self, query: Callable[Concatenate[Connection, P], T], *args: P.args, **kwargs: P.kwargs) -> T:
         """Run a query on one snapshot, off the event loop."""
-
-        def on_snapshot() -> T:
-            with self.database.read() as db:
-                return query(db, *args, **kwargs)
-
         try:
-            return await self.offload(on_snapshot)
+            return await self.offload(lambda: self._on_snapshot(query, *args, **kwargs))
         except (ViewsBroken, Rejected) as error:
             if await self.run(BlameViews(error)):
                 raise Overloaded("The views are being rebuilt from the log.") from error
             raise
+
+    async def read_urgently(
+        self, query: Callable[Concatenate[Connection, P], T], *args: P.args, **kwargs: P.kwargs
+    ) -> T:
+        """For a look-up by key, in no view, that must not wait behind other reads."""
+        return await self._on(self._urgent_readers, lambda: self._on_snapshot(query, *args, **kwargs))
 
     async def offload(self, work: Callable[[], T]) -> T:
         if self._reads >= _MAX_WAITING_READS:
             raise Overloaded("The server has too many requests waiting.")
         self._reads += 1
         try:
-            return await self._loop.run_in_executor(self._readers, work)
+            return await self._on(self._readers, work)
         finally:
             self._reads -= 1
 
@@ -114,9 +120,23 @@ class Engine:
             left = deadline - time.monotonic()
             if enough(seen) or left <= 0 or self.closing:
                 return seen
+            del seen  # It may be megabytes, and there may be a thousand watchers.
             await asyncio.sleep(min(left, _MIN_WATCH_GAP))
             with suppress(TimeoutError):
                 await asyncio.wait_for(changed.wait(), min(left, self.settings.tick))
+
+    def _on_snapshot(self, query: Callable[Concatenate[Connection, P], T], *args: P.args, **kwargs: P.kwargs) -> T:
+        with self.database.read() as db:
+            return query(db, *args, **kwargs)
+
+    async def _on(self, readers: ThreadPoolExecutor, work: Callable[[], T]) -> T:
+        try:
+            found = await self._loop.run_in_executor(readers, work)
+        except DatabaseUnavailable as error:
+            self._outages.failed(error)
+            raise
+        self._outages.answered()
+        return found
 
     async def _submit(self, commands: Sequence[Command[Any]], wait_until: float = 0) -> list[Any]:
         answer: asyncio.Future[list[Any]] = self._loop.create_future()
@@ -133,6 +153,8 @@ class Engine:
 
     def _answer(self, answers: Answers, position: int) -> None:
         for job, results in answers:
+            if isinstance(results[0], DatabaseUnavailable):
+                self._outages.failed(results[0])
             if not job.reply_to.done():
                 job.reply_to.set_result(results)
         if position != self._position:
@@ -153,8 +175,11 @@ class Engine:
         while True:
             try:
                 pause, failing = await duty(self), False
+            except DatabaseUnavailable as error:
+                self._outages.failed(error)
+                pause = self.settings.tick
             except Exception as error:
-                passing = isinstance(error, DatabaseUnavailable | Overloaded | Refusal)
+                passing = isinstance(error, Overloaded | Refusal)
                 if not failing:
                     log.warning("A background duty failed, and will keep trying: %s", error, exc_info=not passing)
                 pause, failing = self.settings.tick if passing else 10 * self.settings.tick, True

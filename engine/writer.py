@@ -8,10 +8,12 @@ from dataclasses import dataclass
 from typing import Any, cast
 
 from ..domain.task import Task
-from .claiming import Claim, ServeWaiting
+from .claiming import Claim
 from .command import Command
 from .committer import Committer
+from .heartbeats import Heartbeat
 from .settings import Settings
+from .waiting_claims import ServeWaiting
 
 MAX_BATCH = 2000
 MAX_QUEUED = 20_000
@@ -58,7 +60,9 @@ class Writer:
         with self._wake:
             if self._stopping:
                 raise Overloaded("The server is stopping.")
-            if self._queued >= MAX_QUEUED or (job.wait_until and len(self._waiting) >= MAX_WAITING_CLAIMS):
+            # A refused heartbeat would turn an overload into lost leases.
+            full = self._queued >= MAX_QUEUED and not isinstance(job.commands[0], Heartbeat)
+            if full or (job.wait_until and len(self._waiting) >= MAX_WAITING_CLAIMS):
                 raise Overloaded("The server has too many requests waiting.")
             self._queue.append(job)
             self._queued += len(job.commands)

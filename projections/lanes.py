@@ -118,6 +118,10 @@ def due_for(
     return _select(db, f"{where} ORDER BY priority DESC, next_due LIMIT ?", *where.parameters, limit)
 
 
+def ungated(db: Connection, limit: int) -> list[LaneRow]:
+    return _select(db, "WHERE gate = '' LIMIT ?", limit)
+
+
 def every(db: Connection, queue: str | None = None) -> Iterator[LaneRow]:
     """A slice at a time, since users' labels can make any number of lanes."""
     after = None

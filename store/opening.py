@@ -22,6 +22,6 @@ def open_database(url: str, clock: Clock | None = None, *, create: bool = True) 
         from .postgres import Postgres
 
         return Postgres(url, clock)
-    if "://" not in url:
+    if "://" not in url and "@" not in url:  # With an @ it may hold a password, and is not repeated.
         raise BadDatabase(f"Write a SQLite database as a URL: sqlite:///{url}")
     raise BadDatabase("The database must be sqlite:///PATH or postgresql://USER:PASSWORD@HOST:PORT/NAME.")

@@ -79,7 +79,8 @@ class Postgres(Database):
         self._hints.send()
 
     def listen(self, on_hint: Callable[[], None]) -> None:
-        self._hints.start(on_hint)
+        if not self._behind_pooler:  # There a LISTEN would stay with a session that others then use.
+            self._hints.start(on_hint)
 
     def close(self) -> None:
         self._hints.stop()

@@ -62,6 +62,9 @@ def translated() -> Generator[None]:
     except (psycopg.OperationalError, psycopg.InterfaceError, psycopg.errors.ReadOnlySqlTransaction) as error:
         raise DatabaseUnavailable(first_line(error)) from error
     except psycopg.Error as error:
+        # With no code it is libpq's own word that the connection is lost, and a commit may have landed.
+        if type(error) is psycopg.DatabaseError and not error.sqlstate:
+            raise DatabaseUnavailable(first_line(error)) from error
         raise Rejected(first_line(error)) from error
 
 

@@ -175,3 +175,14 @@ def test_a_route_with_a_slash_takes_probes(sqlite_server):
     route = sqlite_server.client.report_probe("api/v1", False, {"message": "no", "http_status": 403})
     assert (route.name, route.verdict, route.signs["repeats"].value) == ("api/v1", "local_fault", False)
     assert "local_fault" in sqlite_server.onward("routes", "show", "api/v1").stdout
+
+
+@pytest.mark.parametrize("other_lanes", [0, 60])
+def test_a_waiting_claim_is_served_in_the_commit_that_submits(server, other_lanes):
+    server.client.submit_many({"kind": f"unserved-{n}"} for n in range(other_lanes))
+    with ThreadPoolExecutor() as pool:
+        claim = pool.submit(server.client.claim, "a", wait=50, kinds=["job"])
+        until(lambda: server.engine._writer._waiting)
+        server.client.submit("job", id="x")
+        assert server.client.get("x").status == "claimed"
+        assert [item.id for item in claim.result().items] == ["x"]

@@ -78,6 +78,7 @@ def test_bad_use_is_one_line_and_exit_2(sqlite_server, arguments, expected):
     assert expected in done.stderr
 
 
+@pytest.mark.slow
 def test_the_demo_plays_to_its_end():
     done = subprocess.run([*ONWARD, "demo"], env=clean_environment(), capture_output=True, encoding="utf-8")
     assert done.returncode == 0, done.stdout + done.stderr

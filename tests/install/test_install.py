@@ -59,6 +59,7 @@ def install(requirement, home):
 
 
 @pytest.mark.parametrize("make_requirement", [wheel_from_sdist, git_url])
+@pytest.mark.slow
 def test_an_install_runs_a_task(make_requirement, tmp_path, cleanup):
     if not (shutil.which("git") and (CHECKOUT / ".git").exists()):
         missing("Installing is tested from a git clone. Install git, and clone the repository.")

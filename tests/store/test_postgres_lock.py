@@ -1,3 +1,5 @@
+import os
+import socket
 from contextlib import closing
 
 import pytest
@@ -15,3 +17,17 @@ def test_a_holder_that_froze_is_evicted_and_cannot_commit(new_database):
                 db.script("CREATE TABLE by_waiter (x int);")
         with waiter.read() as db:
             assert db.tables() == {"by_waiter"}
+
+
+@pytest.mark.parametrize("cut", ["by the server", "on the way"])
+def test_a_connection_lost_in_a_pipeline_is_never_taken_for_a_rejection(new_database, cut):
+    """A rejected batch is run again, and one whose commit may have landed must not be."""
+    with closing(Postgres(new_database("postgres"))) as database:
+        with pytest.raises(DatabaseUnavailable), database.write(pipelined=True) as db:
+            if cut == "by the server":
+                db.run("SELECT pg_terminate_backend(pg_backend_pid())")
+            else:
+                with socket.socket(fileno=os.dup(db._raw.fileno())) as line:
+                    line.shutdown(socket.SHUT_RDWR)
+        with database.write(pipelined=True) as db:
+            assert db.value("SELECT ?::int", 1) == 1

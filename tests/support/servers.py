@@ -8,6 +8,7 @@ import httpx
 
 from onward.client import Client
 
+from .forking import run_onward
 from .postgres import free_port
 from .waiting import until
 
@@ -36,14 +37,7 @@ class Served:
 
     def onward(self, *arguments, input=None, **extra_environment):
         """Run the command to its end."""
-        return subprocess.run(
-            [*ONWARD, *map(str, arguments)],
-            env={**self.environment, **extra_environment},
-            input=input or "",
-            capture_output=True,
-            encoding="utf-8",
-            timeout=120,
-        )
+        return run_onward(list(map(str, arguments)), {**self.environment, **extra_environment}, input or "")
 
     def run_one(self, task_id=None, agent="worker", **finish):
         """Claim, start and finish the next task, as an agent would."""

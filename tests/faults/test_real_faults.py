@@ -1,0 +1,43 @@
+"""Real processes, killed and frozen under load. `make soak` runs 100,000 tasks through 200 faults."""
+
+import pytest
+
+from support.chaos import LEASE, Chaos
+from support.pooler import pooler
+from support.postgres import throwaway_cluster
+from support.soak import sized
+from support.sql import sql
+
+ON_ANY = [Chaos.kill_a_server, Chaos.kill_an_agent, Chaos.failing_writes, Chaos.outage_longer_than_the_lease]
+ON_POSTGRES = [Chaos.restart_the_database, Chaos.freeze_the_lock_holder]
+# The slow faults come round less often in the long run.
+QUICK = [Chaos.kill_an_agent, Chaos.kill_a_server, Chaos.failing_writes, Chaos.kill_an_agent]
+
+pytestmark = [pytest.mark.slow, pytest.mark.timeout(sized(400, 3600))]
+
+
+def survive(chaos, tasks, faults):
+    broken = chaos.run(tasks, faults)
+    statuses = dict(sql(chaos.url, "SELECT status, count(*) FROM onward_tasks GROUP BY status"))
+    events = dict(sql(chaos.url, "SELECT type, count(*) FROM onward_events GROUP BY type"))
+    print(f"{tasks} tasks: {statuses}\nfaults: {dict(chaos.faults)}\nevents: {events}")
+    print(
+        f"{len(chaos.evidence.effects)} effects, {len(chaos.evidence.sightings)} sightings, {len(broken)} broken promises"
+    )
+    assert broken[:20] == []
+    assert statuses["succeeded"] > 0.8 * tasks
+    verified = chaos.servers[0].onward("verify", "--database", chaos.url)
+    assert verified.returncode == 0, verified.stdout
+
+
+def test_two_servers_on_postgres_one_behind_a_pooler(start_process, tmp_path, cleanup):
+    cluster = cleanup.enter_context(throwaway_cluster(durable=sized(False, True)))
+    servers = [start_process(url, lease=LEASE) for url in (cluster.url, cleanup.enter_context(pooler(cluster)))]
+    faults = sized(ON_ANY + ON_POSTGRES, (ON_ANY + ON_POSTGRES + QUICK) * 10)
+    survive(Chaos(servers, cluster.url, tmp_path, cluster), sized(1800, 50_000), faults)
+
+
+def test_one_server_on_sqlite(start_process, tmp_path):
+    server = start_process(lease=LEASE)
+    faults = sized(ON_ANY, (ON_ANY + QUICK + QUICK[:2]) * 10)
+    survive(Chaos([server], server.database_url, tmp_path), sized(1200, 50_000), faults)
