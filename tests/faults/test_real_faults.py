@@ -21,9 +21,7 @@ def survive(chaos, tasks, faults):
     statuses = dict(sql(chaos.url, "SELECT status, count(*) FROM onward_tasks GROUP BY status"))
     events = dict(sql(chaos.url, "SELECT type, count(*) FROM onward_events GROUP BY type"))
     print(f"{tasks} tasks: {statuses}\nfaults: {dict(chaos.faults)}\nevents: {events}")
-    print(
-        f"{len(chaos.evidence.effects)} effects, {len(chaos.evidence.sightings)} sightings, {len(broken)} broken promises"
-    )
+    print(f"{len(chaos.evidence.effects)} effects, {len(broken)} broken promises")
     assert broken[:20] == []
     assert statuses["succeeded"] > 0.8 * tasks
     verified = chaos.servers[0].onward("verify", "--database", chaos.url)

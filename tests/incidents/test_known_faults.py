@@ -94,7 +94,7 @@ def test_1000_tasks_of_100_kb_all_dispatch_in_bounded_replies(server):
     dispatched = 0
     while dispatched < 1000:
         reply = server.http.post("/v1/claims", json={"agent": "a", "limit": 1000})
-        assert 0 < len(reply.json()["items"]) and len(reply.content) < 9_000_000
+        assert len(reply.json()["items"]) > 0 and len(reply.content) < 9_000_000
         dispatched += len(reply.json()["items"])
     assert dispatched == 1000
 

@@ -1,0 +1,96 @@
+"""Writes the files that a new format is kept by: PYTHONPATH=tests python tests/formats/make_files.py"""
+
+import json
+import sys
+from contextlib import closing, suppress
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from onward.api.temporary import temporary_server
+from onward.domain import operating, schedules, stages
+from onward.domain.errors import StaleAttempt
+from onward.domain.event import following
+from onward.domain.task import Task
+from onward.domain.task_events import FINAL, SetAside
+from onward.engine.alerts import Acknowledge
+from onward.engine.importing import Import
+from onward.engine.operating import Operate
+from onward.engine.purging import Purge
+from onward.engine.routes import SetBreaker
+from onward.engine.schedules import ChangeSchedule
+from onward.engine.submitting import Resubmit
+from onward.store import archive, schema, streams
+from support.schedules import fire, set_schedule
+from support.servers import Served
+from support.sql import sql
+from support.workbench import Workbench
+
+
+def tasks(bench):
+    bench.configure("q", concurrency=5, rate={"limit": 9, "per": 1}, retry={"backoff": 1})
+    done = bench.running("done", payload='{"n": 1e400, "s": "\\u0000 任务"}', tags=("t",))
+    with temporary_server(bench.url, bench.settings, bench.clock, duties=()) as running:
+        server, attempt_id = Served(running.url, running.token, bench.url), done.attempts[0].attempt_id
+        server.client.send_log("done", attempt_id, "输出\n"), server.client.send_progress("done", attempt_id, 1)
+        upload = {"attempt_id": attempt_id, "name": "report.bin"}
+        server.http.post("/v1/tasks/done/artifacts", params=upload, content=bytes(range(256))).raise_for_status()
+        server.close()
+    bench.submit("staged", after=("done",), stages=[{"name": "dev"}, {"name": "review", "manual": True}])
+    bench.finish(done, result="[1.10]")
+    bench.finish(bench.start_next())
+    bench.operate("staged", stages.review, approved=True)
+
+    lost = bench.running("lost", queue="q", payload='"erased"')
+    bench.lose_leases()
+    bench.operate("lost", operating.resolve, outcome="failed")
+    with suppress(StaleAttempt):
+        bench.finish(lost)
+    bench.run(Resubmit("lost", None, {"payload": "2"}, False, "again", "ann")), bench.run(Purge("lost", "asked", "ann"))
+    bench.operate("lost~2", operating.hold), bench.operate("lost~2", operating.release)
+    bench.amend("lost~2", window={"start": "22:00", "end": "06:00", "timezone": "Asia/Tokyo"}, payload="3")
+    bench.operate("lost~2", operating.cancel)
+    bench.run(Operate("lost~2", lambda task, stamp: [SetAside(**following(task, stamp))], "onward"))
+    for status in ("pending", "succeeded"):
+        record = {"kind": "job", "status": status, "source": "old.csv", "source_rows": json.dumps([status])}
+        bench.run(Import("imported", record, "ann"))
+
+
+def alerts_and_routes(bench):
+    bench.run(SetBreaker("job", True, 1, "flaky", "ann"))
+    for name in "ab":
+        bench.submit(name, idempotent=True, retry={"backoff": 0, "max_attempts": 9})
+    for _ in range(3):
+        bench.fail(bench.start_next(), http_status=503, retry_after=0)
+    for name in ("stuck", "stuck too"):
+        bench.submit(name, labels=("gpu",), alert_after=0, kind="other")
+        bench.clock.advance(2)
+        bench.run(Acknowledge(bench.watch()[0].id, "seen", "ann"))
+    bench.finish(bench.start_next()), bench.watch(), bench.finish(bench.start_next())
+
+
+def ticks(bench):
+    set_schedule(bench, "s", "* * * * *")
+    bench.submit("s@20270101T000100Z", kind="other")
+    for seconds in (60, 300):
+        bench.clock.advance(seconds), fire(bench)
+    for change in (schedules.pause, schedules.resume, schedules.remove):
+        bench.run(ChangeSchedule("s", change, "why", "ann"))
+
+
+folder = Path(__file__).with_name(str(schema.latest_format()))
+if folder.exists():
+    sys.exit(f"{folder} exists. A format's files are written once.")
+with TemporaryDirectory() as scratch, closing(Workbench(f"sqlite:///{scratch}/a.db")) as bench:
+    tasks(bench), alerts_and_routes(bench), ticks(bench)
+    folder.mkdir()
+    with (folder / "export.jsonl").open("wb") as export:
+        bench.read(archive.write, export, lambda _: None)
+    sql(bench.url, f"VACUUM INTO '{folder / 'onward.sqlite'}'")
+    ended = [
+        t for t in bench.read(streams.load_prefixed, "task/").values() if isinstance(t, Task) and t.status in FINAL
+    ]
+    expected = {
+        "events": sql(bench.url, "SELECT stream, type FROM onward_events ORDER BY position"),
+        "tasks": {t.id: [t.status, t.created_at.isoformat(), t.plan.payload, t.result or "null"] for t in ended},
+    }
+    (folder / "expected.json").write_text(json.dumps(expected, ensure_ascii=False) + "\n", encoding="utf-8")

@@ -1,0 +1,49 @@
+"""What format 1 stored must open, whole, in every later release. Never edit the files in `1/`."""
+
+import json
+import shutil
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+
+from onward.domain.aggregates import EVENT_TYPES
+from onward.engine import recovery, restoring, setup
+from onward.store import schema
+from onward.store.opening import open_database
+
+KEPT = Path(__file__).with_name("1")
+
+
+def from_the_file(url):
+    shutil.copy(KEPT / "onward.sqlite", url.removeprefix("sqlite:///"))
+    with closing(open_database(url)) as database:
+        setup.migrate(database)
+        recovery.rebuild(database)
+
+
+def from_the_export(url):
+    with closing(open_database(url)) as database, (KEPT / "export.jsonl").open("rb") as export:
+        restoring.restore(database, export, "test", source_stopped=True)
+
+
+@pytest.mark.parametrize(
+    ("dialect", "load"), [("sqlite", from_the_file), ("sqlite", from_the_export), ("postgres", from_the_export)]
+)
+def test_it_opens_whole(database_url, load, start_server):
+    load(database_url)
+    server, expected = start_server(database_url), json.loads((KEPT / "expected.json").read_text(encoding="utf-8"))
+    events = server.client.events(limit=len(expected["events"])).items
+    assert [[each.stream, each.type] for each in events] == expected["events"]
+    assert not any(isinstance(each.data.get("damaged"), str) for each in events)
+    for task_id, fields in expected["tasks"].items():
+        task = server.client.get(task_id)
+        assert [task.status, task.created_at.isoformat(), task.payload_json.text, task.result_json.text] == fields
+    assert server.client.logs("done").items[0].text == "输出\n"
+    assert server.http.get("/v1/tasks/done/artifacts/1/report.bin").content == bytes(range(256))
+    assert server.onward("verify", "--database", database_url).returncode == 0
+
+
+def test_the_files_of_the_latest_format_hold_every_type_of_event():
+    lines = (KEPT.with_name(str(schema.latest_format())) / "export.jsonl").read_text(encoding="utf-8").split("\n")
+    assert {json.loads(line).get("type") for line in lines if line} >= set(EVENT_TYPES)
