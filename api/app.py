@@ -7,6 +7,7 @@ from starlette.types import ASGIApp
 
 from ..engine.engine import Engine
 from . import openapi, problems
+from .admission import Admission
 from .auth import Authenticator, RequireToken
 from .console.app import WithConsole
 from .metrics import Metrics
@@ -67,4 +68,4 @@ def create_app(engine: Engine, admin_token: str) -> ASGIApp:
         app.router.routes += router.routes  # Flat, since each included router costs every request a step.
     problems.install(app)
     openapi.install(app)
-    return WithConsole(app)
+    return Admission(WithConsole(app))

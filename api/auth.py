@@ -35,7 +35,7 @@ class Authenticator:
         known = self._known  # A look-up that a revocation overtakes fills only the forgotten cache.
         if caller := known.get(secret_hash):
             return caller
-        if caller := await self._engine.read(tokens.holder, secret_hash):
+        if caller := await self._engine.read_urgently(tokens.holder, secret_hash):
             known[secret_hash] = caller
             return caller
         raise HttpProblem(401, "unauthorized", "The token is unknown or revoked. Check ONWARD_TOKEN.")

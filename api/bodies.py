@@ -1,30 +1,40 @@
 """Reads request bodies within a limit, and writes replies, leaving users' JSON as it was sent."""
 
+import asyncio
 from collections.abc import Callable, Coroutine
 from typing import Any, ClassVar
 
 from fastapi import Request, Response
 from fastapi.routing import APIRoute
 from starlette.datastructures import Headers
+from starlette.requests import ClientDisconnect
 
+from ..domain.errors import Invalid
 from ..protocol import limits, wire
 from ..protocol.fields import FieldError
 from .problems import HttpProblem
 
 _JSON = Headers({"content-type": "application/json"})
+_QUICK_TO_PARSE = 256 * limits.KIB
 
 
 async def read_body(request: Request, limit: int) -> bytes:
-    too_large = HttpProblem(413, "too_large", f"The body is over the limit of {limit:,} bytes. Send less at a time.")
     declared = request.headers.get("content-length", "")
     if declared.isdecimal() and int(declared) > limit:
-        raise too_large
+        raise _too_large(limit)
     body = bytearray()
-    async for chunk in request.stream():
-        body += chunk
-        if len(body) > limit:
-            raise too_large
+    try:
+        async for chunk in request.stream():
+            body += chunk
+            if len(body) > limit:
+                raise _too_large(limit)
+    except ClientDisconnect:
+        raise Invalid("body", "it ended early, so nothing was kept") from None
     return bytes(body)
+
+
+def _too_large(limit: int) -> HttpProblem:
+    return HttpProblem(413, "too_large", f"The body is over the limit of {limit:,} bytes. Send less at a time.")
 
 
 class _JsonRequest(Request):
@@ -36,12 +46,17 @@ class _JsonRequest(Request):
         self._headers = _JSON
 
     async def json(self) -> Any:
+        return self._parsed() if len(self._body) <= _QUICK_TO_PARSE else await asyncio.to_thread(self._parsed)
+
+    def _parsed(self) -> Any:
         try:
-            return wire.decode(self._body.decode("utf-8-sig"))
+            return wire.decode(self._body.decode("utf-8-sig"), bounded=True)
         except UnicodeDecodeError as error:
             found = FieldError(field="body", message=f"byte {error.start} is not UTF-8; send the JSON as UTF-8")
         except wire.MalformedJson as error:
             found = FieldError(field=error.field, message=error.problem)
+            if isinstance(error, wire.OversizedJson):
+                raise HttpProblem(413, "too_large", str(found), errors=[found]) from None
         raise HttpProblem(422, "invalid", str(found), errors=[found])
 
 

@@ -11,6 +11,7 @@ _ERRORS = {
     "401": "No token, or one that is unknown or revoked",
     "403": "The token's role does not allow this",
     "404": "There is no such thing",
+    "408": "The body stalled",
     "409": "The state refuses it",
     "413": "Over a limit of size",
     "422": "A field is wrong; `errors` names it",

@@ -68,6 +68,8 @@ def response_for(error: Exception) -> Response:
     headers = dict(error.headers or {}) if isinstance(error, HTTPException) else {}
     if problem.status == 503:
         headers["Retry-After"] = "1"
+    if problem.status == 408:
+        headers["Connection"] = "close"
     if problem.status == 401:
         headers["WWW-Authenticate"] = "Bearer"
     return Response(wire.encode(problem), problem.status, headers, MEDIA_TYPE)

@@ -1,7 +1,6 @@
 """`onward serve`."""
 
 import gc
-import logging
 import os
 import re
 import signal
@@ -12,9 +11,13 @@ from typing import Annotated
 
 import typer
 
+from ..engine.settings import Settings
+from ..importer.databases import without_password
 from ..protocol.local import DEFAULT_HOST, DEFAULT_PORT, admin_token_file
+from ..store.database import StoreError
 from ..store.opening import DEFAULT_DATABASE
 from .common import BadUse, DatabaseUrl, Duration, say
+from .server_log import LogFormat, log, start_logging
 
 
 def serve(
@@ -32,36 +35,53 @@ def serve(
         typer.Option(envvar="ONWARD_STALL_AFTER", parser=Duration, help="Alert on an attempt that is silent so long."),
     ] = 3600,
     scrub: Annotated[bool, typer.Option(envvar="ONWARD_SCRUB", help="Check and mend the views unasked.")] = True,
+    log_format: Annotated[
+        LogFormat, typer.Option(envvar="ONWARD_LOG_FORMAT", help="With json, each line is a JSON object.")
+    ] = LogFormat.TEXT,
 ) -> None:
     """Run the server."""
+    start_logging(log_format)
+    try:
+        _serve(database, host, port, Settings(lease=lease, stall_after=stall_after, scrub=scrub), log_format)
+    except (BadUse, StoreError) as error:
+        if log_format is LogFormat.TEXT:
+            raise
+        log.error("%s", error)
+        raise typer.Exit(2) from None
+
+
+def _serve(database: str, host: str, port: int, settings: Settings, log_format: LogFormat) -> None:
     from ..api.server import Server, listen
     from ..engine.committer import Committer
     from ..engine.duties import standard_duties
     from ..engine.engine import Engine
     from ..engine.sessions import OpenSession
-    from ..engine.settings import Settings
     from ..engine.setup import prepare
     from ..store.opening import open_database
     from ..store.tokens import hashed
 
-    if not 0.1 <= lease <= 86400:
+    if not 0.1 <= settings.lease <= 86400:
         raise BadUse("--lease must be between 0.1s and 24h.")
     try:
         listener = listen(host, port)
     except (OSError, TypeError) as error:
-        raise BadUse(f"Cannot listen on {host}:{port}: {error}. Choose another --host or --port.") from None
-    _start_logging()
+        raise BadUse(
+            without_password(f"Cannot listen on {host}:{port}: {error}. Choose another --host or --port.")
+        ) from None
     gc.freeze()  # Events and aggregates hold no cycles, so frequent collections would find nothing.
     gc.set_threshold(50_000, 20, 100)
     sys.setswitchinterval(0.001)  # The writer waits this long for the interpreter after each statement.
     with listener, closing(open_database(database)) as opened:
         prepare(opened)
         token, source = _admin_token(host, listener)
-        settings = Settings(lease=lease, stall_after=stall_after, scrub=scrub)
         server = Server(Engine(opened, settings, standard_duties(settings)), token, listener)
         # uvicorn raises the signal again once it has stopped, which would make a clean stop look like a crash.
         for number in (signal.SIGINT, signal.SIGTERM):
             signal.signal(number, server.handle_exit)
+        if log_format is LogFormat.JSON:
+            facts = (server.url, opened.name, source)
+            server.run_until_stopped(lambda: log.info("Onward is listening on %s; database %s; admin token %s", *facts))
+            return
         banner = f"Onward is listening on {server.url}\n  database     {opened.name}\n  admin token  {source}"
         # A link in a log file would be a credential in a log file.
         code = Committer.on(opened).run(OpenSession(hashed(token), once=True)) if sys.stdout.isatty() else None
@@ -82,9 +102,3 @@ def _admin_token(host: str, listener: socket.socket) -> tuple[str, str]:
         return load_or_create(path), str(path)
     except OSError as error:
         raise BadUse(f"Cannot keep the admin token in {path}: {error.strerror}. Set ONWARD_ADMIN_TOKEN.") from None
-
-
-def _start_logging() -> None:
-    logging.basicConfig(level=logging.WARNING, format="%(asctime)s %(levelname)s %(message)s")
-    logging.getLogger("onward").setLevel(logging.INFO)
-    logging.getLogger("psycopg.pool").setLevel(logging.ERROR)  # An outage is reported once, by the engine.

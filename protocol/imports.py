@@ -2,13 +2,14 @@
 
 from typing import Annotated, Literal, Self
 
-from pydantic import Field, SkipValidation, model_validator
+from pydantic import FailFast, Field, SkipValidation, model_validator
 
 from . import limits
 from .fields import Flag, Instant, Json, Key, Message, Name, Request, TaskId
 from .submissions import Stages, Unkeyed
 
 Routing = Literal["kind", "queue", "labels", "assignee"]
+_Known = Annotated[tuple[Name, ...], Field(max_length=limits.MAX_LABELS)]
 
 
 class FinishedStage(Request):
@@ -32,8 +33,8 @@ class ImportedTask(Unkeyed):
     stages: Stages | None = None
     stage: Name | None = None
     """The one that it waits at, or ended at. Default: the first that is not in `earlier`."""
-    earlier: Annotated[tuple[FinishedStage, ...], Field(max_length=limits.MAX_STAGES)] = ()
-    damaged: dict[Routing, Annotated[tuple[Name, ...], Field(max_length=limits.MAX_LABELS)] | None] = {}
+    earlier: Annotated[tuple[FinishedStage, ...], Field(max_length=limits.MAX_STAGES, fail_fast=True)] = ()
+    damaged: Annotated[dict[Routing, _Known | None], FailFast()] = {}
     """Routing fields that it should have and does not, each with the value that it surely had, if one is known."""
     source_rows: Json
     trigger: Name = "import"

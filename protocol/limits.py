@@ -21,6 +21,10 @@ MAX_WAIT = 60
 MAX_SECONDS = 10 * 366 * 86400
 MAX_BODY_BYTES = 3 * MIB
 MAX_BULK_BODY_BYTES = 16 * MIB
+MAX_BODY_VALUES = 250_000
+"""In one body, apart from those inside users' JSON."""
+MAX_HEAD_BYTES = 64 * KIB
+"""Of a request's line and headers."""
 MAX_STAGES = 32
 MAX_ROUNDS = 20
 MAX_AFTER = 1000

@@ -71,7 +71,9 @@ def _in_sequence(stages: tuple[Stage, ...]) -> tuple[Stage, ...]:
     return stages
 
 
-Stages = Annotated[tuple[Stage, ...], Field(min_length=1, max_length=limits.MAX_STAGES), AfterValidator(_in_sequence)]
+Stages = Annotated[
+    tuple[Stage, ...], Field(min_length=1, max_length=limits.MAX_STAGES, fail_fast=True), AfterValidator(_in_sequence)
+]
 
 
 class Unkeyed(_StageSettable):

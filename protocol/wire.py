@@ -2,7 +2,6 @@
 
 import json
 import re
-from collections import deque
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -11,6 +10,7 @@ from pydantic import BaseModel, GetCoreSchemaHandler
 from pydantic_core import CoreSchema, core_schema, to_jsonable_python
 
 from ..domain.json_text import NULL, OPAQUE_FIELDS, SKIMMER, refuse_constant
+from . import limits
 
 
 class RawJson:
@@ -80,33 +80,76 @@ class MalformedJson(ValueError):
         return f"{self.field}: {self.problem}"
 
 
-def decode(text: str) -> Any:
-    """Parse a document, leaving the value of each of `OPAQUE_FIELDS` as `RawJson`."""
+class OversizedJson(MalformedJson):
+    pass
+
+
+def decode(text: str, *, bounded: bool = False) -> Any:
+    """Parse a document, leaving the value of each of `OPAQUE_FIELDS` as `RawJson`.
+
+    A parsed value can take 25 times the memory of its text. With `bounded`, too many are refused unparsed."""
     # Each opaque value is cut out, and NaN, which JSON does not have, marks its place.
     pieces: list[str] = []
-    cut: deque[RawJson] = deque()
+    cut: list[RawJson] = []
+    unplaced = iter(cut)
     field, end = "body", 0
 
     def restore(constant: str) -> RawJson:
-        return cut.popleft() if cut else refuse_constant(constant)
+        return next(unplaced, None) or refuse_constant(constant)
 
     try:
         while found := _OPAQUE_KEY.search(text, end):
             field, start = found[1], found.end()
             pieces.append(text[end:start])
-            end = SKIMMER.raw_decode(text, start)[1]
+            end = _bounded_end(text, start, field) if bounded else SKIMMER.raw_decode(text, start)[1]
             cut.append(RawJson(text[start:end]))
+            if bounded and len(cut) > _MAX_OPAQUE:
+                raise OversizedJson("body", f"it has over {_MAX_OPAQUE:,} payloads or results; send less at a time")
         field = "body"
         pieces.append(text[end:])
+        rest = "NaN".join(pieces)
+        if bounded and len(rest) > limits.MAX_BODY_VALUES and _TOO_MANY_VALUES.match(rest):
+            raise OversizedJson(field, f"it has over {limits.MAX_BODY_VALUES:,} values; send less at a time")
         try:
-            return json.loads("NaN".join(pieces), parse_constant=restore)
+            return json.loads(rest, parse_constant=restore)
         except ValueError:
-            SKIMMER.decode(text)  # Fails at the position that the sender can find.
+            # Fails at the position that the sender can find.
+            SKIMMER.decode(
+                "".join(piece + _blank(raw.text) for piece, raw in zip(pieces[:-1], cut, strict=True)) + pieces[-1]
+            )
             raise
+    except OversizedJson:
+        raise
     except RecursionError:
         raise MalformedJson(field, "it is nested too deeply") from None
     except ValueError as error:
         raise MalformedJson(field, f"it is not valid JSON: {error}") from None
+
+
+def _bounded_end(text: str, start: int, field: str) -> int:
+    """Where the value at `start` ends. A list or an object is tried in growing windows, up to a limit."""
+    if len(text) - start > limits.MAX_BODY_BYTES and text.startswith(("[", "{"), start):
+        for size in _WINDOWS:
+            try:
+                return start + SKIMMER.raw_decode(text[start : start + size])[1]
+            except json.JSONDecodeError as error:
+                if error.pos < size - _LONGEST_TOKEN and not error.msg.startswith("Unterminated string"):
+                    break  # Not the window's doing. It is met again below, at its place in the document.
+        else:
+            raise OversizedJson(
+                field, f"it is far over the limit of {limits.MAX_JSON_BYTES:,} bytes; send a reference instead"
+            )
+    return SKIMMER.raw_decode(text, start)[1]
+
+
+def _blank(value: str) -> str:
+    """A value that costs nothing to parse, and ends on the same line and column."""
+    above, line_break, last = value.rpartition("\n")
+    return (
+        ("0" + "\n" * above.count("\n")).ljust(len(above)) + "\n" + " " * len(last)
+        if line_break
+        else "0".ljust(len(last))
+    )
 
 
 def encode(document: object) -> bytes:
@@ -131,4 +174,8 @@ def _encodable(value: object) -> Any:
 
 
 _OPAQUE_KEY = re.compile(rf'[{{,]\s*+"({"|".join(OPAQUE_FIELDS)})"\s*+:[ \t\r\n]*+')
+_MAX_OPAQUE = 10 * limits.MAX_BATCH
+_TOO_MANY_VALUES = re.compile(rf'(?:(?:"(?:[^"\\]++|\\.)*+"|[^"\[{{,]++)*+[\[{{,]){{{limits.MAX_BODY_VALUES + 1}}}+')
+_WINDOWS = (4 * limits.KIB, 128 * limits.KIB, limits.MAX_BODY_BYTES)
+_LONGEST_TOKEN = len(r"\ud83d\ude00")
 _ENCODER = msgspec.json.Encoder(enc_hook=_encodable)

@@ -51,7 +51,11 @@ async def artifact_download(context: Context, task_id: str, attempt: int, name: 
 
 
 @router.post(
-    "/v1/tasks/{id}/artifacts", response_model=Artifact, status_code=201, openapi_extra={"requestBody": _BINARY}
+    "/v1/tasks/{id}/artifacts",
+    response_model=Artifact,
+    status_code=201,
+    responses={200: {"model": Artifact}},
+    openapi_extra={"requestBody": _BINARY},
 )
 async def upload_artifact(id: TaskId, query: Annotated[UploadQuery, Query()], context: Worker) -> Response:
     """Keep the body as a file of the attempt, between its start and its finish. A repeat gives 200."""

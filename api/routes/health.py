@@ -20,5 +20,5 @@ class Health(Reply):
 async def health(request: Request) -> Response:
     """200 if the database answers, and otherwise 503. It needs no token."""
     engine: Engine = request.app.state.engine
-    await engine.read(read_head)
+    await engine.read_urgently(read_head)
     return reply(Health())

@@ -16,7 +16,7 @@ from .. import presenting
 from ..actions import accepted
 from ..auth import Operator, Submitter
 from ..bodies import BulkRoute, JsonRoute, reply
-from ..bulk import Items, Result
+from ..bulk import Result, checked
 from ..problems import refused_item
 
 router = APIRouter(route_class=JsonRoute, tags=["Submitting"])
@@ -37,7 +37,9 @@ async def submit_batch(body: Batch, context: Submitter) -> Response:
     order, cycles = range(len(given)), dict[int, Invalid]()
     if any(isinstance(each, dict) and "after" in each for each in given):
         order, cycles = in_order([edges(each) for each in given])
-    items = Items([given[n] for n in order], Submission, lambda each: Submit(each.id, spec_fields(each), context.actor))
+    items = await checked(
+        [given[n] for n in order], Submission, lambda each: Submit(each.id, spec_fields(each), context.actor)
+    )
     outcomes = iter(await context.engine.run_all(items.commands))
     results = dict(zip(order, items.results(outcomes, accepted), strict=True))
     results |= {n: refused_item(given[n]["id"], why).model_dump() for n, why in cycles.items()}
@@ -56,5 +58,5 @@ async def import_tasks(body: Import, context: Operator) -> Response:
         task_id, change = outcome
         return {"id": task_id, "status": 201 if change == "created" else 200, "change": change}
 
-    items = Items(body.tasks, ImportedTask, command)
+    items = await checked(body.tasks, ImportedTask, command)
     return reply({"results": items.results(iter(await context.engine.run_all(items.commands)), taken)})

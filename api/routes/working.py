@@ -23,7 +23,7 @@ from ...protocol.tasks import Task
 from .. import presenting
 from ..auth import Context, Worker
 from ..bodies import BulkRoute, JsonRoute, reply
-from ..bulk import Items, Result
+from ..bulk import Result, checked
 
 router = APIRouter(route_class=JsonRoute, tags=["Working"])
 bulk_router = APIRouter(route_class=BulkRoute, tags=["Working"])
@@ -62,8 +62,8 @@ async def exchange(name: Key, body: work.Exchange, context: Worker) -> Response:
     """Many finishes and starts, and a claim that does not wait, in one commit."""
     caller = context.caller
     caller.require_agent(name)
-    finishes = Items(body.finishes, work.TaskFinish, lambda each: _finish(each.id, each, caller))
-    starts = Items(body.starts, work.TaskStart, lambda each: reporting.Start(each.id, each.attempt_id, caller))
+    finishes = await checked(body.finishes, work.TaskFinish, lambda each: _finish(each.id, each, caller))
+    starts = await checked(body.starts, work.TaskStart, lambda each: reporting.Start(each.id, each.attempt_id, caller))
     commands: list[Command[Any]] = [*finishes.commands, *starts.commands]
     if body.claim:
         commands.append(_claim(name, body.claim, caller.name))
