@@ -70,10 +70,15 @@ DENSE = {
 
 
 @pytest.mark.parametrize("shape", DENSE)
-def test_millions_of_values_are_refused_without_being_built(sqlite_server, shape):
-    body = DENSE[shape]()
-    response = sqlite_server.http.post("/v1/tasks:batch", content=body)
+def test_millions_of_values_are_refused(sqlite_server, shape):
+    response = sqlite_server.http.post("/v1/tasks:batch", content=DENSE[shape]())
     assert (response.status_code, response.json()["code"]) == (413, "too_large")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("shape", DENSE)
+def test_millions_of_values_are_never_built(shape):
+    body = DENSE[shape]()
     tracemalloc.start()
     try:
         with pytest.raises(wire.OversizedJson):

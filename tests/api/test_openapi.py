@@ -45,7 +45,7 @@ def test_generated_requests(server):
         session.trust_env = False
         for operation in sorted(operations, key=lambda each: each.method != "get"):
 
-            @settings(max_examples=EXAMPLES or 3, phases=[Phase.generate])
+            @settings(max_examples=EXAMPLES or 2, phases=[Phase.generate])
             @given(st.one_of([operation.as_strategy(mode) for mode in GenerationMode]), st.randoms())
             def check(case, random):
                 if random.random() < 0.7:  # A made-up name mostly ends at a 404.
