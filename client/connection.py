@@ -68,7 +68,8 @@ class Connection:
     def options(self) -> dict[str, Any]:
         """Arguments for an httpx client."""
         # A proxy named in the environment must not see the token of a server on this machine.
-        return {"trust_env": not self.is_local, "verify": self._base.scheme == "https"}
+        # The certificates named there still count.
+        return {"trust_env": not self.is_local, "verify": self._base.scheme == "https" and httpx.create_ssl_context()}
 
     def request(self, call: Call[Any]) -> dict[str, Any]:
         """Arguments for httpx's `request`."""
