@@ -54,7 +54,7 @@ def stuck_finding(cause: tuple[str, str], group: Sequence[Stuck], sample: Sequen
         type=_TYPE_OF.get(reason.code, "task_overdue"),
         cause=" ".join(cause).strip(),
         count=total,
-        message=f"{count(total, 'task')} in {where}, the oldest at {oldest} when last counted. {reason.message}",
+        message=f"{count(total, 'task')} in {where}; when counted, the oldest had waited {oldest}. {reason.message}",
         fix=reason.fix or (command("why", sample[0]) if sample else None),
         reason=reason.code,
         queue=queues[0] if len(queues) == 1 else None,
