@@ -161,7 +161,7 @@ def event_details(event: Event) -> str:
     def spelled(value: Any) -> str:
         return clipped(value if isinstance(value, str) else wire.encode(value).decode())
 
-    data = dict(event.data)
+    data = {name: value for name, value in event.data.items() if (name, value) != ("round", 1)}
     changes, previous = data.pop("changes", {}), data.pop("previous", {})
     words = [f"{name}: {spelled(previous.get(name))} -> {spelled(value)}" for name, value in changes.items()]
     words += [each["message"] for each in data.pop("reasons", ())]

@@ -48,6 +48,7 @@ def test_reading_and_operating(sqlite_server):
     for command in (["list", "--tag", "b:1"], ["show", "[red]a"], ["history", "[red]a"]):
         printed = onward(*command).stdout
         assert "\\x1b[2Jno" in printed and "\x1b" not in printed
+        assert "round" not in printed
     refused = onward("resolve", "[red]a", "--outcome", "retry")
     assert (refused.returncode, "Only a task that is in_doubt" in refused.stderr) == (1, True)
 
