@@ -1,15 +1,18 @@
 """`onward_lanes`: a row for each lane that has tasks, so that a claim seeks instead of scanning."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from datetime import datetime
 from functools import lru_cache
 from hashlib import blake2b
 from typing import NamedTuple
 
 import msgspec
 
-from ..domain.matching import Lane, Offer
+from ..domain.matching import Lane, Offer, lane_of
+from ..domain.task import Task
 from ..domain.windows import Window
 from ..store.database import Connection, Row, Where
+from ..store.times import micros
 from .view import Table, ViewsBroken
 
 LANES = Table(
@@ -30,6 +33,10 @@ LANES = Table(
 )
 
 _SLICE = 200
+_IF_EARLIER = (
+    "ON CONFLICT (id) DO UPDATE SET next_due = excluded.next_due "
+    "WHERE onward_lanes.next_due IS NULL OR excluded.next_due < onward_lanes.next_due"
+)
 _DECODER = msgspec.json.Decoder(Lane, dec_hook=lambda _, fields: Window.model_validate(fields))
 _ENCODER = msgspec.json.Encoder(enc_hook=vars)
 
@@ -69,8 +76,19 @@ def lane_row(lane: Lane) -> Row:
     return (lane_id(lane), lane.queue, lane.kind, lane.assignee or "", label, gate, lane.priority, routing)
 
 
+def enter(db: Connection, tasks: Iterable[Task]) -> None:
+    """Make room for those of the tasks that wait. It writes nothing for a lane that has an earlier one."""
+    earliest: dict[Lane, datetime] = {}
+    for task in tasks:
+        if (lane := lane_of(task)) and task.due_at < earliest.setdefault(lane, task.due_at):
+            earliest[lane] = task.due_at
+    db.insert(
+        LANES.name, LANES.columns, [(*lane_row(lane), micros(due)) for lane, due in earliest.items()], _IF_EARLIER
+    )
+
+
 def refresh(db: Connection, lanes: Collection[Lane], suffix: str = "") -> None:
-    """For lanes that tasks have entered. An empty lane has no row."""
+    """Make these lanes' rows anew. An empty lane has none."""
     if not lanes:
         return
     rows = [(*lane_row(lane), None) for lane in lanes]
@@ -80,7 +98,7 @@ def refresh(db: Connection, lanes: Collection[Lane], suffix: str = "") -> None:
 
 
 def recount(db: Connection, lane_ids: Collection[object], suffix: str = "") -> None:
-    """As `refresh`, for lanes that tasks have only left."""
+    """For lanes that tasks have left."""
     if lane_ids:
         table = LANES.name + suffix
         first = f"(SELECT min(due_at) FROM onward_tasks{suffix} WHERE lane = {table}.id)"

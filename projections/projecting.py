@@ -2,19 +2,23 @@
 
 import secrets
 from collections.abc import Collection, Iterable, Sequence
+from typing import cast
 
 from ..domain.aggregates import Aggregate
 from ..domain.matching import lane_of
 from ..domain.task import TASK_PREFIX, Task
-from ..store.database import Connection, Row
+from ..store.database import Connection, Row, replacing
 from ..store.streams import Loaded
 from . import lanes, routes
 from .alerts import ALERTS
 from .dependencies import DEPENDENCIES
-from .tasks import TAGS, TASKS
+from .tasks import TAGS, TASKS, task_row
 from .view import Table, View
 
-VIEWS: tuple[View, ...] = (TASKS, TAGS, ALERTS, routes.FAILURES, DEPENDENCIES)
+_SIDE_VIEWS = (TAGS, ALERTS, routes.FAILURES, DEPENDENCIES)
+_REPLACING_TASK = replacing(TASKS.key, TASKS.columns)
+
+VIEWS: tuple[View, ...] = (TASKS, *_SIDE_VIEWS)
 TABLES: tuple[Table, ...] = (*VIEWS, lanes.LANES, routes.SUCCESSES)
 
 Change = tuple[Aggregate | None, Aggregate]
@@ -28,24 +32,32 @@ def create_views(db: Connection, suffix: str = "") -> None:
 
 
 def project(db: Connection, changes: Collection[Change]) -> None:
-    for view in VIEWS:
-        owners: list[str] = []
-        rows: list[Row] = []
-        only_if = view.only_if
-        for before, after in changes:
-            if type(after) is not view.source:
-                continue
-            if only_if is None:
-                owners += [after.id] if before else []
-                rows += view.rows(after)
-            elif only_if(after) or (before and only_if(before)):
-                fresh = view.rows(after)
-                if fresh != (view.rows(before) if before else []):
-                    owners.append(after.id)
-                    rows += fresh
-        _delete(db, view, owners)
-        db.insert(view.name, view.columns, rows)
-    _sum_up(db, _tasks(after for _, after in changes), _tasks(before for before, _ in changes))
+    tasks = [cast("tuple[Task | None, Task]", each) for each in changes if type(each[1]) is Task]
+    db.insert(TASKS.name, TASKS.columns, [task_row(after) for before, after in tasks if before is None])
+    db.insert(TASKS.name, TASKS.columns, [task_row(after) for before, after in tasks if before], _REPLACING_TASK)
+    for view in _SIDE_VIEWS:
+        _rewrite(db, view, tasks if view.source is Task else [each for each in changes if type(each[1]) is view.source])
+    lanes.enter(db, [after for _, after in tasks])
+    left = {lane for before, _ in tasks if before and (lane := lane_of(before))}
+    lanes.recount(db, list(map(lanes.lane_id, left)))
+    routes.note_successes(db, routes.latest_successes(after for _, after in tasks))
+
+
+def _rewrite(db: Connection, view: View, changes: Iterable[Change]) -> None:
+    owners: list[str] = []
+    rows: list[Row] = []
+    only_if = view.only_if
+    for before, after in changes:
+        if only_if is None:
+            owners += [after.id] if before else []
+            rows += view.rows(after)
+        elif only_if(after) or (before and only_if(before)):
+            fresh = view.rows(after)
+            if fresh != (view.rows(before) if before else []):
+                owners.append(after.id)
+                rows += fresh
+    _delete(db, view, owners)
+    db.insert(view.name, view.columns, rows)
 
 
 def fill(db: Connection, loaded: Loaded, suffix: str = "", left_lanes: Collection[int] = ()) -> None:
@@ -53,7 +65,10 @@ def fill(db: Connection, loaded: Loaded, suffix: str = "", left_lanes: Collectio
     for view in VIEWS:
         rows = [row for each in loaded.values() if type(each) is view.source for row in view.rows(each)]
         db.insert(view.name + suffix, view.columns, rows)
-    _sum_up(db, _tasks(loaded.values()), (), suffix, left_lanes)
+    tasks = [each for each in loaded.values() if type(each) is Task]
+    lanes.refresh(db, {lane for task in tasks if (lane := lane_of(task))}, suffix)
+    lanes.recount(db, left_lanes, suffix)
+    routes.note_successes(db, routes.latest_successes(tasks), suffix)
 
 
 def replace(db: Connection, loaded: Loaded, wanted: Sequence[str], suffix: str = "") -> None:
@@ -68,17 +83,3 @@ def replace(db: Connection, loaded: Loaded, wanted: Sequence[str], suffix: str =
 def _delete(db: Connection, view: View, owners: list[str], suffix: str = "") -> None:
     if owners:
         db.run(f"DELETE FROM {view.name}{suffix} WHERE {view.owner} = ANY(?)", owners)
-
-
-def _sum_up(
-    db: Connection, tasks: Sequence[Task], former: Iterable[Task], suffix: str = "", left_lanes: Collection[int] = ()
-) -> None:
-    entered = {lane for task in tasks if (lane := lane_of(task))}
-    left = {lane for task in former if (lane := lane_of(task))} - entered
-    lanes.refresh(db, entered, suffix)
-    lanes.recount(db, [*left_lanes, *map(lanes.lane_id, left)], suffix)
-    routes.note_successes(db, routes.latest_successes(tasks), suffix)
-
-
-def _tasks(aggregates: Iterable[object]) -> list[Task]:
-    return [each for each in aggregates if isinstance(each, Task)]

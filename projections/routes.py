@@ -2,14 +2,16 @@
 
 from collections.abc import Iterable
 from datetime import datetime
+from operator import attrgetter
 
 from ..domain.route_health import Call
 from ..domain.task import TASK_PREFIX, Task
-from ..store.database import Connection, Row
+from ..store.database import Connection, Row, replacing
 from ..store.times import instant, micros
 from .view import Table, View
 
 _LATEST = 500
+_OUTCOME = attrgetter("outcome")
 
 
 def _failure_rows(task: Task) -> list[Row]:
@@ -18,6 +20,10 @@ def _failure_rows(task: Task) -> list[Row]:
         for each in task.attempts
         if (report := each.report) and (error := report.error) and error.cause
     ]
+
+
+def _has_failed(task: Task) -> bool:
+    return "failed" in map(_OUTCOME, task.attempts)
 
 
 FAILURES = View(
@@ -37,7 +43,7 @@ FAILURES = View(
     source=Task,
     prefix=TASK_PREFIX,
     rows=_failure_rows,
-    only_if=lambda task: any(each.outcome == "failed" for each in task.attempts),
+    only_if=_has_failed,
 )
 
 # Only each agent's latest: a row for every success would double what a finished task costs.
@@ -47,6 +53,7 @@ SUCCESSES = Table(
     key="route, agent",
     indexes={},
 )
+_REPLACING_SUCCESS = replacing(SUCCESSES.key, SUCCESSES.columns)
 
 
 Successes = dict[tuple[str, str], tuple[int, str]]
@@ -64,15 +71,11 @@ def latest_successes(tasks: Iterable[Task]) -> Successes:
 
 
 def note_successes(db: Connection, successes: Successes, suffix: str = "") -> None:
-    table, rows = SUCCESSES.name + suffix, [(*key, *success) for key, success in successes.items()]
-    for start in range(0, len(rows), 100):
-        some = rows[start : start + 100]
-        db.run(
-            f"""INSERT INTO {table} (route, agent, at, task_id) VALUES {", ".join(["(?, ?, ?, ?)"] * len(some))}
-                ON CONFLICT (route, agent) DO UPDATE SET at = excluded.at, task_id = excluded.task_id
-                WHERE (excluded.at, excluded.task_id) > (coalesce({table}.at, 0), {table}.task_id)""",
-            *(value for row in some for value in row),
-        )
+    table = SUCCESSES.name + suffix
+    if_later = (
+        f"{_REPLACING_SUCCESS} WHERE (excluded.at, excluded.task_id) > (coalesce({table}.at, 0), {table}.task_id)"
+    )
+    db.insert(table, SUCCESSES.columns, [(*key, *success) for key, success in successes.items()], if_later)
 
 
 def failing_since(db: Connection, since: int) -> list[str]:

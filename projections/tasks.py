@@ -11,40 +11,40 @@ from ..domain.task import TASK_PREFIX, Task
 from ..domain.task_events import FINAL, Status
 from ..store.database import Connection, Row, Where
 from ..store.log import fitting
-from ..store.times import maybe_micros, micros
+from ..store.times import micros
 from .lanes import lane_id
 from .view import View
 
 _ENDED = "status IN ('succeeded', 'failed', 'cancelled', 'reaped')"
 
 
-def _task_rows(task: Task) -> list[Row]:
-    spec, lane = task.spec, lane_of(task)
-    report = task.attempts[-1].report if task.attempts else None
-    return [
-        (
-            task.id,
-            task.version,
-            task.status,
-            spec.queue,
-            task.plan.kind,
-            task.stage,
-            json.dumps(spec.labels, ensure_ascii=False) if spec.labels else "[]",
-            spec.assignee,
-            spec.priority,
-            task.attempts[-1].agent if task.attempts else None,
-            len(task.attempts),
-            report.error.kind if report and report.error else None,
-            task.hold.actor if task.hold and task.status not in FINAL else None,
-            micros(task.created_at),
-            maybe_micros(task.started_at),
-            maybe_micros(task.finished_at),
-            maybe_micros(task.finished_at) if task.status in ("failed", "reaped") and not task.successor else None,
-            lane and micros(task.due_at),
-            lane and lane_id(lane),
-            task.size,
-        )
-    ]
+def task_row(task: Task) -> Row:
+    spec, lane, status = task.spec, lane_of(task), task.status
+    attempt = task.attempts[-1] if task.attempts else None
+    error = attempt and attempt.report and attempt.report.error
+    finished_at = task.finished_at and micros(task.finished_at)
+    return (
+        task.id,
+        task.version,
+        status,
+        spec.queue,
+        task.plan.kind,
+        task.stage,
+        json.dumps(spec.labels, ensure_ascii=False) if spec.labels else "[]",
+        spec.assignee,
+        spec.priority,
+        attempt and attempt.agent,
+        len(task.attempts),
+        error and error.kind,
+        task.hold.actor if task.hold and status not in FINAL else None,
+        micros(task.created_at),
+        task.started_at and micros(task.started_at),
+        finished_at,
+        finished_at if status in ("failed", "reaped") and not task.successor else None,
+        lane and micros(task.due_at),
+        lane and lane_id(lane),
+        task.size,
+    )
 
 
 TASKS = View(
@@ -83,7 +83,7 @@ TASKS = View(
     },
     source=Task,
     prefix=TASK_PREFIX,
-    rows=_task_rows,
+    rows=lambda task: [task_row(task)],
 )
 
 TAGS = View(

@@ -6,10 +6,11 @@ import msgspec
 
 from ..domain.fleet import Presence
 from ..domain.matching import Offer
-from .database import Connection, Where
+from .database import Connection, Where, replacing
 from .times import instant, micros
 
 _COLUMNS = ("name", "offer", "slots", "host", "seen_at", "engaged_at")
+_REPLACING = replacing("name", _COLUMNS)
 _OFFER = msgspec.json.Decoder(Offer)
 
 
@@ -24,7 +25,6 @@ def read(db: Connection, names: Collection[str] = ()) -> list[Presence]:
 
 
 def write(db: Connection, agents: Collection[Presence]) -> None:
-    db.run("DELETE FROM onward_agents WHERE name = ANY(?)", [each.name for each in agents])
     rows = [
         (
             each.name,
@@ -36,7 +36,7 @@ def write(db: Connection, agents: Collection[Presence]) -> None:
         )
         for each in agents
     ]
-    db.insert("onward_agents", _COLUMNS, rows)
+    db.insert("onward_agents", _COLUMNS, rows, _REPLACING)
 
 
 def forget(db: Connection, silent_since: int) -> None:

@@ -40,6 +40,8 @@ class Connection(ABC):
     def __init__(self, now: int) -> None:
         self.now = now
         """Microseconds since 1970, read as the transaction began: for a writer, once it had the lock."""
+        self.head: Row | None = None
+        """The row of `onward_head` at that time, if it was read in the same round trip."""
 
     def run(self, sql: str, *parameters: object) -> None:
         self.changed(sql, *parameters)
@@ -52,7 +54,8 @@ class Connection(ABC):
     def rows(self, sql: str, *parameters: object) -> list[Row]: ...
 
     @abstractmethod
-    def insert(self, table: str, columns: Iterable[str], rows: Sequence[Row]) -> None: ...
+    def insert(self, table: str, columns: Iterable[str], rows: Sequence[Row], on_conflict: str = "") -> None:
+        """`on_conflict` is a whole ON CONFLICT clause. With it, no two of the rows may have one key."""
 
     @abstractmethod
     def script(self, sql: str) -> None:
@@ -76,6 +79,12 @@ class Connection(ABC):
         for name, column_type in self.types.items():
             sql = sql.replace(f"{{{name}}}", column_type)
         return sql
+
+
+def replacing(key: str, columns: Iterable[str]) -> str:
+    """The clause by which a row that is inserted takes the place of one with its key."""
+    changes = ", ".join(f"{each} = excluded.{each}" for each in columns if each not in key.split(", "))
+    return f"ON CONFLICT ({key}) DO UPDATE SET {changes}"
 
 
 class Database(ABC):

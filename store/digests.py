@@ -25,6 +25,6 @@ def link(
     data: str,
     content_hash: bytes | None,
 ) -> bytes:
-    texts = (stream.encode(), type.encode(), actor.encode(), data.encode(), content_hash or b"")
-    prefix = _LENGTHS.pack(position, at, version, schema_version, *map(len, texts))
-    return sha256(b"".join((previous, prefix, *texts))).digest()
+    a, b, c, d, e = stream.encode(), type.encode(), actor.encode(), data.encode(), content_hash or b""
+    prefix = _LENGTHS.pack(position, at, version, schema_version, len(a), len(b), len(c), len(d), len(e))
+    return sha256(b"".join((previous, prefix, a, b, c, d, e))).digest()

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
-from .database import Connection
+from .database import Connection, replacing
 
 State = Literal["claimed", "running", "stopping", "told", "lapsed"]
 """`stopping`: the attempt is over but its agent may not know; `told`: the agent has been sent word.
@@ -27,6 +27,7 @@ class Lease(NamedTuple):
 
 
 _SELECT = f"SELECT {', '.join(Lease._fields)} FROM onward_leases"
+_REPLACING = replacing("attempt_id", Lease._fields)
 
 
 class LeaseChanges:
@@ -35,12 +36,9 @@ class LeaseChanges:
     def __init__(self) -> None:
         self._put: dict[str, Lease] = {}
         self._marked: dict[State, list[str]] = {}
-        self._replaced: list[str] = []
         self._dropped: list[str] = []
 
     def put(self, lease: Lease) -> None:
-        if lease.state != "claimed" and lease.attempt_id not in self._put:
-            self._replaced.append(lease.attempt_id)
         self._put[lease.attempt_id] = lease
 
     def mark(self, attempt_id: str, state: State) -> None:
@@ -51,12 +49,12 @@ class LeaseChanges:
         self._dropped.append(attempt_id)
 
     def write(self, db: Connection) -> None:
-        if gone := [*self._replaced, *self._dropped]:
-            db.run("DELETE FROM onward_leases WHERE attempt_id = ANY(?)", gone)
-        db.insert("onward_leases", Lease._fields, list(self._put.values()))
+        if self._dropped:
+            db.run("DELETE FROM onward_leases WHERE attempt_id = ANY(?)", self._dropped)
+        db.insert("onward_leases", Lease._fields, list(self._put.values()), _REPLACING)
         for state, attempt_ids in self._marked.items():
             db.run("UPDATE onward_leases SET state = ? WHERE attempt_id = ANY(?)", state, attempt_ids)
-        self._put, self._marked, self._replaced, self._dropped = {}, {}, [], []
+        self._put, self._marked, self._dropped = {}, {}, []
 
 
 def of_agent(db: Connection, agent: str) -> list[Lease]:
@@ -82,6 +80,10 @@ def holds_slot(db: Connection, attempt_id: str) -> bool:
 
 def existing(db: Connection, attempt_ids: list[str]) -> set[str]:
     return set(db.column("SELECT attempt_id FROM onward_leases WHERE attempt_id = ANY(?)", attempt_ids))
+
+
+def tasks_of(db: Connection, attempt_ids: Sequence[str]) -> list[str]:
+    return db.column("SELECT task_id FROM onward_leases WHERE attempt_id = ANY(?)", list(attempt_ids))
 
 
 def any_ticking(db: Connection) -> bool:

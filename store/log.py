@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from . import digests
-from .database import Connection, Where
+from .database import Connection, Row, Where
 from .times import SECOND
 
 PAGE_BYTES = 4 * 1024 * 1024
@@ -53,11 +53,16 @@ class Head(NamedTuple):
         return self.at if 0 < self.at - clock < SECOND else clock
 
 
+FROM_HEAD = f"{', '.join(Head._fields)} FROM onward_head WHERE id = 1"
 _SELECT = f"SELECT {', '.join(Record._fields)} FROM onward_events"
 
 
 def read_head(db: Connection) -> Head:
-    position, digest, *rest = db.rows(f"SELECT {', '.join(Head._fields)} FROM onward_head WHERE id = 1")[0]
+    return _head_of(db.rows(f"SELECT {FROM_HEAD}")[0])
+
+
+def _head_of(row: Row) -> Head:
+    position, digest, *rest = row
     return Head(position, digest or b"", *rest)
 
 
@@ -70,29 +75,32 @@ class Appender:
 
     def __init__(self, db: Connection) -> None:
         self._db = db
-        self.head = read_head(db)
+        self.head = _head_of(db.head) if db.head else read_head(db)
 
-    def append(self, drafts: Iterable[Draft]) -> list[int]:
-        position, digest = self.head.position, self.head.digest
-        records: list[Record] = []
-        for draft in drafts:
+    def append(self, drafts: Sequence[Draft]) -> range:
+        """Returns their positions."""
+        position, digest, size = self.head.position, self.head.digest, digests.SALT_BYTES
+        salts = os.urandom(size * len(drafts))
+        rows: list[Row] = []
+        for at, version, schema_version, stream, type, actor, data, content in drafts:
             position += 1
             salt = content_hash = None
-            if draft.content is not None:
-                salt = os.urandom(digests.SALT_BYTES)
-                content_hash = digests.content_hash(salt, draft.content)
-            digest = digests.link(digest, position, *draft[:-1], content_hash)
-            records.append(Record(position, *draft[:-1], content_hash, draft.content, salt, digest))
-        insert(self._db, records)
+            if content is not None:
+                salt = salts[size * len(rows) : size * (len(rows) + 1)]
+                content_hash = digests.content_hash(salt, content)
+            linked = (position, at, version, schema_version, stream, type, actor, data, content_hash)
+            digest = digests.link(digest, *linked)
+            rows.append((*linked, content, salt, digest))
+        insert(self._db, rows)
         self.head = self.head._replace(position=position, digest=digest)
-        return [record.position for record in records]
+        return range(position - len(rows) + 1, position + 1)
 
     def seal(self, at: int, uptime: int) -> None:
         self.head = self.head._replace(at=at, uptime=uptime)
         write_head(self._db, self.head)
 
 
-def insert(db: Connection, records: Sequence[Record]) -> None:
+def insert(db: Connection, records: Sequence[Row]) -> None:
     db.insert("onward_events", Record._fields, records)
 
 

@@ -1,8 +1,8 @@
 """PostgreSQL: any number of servers, and one log to a schema. A transaction pooler can sit in between."""
 
 import logging
-from collections.abc import Callable, Generator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Generator, Sequence
+from contextlib import AbstractContextManager, contextmanager, suppress
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -10,16 +10,11 @@ import psycopg
 from psycopg.conninfo import conninfo_to_dict
 from psycopg_pool import ConnectionPool
 
-from .database import (
-    BadDatabase,
-    Clock,
-    Connection,
-    Database,
-    Row,
-)
+from .database import BadDatabase, Clock, Connection, Database, DatabaseUnavailable, Row, StoreError
+from .log import FROM_HEAD
 from .postgres_connection import PostgresConnection, first_line, translated
 from .postgres_hints import Hints
-from .postgres_pipeline import PipelinedConnection, Prepared
+from .postgres_pipeline import PipelinedConnection, Session
 
 log = logging.getLogger("onward.store")
 
@@ -36,6 +31,10 @@ _PLANNING = ", ".join(
     ]
     + ["set_config('plan_cache_mode', 'force_generic_plan', true)"]
 )
+_DURABLE = (
+    "CASE WHEN current_setting('synchronous_commit') = 'off' THEN set_config('synchronous_commit', 'on', true) END"
+)
+_BEGIN_READING = ("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY", "SET LOCAL jit = off", _NOW)
 # A peer that vanishes without closing its socket must not hang a request for hours.
 _CONNECTION_DEFAULTS = {
     "application_name": "onward",
@@ -53,27 +52,23 @@ class Postgres(Database):
         self._lock_ms = int(lock_seconds * 1000)
         self._options = _connection_options(url)
         self.name, self._schema, self._behind_pooler = self._identify()
-        self._prepared = WeakKeyDictionary[Raw, Prepared]()
+        self._take_lock = (
+            "BEGIN ISOLATION LEVEL READ COMMITTED",
+            f"SELECT set_config('lock_timeout', '{self._lock_ms}', true), {_PLANNING}, {_DURABLE}",
+            # The lock has a statement to itself: one that also read would miss the previous commit.
+            f"SELECT pg_advisory_xact_lock({_LOCK_CLASS}, {self._schema}::oid::int)",
+        )
+        self._sessions = WeakKeyDictionary[Raw, Session]()
         self._readers = self._pool(max_size=8)
         self._writers = self._pool(max_size=3)
         self._hints = Hints(self._connect, channel=f"onward_{self._schema}")
 
-    @contextmanager
-    def write(self, *, pipelined: bool = False) -> Generator[Connection]:
-        # The lock has a statement to itself: one that also read would miss the previous commit.
-        begin = f"""
-            BEGIN ISOLATION LEVEL READ COMMITTED;
-            SELECT set_config('lock_timeout', '{self._lock_ms}', true), {_PLANNING},
-                   CASE WHEN current_setting('synchronous_commit') = 'off'
-                        THEN set_config('synchronous_commit', 'on', true) END;
-            SELECT pg_advisory_xact_lock({_LOCK_CLASS}, {self._schema}::oid::int);
-            {_NOW}"""
-        yield from self._transaction(self._writers, begin, pipelined)
+    def write(self, *, pipelined: bool = False) -> AbstractContextManager[Connection]:
+        begin = (*self._take_lock, f"{_NOW}, {FROM_HEAD}" if pipelined else _NOW)
+        return self._transaction(self._writers, begin, pipelined)
 
-    @contextmanager
-    def read(self) -> Generator[Connection]:
-        begin = f"BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; SET LOCAL jit = off; {_NOW}"
-        yield from self._transaction(self._readers, begin)
+    def read(self) -> AbstractContextManager[Connection]:
+        return self._transaction(self._readers, _BEGIN_READING)
 
     def hint(self) -> None:
         self._hints.send()
@@ -87,41 +82,46 @@ class Postgres(Database):
         self._readers.close()
         self._writers.close()
 
-    def _transaction(self, pool: ConnectionPool[Raw], begin: str, pipelined: bool = False) -> Generator[Connection]:
-        with translated():
-            cursor, now = self._begin(pool, begin)
-        raw, now = cursor.connection, self._clock() if self._clock else now
+    @contextmanager
+    def _transaction(
+        self, pool: ConnectionPool[Raw], begin: Sequence[str], pipelined: bool = False
+    ) -> Generator[Connection]:
+        raw, db = self._begin(pool, begin, pipelined)
         try:
-            prepared = None if self._behind_pooler or not pipelined else self._prepared.setdefault(raw, {})
-            db = PipelinedConnection(cursor, now, prepared) if pipelined else PostgresConnection(cursor, now)
+            if self._clock:
+                db.now = self._clock()
             yield db
             db.commit()
         finally:
-            if raw.closed or raw.pgconn.pipeline_status:
-                raw.close()  # Left half way, so nobody knows what it has prepared. Closing rolls it back.
             _give_back(pool, raw)
 
-    def _begin(self, pool: ConnectionPool[Raw], begin: str, retry: bool = True) -> tuple[psycopg.Cursor[Row], int]:
-        raw = pool.getconn()
+    def _begin(
+        self, pool: ConnectionPool[Raw], begin: Sequence[str], pipelined: bool, retry: bool = True
+    ) -> tuple[Raw, PostgresConnection]:
+        with translated():
+            raw = pool.getconn()
+        db = PipelinedConnection(raw, self._session_of(raw)) if pipelined else PostgresConnection(raw)
         try:
-            cursor = raw.execute(begin.encode()).set_result(-1)
-            return cursor, cursor.fetchall()[0][0]
-        except psycopg.Error as error:
-            if isinstance(error, psycopg.errors.LockNotAvailable):
-                self._evict_lock_holder(raw)
-            elif raw.broken:
-                pool.drain()  # After a restart, every idle connection is as dead as this one.
-            else:
-                retry = False
+            db.begin(begin)
+            return raw, db
+        except StoreError as error:
+            blocked = isinstance(error.__cause__, psycopg.errors.LockNotAvailable)
+            lost = isinstance(error, DatabaseUnavailable) and not blocked
             _give_back(pool, raw)
-            if not retry:
+            if blocked:
+                self._evict_lock_holder()
+            elif lost:
+                pool.drain()  # After a restart, every idle connection is as dead as this one.
+            if not (retry and (blocked or lost)):
                 raise
-        return self._begin(pool, begin, retry=False)
+        return self._begin(pool, begin, pipelined, retry=False)
 
-    def _evict_lock_holder(self, raw: Raw) -> None:
+    def _session_of(self, raw: Raw) -> Session:
+        return self._sessions.get(raw) or self._sessions.setdefault(raw, Session(prepares=not self._behind_pooler))
+
+    def _evict_lock_holder(self) -> None:
         """No timeout of PostgreSQL's ends a holder that froze while sending or receiving."""
-        with suppress(psycopg.Error):
-            raw.rollback()
+        with suppress(psycopg.Error), self._connect() as raw:
             evicted = raw.execute(
                 """SELECT pid, pg_terminate_backend(pid) FROM pg_locks l JOIN pg_stat_activity a USING (pid)
                    WHERE locktype = 'advisory' AND granted AND classid = %s::oid AND objid = %s::oid
@@ -185,6 +185,8 @@ def _connection_options(url: str) -> dict[str, Any]:
 
 
 def _give_back(pool: ConnectionPool[Raw], raw: Raw) -> None:
+    if raw.closed or raw.pgconn.pipeline_status:
+        raw.close()  # Left half way, so nobody knows what it has prepared. Closing rolls it back.
     with suppress(psycopg.Error):
         raw.rollback()
     pool.putconn(raw)

@@ -2,7 +2,7 @@
 
 from collections.abc import Generator, Iterable, Sequence
 from contextlib import contextmanager
-from functools import lru_cache
+from functools import cached_property, lru_cache
 
 import psycopg
 
@@ -13,9 +13,18 @@ class PostgresConnection(Connection):
     dialect = "postgres"
     types = {"key": 'TEXT COLLATE "C"', "int": "BIGINT", "bytes": "BYTEA"}
 
-    def __init__(self, cursor: psycopg.Cursor[Row], now: int) -> None:
-        super().__init__(now)
-        self._cursor = cursor
+    def __init__(self, raw: psycopg.Connection[Row]) -> None:
+        super().__init__(now=0)
+        self._raw = raw
+
+    def begin(self, statements: Sequence[str]) -> None:
+        """The last of them selects the time."""
+        with translated():
+            self.now = self._cursor.execute("; ".join(statements).encode()).set_result(-1).fetchall()[0][0]
+
+    @cached_property
+    def _cursor(self) -> psycopg.Cursor[Row]:
+        return self._raw.cursor()
 
     def changed(self, sql: str, *parameters: object) -> int:
         with translated():
@@ -25,12 +34,18 @@ class PostgresConnection(Connection):
         with translated():
             return self._cursor.execute(_in_dialect(sql), parameters).fetchall()
 
-    def insert(self, table: str, columns: Iterable[str], rows: Sequence[Row]) -> None:
-        if rows:
-            statement = f"COPY {table} ({', '.join(columns)}) FROM STDIN".encode()
-            with translated(), self._cursor.copy(statement) as copy:
-                for row in rows:
-                    copy.write_row(row)
+    def insert(self, table: str, columns: Iterable[str], rows: Sequence[Row], on_conflict: str = "") -> None:
+        if not rows:
+            return
+        target = f"{table} ({', '.join(columns)})"
+        with translated():
+            if on_conflict:
+                sql = f"INSERT INTO {target} VALUES ({', '.join('?' * len(rows[0]))}) {on_conflict}"
+                self._cursor.executemany(_in_dialect(sql), rows)
+            else:
+                with self._cursor.copy(f"COPY {target} FROM STDIN".encode()) as copy:
+                    for row in rows:
+                        copy.write_row(row)
 
     def script(self, sql: str) -> None:
         with translated():

@@ -7,33 +7,46 @@ from collections.abc import Iterable, Sequence
 from itertools import count
 from typing import cast
 
-import msgspec
 import psycopg
 from psycopg import generators, pq
+from psycopg.abc import PQGen
 from psycopg.adapt import Transformer
 from psycopg.errors import error_from_result
 
 from .database import Row
+from .postgres_arrays import holds_bytes, insertion, literal
 from .postgres_connection import PostgresConnection, translated
 
 _MAX_PREPARED = 300
-_SEND_AT_ONCE = 4096
-"""A statement with this many bytes of parameters is sent at once, so that the server works while we do."""
 
-Prepared = dict[str, bytes]
-"""The names of one session's prepared statements, by their text."""
+
+class Session:
+    """What lasts from one transaction of a connection to the next."""
+
+    def __init__(self, prepares: bool) -> None:
+        """It prepares nothing behind a pooler, where a session is not ours to keep."""
+        self.room = _MAX_PREPARED if prepares else 0
+        self.prepared: dict[str, bytes] = {}
+        """The names of its statements, by their text."""
+        self.reader = Transformer()
 
 
 class PipelinedConnection(PostgresConnection):
     """An error shows at the next read or at the commit, not at the statement that caused it."""
 
-    def __init__(self, cursor: psycopg.Cursor[Row], now: int, prepared: Prepared | None) -> None:
-        """`prepared` is None behind a pooler, where a session is not ours to keep."""
-        super().__init__(cursor, now)
-        self._raw = cursor.connection
-        self._prepared = prepared
+    def __init__(self, raw: psycopg.Connection[Row], session: Session) -> None:
+        super().__init__(raw)
+        self._session = session
         self._unanswered = 0
-        self._raw.pgconn.enter_pipeline_mode()
+
+    def begin(self, statements: Sequence[str]) -> None:
+        """The last of them selects the time and the log's head."""
+        with translated():
+            self._raw.pgconn.enter_pipeline_mode()
+            for sql in statements:
+                self._send(sql, ())
+        (found,) = self._last_rows()
+        self.now, self.head = found[0], found[1:]
 
     def run(self, sql: str, *parameters: object) -> None:
         with translated():
@@ -45,24 +58,16 @@ class PipelinedConnection(PostgresConnection):
 
     def rows(self, sql: str, *parameters: object) -> list[Row]:
         self.run(sql, *parameters)
-        answer, reader = self._last_answer(), Transformer(self._raw)
-        reader.set_pgresult(answer)
-        return reader.load_rows(0, answer.ntuples, tuple)
+        return self._last_rows()
 
-    def insert(self, table: str, columns: Iterable[str], rows: Sequence[Row]) -> None:
-        """All the rows are one parameter, so the statement is the same for any number of them."""
+    def insert(self, table: str, columns: Iterable[str], rows: Sequence[Row], on_conflict: str = "") -> None:
         if not rows:
             return
-        names = tuple(columns)
-        records = [dict(zip(names, row, strict=True)) for row in rows]
-        for name, values in zip(names, zip(*rows, strict=True), strict=True):
-            if bytes in set(map(type, values)):
-                for record, value in zip(records, values, strict=True):
-                    record[name] = None if value is None else "\\x" + value.hex()
-        listed = ", ".join(names)
-        sql = f"INSERT INTO {table} ({listed}) SELECT {listed} FROM json_populate_recordset(NULL::{table}, ?)"
+        arrays = list(zip(*rows, strict=True))
+        sql = insertion(table, tuple(columns), tuple(map(holds_bytes, arrays)))
         with translated():
-            self._send(sql, [msgspec.json.encode(records)])
+            self._send(f"{sql} {on_conflict}", list(map(literal, arrays)))
+            self._raw.pgconn.flush()  # So that the server works while we do.
 
     def script(self, sql: str) -> None:
         raise NotImplementedError("A pipeline takes one statement at a time, and no DDL.")
@@ -73,30 +78,39 @@ class PipelinedConnection(PostgresConnection):
         self._raw.pgconn.exit_pipeline_mode()
 
     def _send(self, sql: str, parameters: Sequence[bytes | None]) -> None:
-        session, prepared = self._raw.pgconn, self._prepared
-        if prepared is not None and sql not in prepared and len(prepared) < _MAX_PREPARED:
-            prepared[sql] = b"onward_%d" % len(prepared)
-            session.send_prepare(prepared[sql], _numbered(sql))
+        line, prepared = self._raw.pgconn, self._session.prepared
+        name = prepared.get(sql)
+        if name is None and len(prepared) < self._session.room:
+            name = prepared[sql] = b"onward_%d" % len(prepared)
+            line.send_prepare(name, _numbered(sql))
             self._unanswered += 1
-        if prepared and sql in prepared:
-            session.send_query_prepared(prepared[sql], parameters)
+        if name:
+            line.send_query_prepared(name, parameters)
         else:
-            session.send_query_params(_numbered(sql), parameters)
+            line.send_query_params(_numbered(sql), parameters)
         self._unanswered += 1
-        if sum(len(each) for each in parameters if each) > _SEND_AT_ONCE:
-            session.flush()
+
+    def _last_rows(self) -> list[Row]:
+        answer, reader = self._last_answer(), self._session.reader
+        if not answer.ntuples:
+            return []
+        reader.set_pgresult(answer)
+        return reader.load_rows(0, answer.ntuples, tuple)
 
     def _last_answer(self) -> pq.abc.PGresult:
-        raw, answers = self._raw, list[pq.abc.PGresult]()
         with translated():
-            raw.pgconn.pipeline_sync()
-            raw.wait(generators.send(raw.pgconn))
-            for _ in range(self._unanswered + 1):  # The sync has an answer too.
-                answers += raw.wait(generators.fetch_many(raw.pgconn))
-                if not answers or answers[-1].status == pq.ExecStatus.FATAL_ERROR:
-                    raise error_from_result(answers[-1]) if answers else psycopg.OperationalError("no answer")
+            return self._raw.wait(self._answers())[-2]
+
+    def _answers(self) -> PQGen[list[pq.abc.PGresult]]:
+        line, answers = self._raw.pgconn, list[pq.abc.PGresult]()
+        line.pipeline_sync()
+        yield from generators.send(line)
+        for _ in range(self._unanswered + 1):  # The sync has an answer too.
+            answers += yield from generators.fetch_many(line)
+            if not answers or answers[-1].status == pq.ExecStatus.FATAL_ERROR:
+                raise error_from_result(answers[-1]) if answers else psycopg.OperationalError("no answer")
         self._unanswered = 0
-        return answers[-2]
+        return answers
 
 
 def _numbered(sql: str) -> bytes:
@@ -106,8 +120,7 @@ def _numbered(sql: str) -> bytes:
 
 def _as_text(value: object) -> bytes | None:
     if isinstance(value, list):
-        items = (str(each).replace("\\", "\\\\").replace('"', '\\"') for each in cast(list[object], value))
-        return ('{"' + '","'.join(items) + '"}').encode() if value else b"{}"
+        return literal(cast("list[object]", value))
     if isinstance(value, bytes):
         return b"\\x" + value.hex().encode()
     return None if value is None else str(value).encode()

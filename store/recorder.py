@@ -53,14 +53,17 @@ class LogRecorder(ApplicationRecorder):
     def __init__(self, database: Database) -> None:
         self._database = database
 
-    def insert_events(self, stored_events: Sequence[StoredEvent], **kwargs: Any) -> Sequence[int]:
-        """With `appender=`, the events commit or roll back with the rest of its transaction."""
+    def insert_events(self, stored_events: Sequence[StoredEvent], **kwargs: Any) -> Sequence[int] | None:
+        """With `appender=`, the events commit or roll back with the rest of its transaction.
+
+        It then returns no positions, or the library would copy every event into a notification."""
         if appender := cast(log.Appender | None, kwargs.get("appender")):
-            return appender.append(_draft(each, appender.head.at) for each in stored_events)
+            appender.append([_draft(each, appender.head.at) for each in stored_events])
+            return None
         try:
             with self._database.write() as db:
                 appender = log.Appender(db)
-                positions = appender.append(_draft(each, db.now) for each in stored_events)
+                positions = list(appender.append([_draft(each, db.now) for each in stored_events]))
                 log.write_head(db, appender.head)
         except Duplicate as error:
             raise IntegrityError(str(error)) from error

@@ -52,13 +52,13 @@ class SqliteConnection(Connection):
         with _translated():
             return self._execute(sql, parameters).fetchall()
 
-    def insert(self, table: str, columns: Iterable[str], rows: Sequence[Row]) -> None:
+    def insert(self, table: str, columns: Iterable[str], rows: Sequence[Row], on_conflict: str = "") -> None:
         # `executemany` lets go of the interpreter at every row, and then waits to get it back.
         names = tuple(columns)
         for start in range(0, len(rows), _ROWS_AT_ONCE):
             some = rows[start : start + _ROWS_AT_ONCE]
             with _translated():
-                self._raw.execute(_insertion(table, names, len(some)), list(chain.from_iterable(some)))
+                self._raw.execute(_insertion(table, names, len(some), on_conflict), list(chain.from_iterable(some)))
 
     def script(self, sql: str) -> None:
         # `executescript` would commit the open transaction.
@@ -145,9 +145,9 @@ class Sqlite(Database):
 
 
 @lru_cache(maxsize=512)
-def _insertion(table: str, columns: tuple[str, ...], rows: int) -> str:
+def _insertion(table: str, columns: tuple[str, ...], rows: int, on_conflict: str) -> str:
     row = f"({', '.join('?' * len(columns))})"
-    return f"INSERT INTO {table} ({', '.join(columns)}) VALUES {', '.join([row] * rows)}"
+    return f"INSERT INTO {table} ({', '.join(columns)}) VALUES {', '.join([row] * rows)} {on_conflict}"
 
 
 @lru_cache(maxsize=512)

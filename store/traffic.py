@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Mapping
 
-from .database import Connection
+from .database import Connection, replacing
 from .times import SECOND
 
 MINUTE = 60 * SECOND
@@ -28,9 +28,8 @@ def note_claims(db: Connection, queue: str, claims: int, now: int, forget_before
 
 
 def note_served(db: Connection, flows: Collection[int], now: int) -> None:
-    if flows:
-        db.run("DELETE FROM onward_flows WHERE id = ANY(?)", list(flows))
-        db.insert("onward_flows", ("id", "served_at"), [(flow, now) for flow in flows])
+    columns = ("id", "served_at")
+    db.insert("onward_flows", columns, [(flow, now) for flow in flows], replacing("id", columns))
 
 
 def last_served(db: Connection, flows: Collection[int]) -> dict[int, int]:
