@@ -3,14 +3,15 @@
 import asyncio
 import hashlib
 import os
-from collections.abc import AsyncIterator, Generator, Iterator
-from contextlib import contextmanager
-from typing import Any, BinaryIO
+from abc import abstractmethod
+from collections.abc import AsyncIterator, Iterator
+from contextlib import aclosing, closing
+from typing import BinaryIO
 
 import httpx
 
 from ..protocol.artifacts import Artifact, ArtifactPage
-from .connection import Call, Connection, segment
+from .connection import Call, Connection, R, Stream, segment
 from .errors import OnwardError
 from .operation import operation
 from .task_calls import task_path
@@ -27,27 +28,19 @@ class ArtifactCalls:
     ) -> Call[ArtifactPage]:
         return Call("GET", task_path(id, "/artifacts"), ArtifactPage, query={"attempt": attempt, "cursor": cursor})
 
-    @contextmanager
-    def _reaching(self) -> Generator[None]:
-        try:
-            yield
-        except httpx.HTTPError as error:
-            raise self.connection.unreachable(error) from error
-
 
 class BlockingTransfers(ArtifactCalls):
-    _http: httpx.Client
+    _http: httpx.HTTPTransport
 
     def upload_artifact(self, id: str | int, attempt_id: str, name: str, file: BinaryIO) -> Artifact:
         """Sends the whole of a seekable file. It can be repeated."""
-        upload = _Upload(self.connection, id, attempt_id, name, file)
-        with self._reaching():
-            return self.connection.reply(upload.call, self._http.request(**upload.request(upload.blocks())))
+        upload = _Upload(id, attempt_id, name, file)
+        return self._send(upload.call, Stream(upload.blocks(), upload.size))
 
     def download_artifact(self, id: str | int, artifact: Artifact, file: BinaryIO) -> None:
         """Writes it to `file`, and raises `OnwardError` unless it came whole."""
         download = _Download(self.connection, id, artifact, file)
-        with self._reaching(), self._http.stream(**download.request) as response:
+        with self.connection.reaching(), closing(self._http.handle_request(download.request)) as response:
             if not response.is_success:
                 response.read()
             self.connection.check(response)
@@ -55,20 +48,21 @@ class BlockingTransfers(ArtifactCalls):
                 download.write(block)
         download.check()
 
+    @abstractmethod
+    def _send(self, call: Call[R], stream: Stream | None) -> R: ...
+
 
 class AwaitingTransfers(ArtifactCalls):
-    _http: httpx.AsyncClient
+    _http: httpx.AsyncHTTPTransport
 
     async def upload_artifact(self, id: str | int, attempt_id: str, name: str, file: BinaryIO) -> Artifact:
-        upload = _Upload(self.connection, id, attempt_id, name, file)
-        with self._reaching():
-            response = await self._http.request(**upload.request(upload.blocks_off_the_loop()))
-        return self.connection.reply(upload.call, response)
+        upload = _Upload(id, attempt_id, name, file)
+        return await self._send(upload.call, Stream(upload.blocks_off_the_loop(), upload.size))
 
     async def download_artifact(self, id: str | int, artifact: Artifact, file: BinaryIO) -> None:
         download = _Download(self.connection, id, artifact, file)
-        with self._reaching():
-            async with self._http.stream(**download.request) as response:
+        with self.connection.reaching():
+            async with aclosing(await self._http.handle_async_request(download.request)) as response:
                 if not response.is_success:
                     await response.aread()
                 self.connection.check(response)
@@ -76,22 +70,19 @@ class AwaitingTransfers(ArtifactCalls):
                     await asyncio.to_thread(download.write, block)
         download.check()
 
+    @abstractmethod
+    async def _send(self, call: Call[R], stream: Stream | None) -> R: ...
+
 
 class _Upload:
-    def __init__(self, connection: Connection, id: str | int, attempt_id: str, name: str, file: BinaryIO) -> None:
+    def __init__(self, id: str | int, attempt_id: str, name: str, file: BinaryIO) -> None:
         self.call = Call("POST", task_path(id, "/artifacts"), Artifact, query={"attempt_id": attempt_id, "name": name})
-        self._connection = connection
         self._file = file
-        self._size = file.seek(0, os.SEEK_END)
+        self.size = file.seek(0, os.SEEK_END)
         file.seek(0)
 
-    def request(self, content: Iterator[bytes] | AsyncIterator[bytes]) -> dict[str, Any]:
-        request = self._connection.request(self.call)
-        request["headers"] |= {"Content-Type": "application/octet-stream", "Content-Length": str(self._size)}
-        return request | {"content": content}
-
     def blocks(self) -> Iterator[bytes]:
-        left = self._size
+        left = self.size
         while left:
             if not (block := self._file.read(min(left, _BLOCK))):
                 raise OnwardError("The file shrank while it was being sent.")

@@ -4,6 +4,7 @@ import asyncio
 import math
 import time
 from collections.abc import AsyncIterator, Iterator
+from contextlib import aclosing, closing
 from typing import Self, Unpack
 
 import httpx
@@ -13,7 +14,7 @@ from ..protocol.tasks import Task
 from .admin_calls import AdminCalls
 from .artifact_calls import AwaitingTransfers, BlockingTransfers
 from .batching import Submissions, batch_calls
-from .connection import Call, Connection, R
+from .connection import Call, Connection, R, Stream
 from .diagnosis_calls import DiagnosisCalls
 from .errors import Unavailable
 from .import_calls import ImportCalls
@@ -59,13 +60,15 @@ class Client(Calls, BlockingTransfers, Blocking):
 
     def __init__(self, url: str | None = None, token: str | None = None, *, timeout: float = 30) -> None:
         self.connection = Connection(url, token, timeout)
-        self._http = httpx.Client(**self.connection.options())
+        self._http = httpx.HTTPTransport(**self.connection.options())
 
     def send(self, call: Call[R]) -> R:
-        try:
-            response = self._http.request(**self.connection.request(call))
-        except httpx.HTTPError as error:
-            raise self.connection.unreachable(error) from error
+        return self._send(call, None)
+
+    def _send(self, call: Call[R], stream: Stream | None) -> R:
+        request = self.connection.request(call, stream)
+        with self.connection.reaching(), closing(self._http.handle_request(request)) as response:
+            response.read()
         return self.connection.reply(call, response)
 
     def submit_many(self, tasks: Submissions) -> list[ItemResult]:
@@ -106,13 +109,16 @@ class AsyncClient(Calls, AwaitingTransfers, Awaiting):
 
     def __init__(self, url: str | None = None, token: str | None = None, *, timeout: float = 30) -> None:
         self.connection = Connection(url, token, timeout)
-        self._http = httpx.AsyncClient(**self.connection.options())
+        self._http = httpx.AsyncHTTPTransport(**self.connection.options())
 
     async def send(self, call: Call[R]) -> R:
-        try:
-            response = await self._http.request(**self.connection.request(call))
-        except httpx.HTTPError as error:
-            raise self.connection.unreachable(error) from error
+        return await self._send(call, None)
+
+    async def _send(self, call: Call[R], stream: Stream | None) -> R:
+        request = self.connection.request(call, stream)
+        with self.connection.reaching():
+            async with aclosing(await self._http.handle_async_request(request)) as response:
+                await response.aread()
         return self.connection.reply(call, response)
 
     async def submit_many(self, tasks: Submissions) -> list[ItemResult]:

@@ -2,11 +2,14 @@
 
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import AsyncIterator, Generator, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from datetime import datetime
-from typing import Any, Generic, TypeVar
+from functools import lru_cache
+from typing import Any, Generic, NamedTuple, TypeVar
 from urllib.parse import quote
+from urllib.request import getproxies, proxy_bypass
 
 import httpx
 from pydantic import BaseModel
@@ -29,6 +32,13 @@ class Call(Generic[R]):
     query: Mapping[str, Any] = field(default_factory=dict[str, Any])
     wait: float = 0
     """How long the server may hold the request on purpose."""
+
+
+class Stream(NamedTuple):
+    """A body that is sent as it is read."""
+
+    blocks: Iterator[bytes] | AsyncIterator[bytes]
+    size: int
 
 
 def segment(name: str | int) -> str:
@@ -66,22 +76,43 @@ class Connection:
         return self._base.host in THIS_MACHINE
 
     def options(self) -> dict[str, Any]:
-        """Arguments for an httpx client."""
-        # A proxy named in the environment must not see the token of a server on this machine.
-        # The certificates named there still count.
-        return {"trust_env": not self.is_local, "verify": self._base.scheme == "https" and httpx.create_ssl_context()}
+        """Arguments for an httpx transport. Its client adds cookies and redirects, which cost a third of a call."""
+        verify = self._base.scheme == "https" and httpx.create_ssl_context()
+        return {"verify": verify, "proxy": self._proxy()}
 
-    def request(self, call: Call[Any]) -> dict[str, Any]:
-        """Arguments for httpx's `request`."""
+    def _proxy(self) -> str | None:
+        # A proxy named in the environment must not see the token of a server on this machine.
+        if self.is_local or proxy_bypass(self._base.netloc.decode()):
+            return None
+        named = getproxies()
+        proxy = named.get(self._base.scheme) or named.get("all")
+        return proxy if proxy is None or "://" in proxy else f"http://{proxy}"
+
+    def request(self, call: Call[Any], stream: Stream | None = None) -> httpx.Request:
         body = given(call.body) if isinstance(call.body, BaseModel) else call.body
-        return {
-            "method": call.method,
-            "url": self.url + call.path,
-            "params": {name: _parameter(value) for name, value in call.query.items() if value is not None},
-            "content": None if body is None else wire.encode(body),
-            "headers": {"Content-Type": "application/json", **self.authorization()},
-            "timeout": httpx.Timeout(self._timeout + call.wait, connect=min(self._timeout, 10)),
-        }
+        query = {name: _parameter(value) for name, value in call.query.items() if value is not None}
+        headers = {"User-Agent": "onward", "Content-Type": "application/json", **self.authorization()}
+        if stream:
+            headers |= {"Content-Type": "application/octet-stream", "Content-Length": str(stream.size)}
+        patience = httpx.Timeout(self._timeout + call.wait, connect=min(self._timeout, 10))
+        return httpx.Request(
+            call.method,
+            _parsed_url(self.url + call.path),
+            params=query or None,
+            headers=headers,
+            content=stream.blocks if stream else None if body is None else wire.encode(body),
+            extensions={"timeout": patience.as_dict()},
+        )
+
+    @contextmanager
+    def reaching(self) -> Generator[None]:
+        try:
+            yield
+        except httpx.HTTPError as error:
+            raise Unavailable(
+                f"No answer from {self.url} ({str(error) or type(error).__name__}). "
+                "Start a server with `onward serve`, or set ONWARD_URL."
+            ) from error
 
     def reply(self, call: Call[R], response: httpx.Response) -> R:
         self.check(response)
@@ -105,12 +136,6 @@ class Connection:
         pause = response.headers.get("Retry-After", "")
         raise Unavailable(problem.detail, float(pause) if pause.isdecimal() else None)
 
-    def unreachable(self, error: httpx.HTTPError) -> Unavailable:
-        return Unavailable(
-            f"No answer from {self.url} ({str(error) or type(error).__name__}). "
-            "Start a server with `onward serve`, or set ONWARD_URL."
-        )
-
     def authorization(self) -> dict[str, str]:
         token = (self._token or self._local_token()).strip()
         if not re.fullmatch(r"[ -~]*", token):
@@ -132,7 +157,10 @@ class Connection:
         )
 
 
-def _parameter(value: object) -> object:
+_parsed_url = lru_cache(maxsize=16)(httpx.URL)
+
+
+def _parameter(value: Any) -> Any:
     if isinstance(value, str):
         return storable(value)
     return value.isoformat() if isinstance(value, datetime) else value

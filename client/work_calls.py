@@ -88,12 +88,14 @@ class WorkCalls:
         finishes: Sequence[TaskFinish] = (),
         starts: Sequence[TaskStart] = (),
         claim: Asking | None = None,
+        refill: bool = False,
     ) -> Call[Exchanged]:
         """Many finishes and starts, and a claim that does not wait, in one round trip."""
         body = {
             "finishes": [given(each) for each in finishes],
             "starts": [given(each) for each in starts],
             "claim": claim and given(claim),
+            "refill": refill,
         }
         return Call("POST", f"/v1/agents/{segment(agent)}/exchange", Exchanged, body)
 

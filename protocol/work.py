@@ -180,6 +180,8 @@ class Exchange(Request):
     finishes: Annotated[list[SkipValidation[TaskFinish]], Field(max_length=limits.MAX_BATCH)] = []
     starts: Annotated[list[SkipValidation[TaskStart]], Field(max_length=limits.MAX_BATCH)] = []
     claim: Asking | None = None
+    refill: Flag = False
+    """Start one claimed task for each finish that takes effect. A repeat of the finish gives that task again."""
 
 
 class Exchanged(Assignments):
