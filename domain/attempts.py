@@ -1,6 +1,7 @@
 """What an attempt can do. Its `attempt_id` is the fence: only the holder moves the task."""
 
 from datetime import datetime
+from hashlib import blake2b
 from typing import NamedTuple
 
 from .errors import Conflict, Forbidden, StaleAttempt
@@ -44,6 +45,11 @@ def claim(task: Task, agent: str, attempt_id: str, stamp: Stamp) -> list[Event]:
     if task.status not in CLAIMABLE or task.blocked or task.impasse or task.awaits_approval:
         raise Conflict(f"Task {task.id} is {task.status}, and cannot be claimed.")
     return [Claimed(**following(task, stamp), attempt_id=attempt_id, agent=agent)]
+
+
+def refill_id(finished: str) -> str:
+    """The id of the attempt that takes over a finished one's slot. A repeat of the finish finds it by this."""
+    return blake2b(finished.encode(), digest_size=8).hexdigest()
 
 
 def start(task: Task, attempt_id: str, stamp: Stamp) -> list[Event]:

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from .codes import Code
 from .queues import Rules
 from .task import Task
-from .task_events import CLAIMABLE
+from .task_events import WAITING
 from .windows import Window
 
 
@@ -77,7 +77,7 @@ Mismatch = Literal["assignee", "queue", "kind", "labels", "read_back"]
 
 def lane_of(task: Task) -> Lane | None:
     """None unless the task is waiting."""
-    if task.status not in CLAIMABLE and task.status != "in_doubt":
+    if task.status not in WAITING:
         return None
     spec = task.spec
     return Lane(

@@ -13,6 +13,7 @@ FINAL: frozenset[Status] = frozenset({"succeeded", "failed", "cancelled", "reape
 SETTLED: frozenset[Status] = frozenset({*FINAL, "in_doubt"})
 """No agent will take it, unless a person says so."""
 CLAIMABLE: frozenset[Status] = frozenset({"pending", "retrying"})
+WAITING: frozenset[Status] = frozenset({*CLAIMABLE, "in_doubt"})
 HELD_BY_AGENT: frozenset[Status] = frozenset({"claimed", "running"})
 
 Outcome = Literal["succeeded", "failed", "rejected"]

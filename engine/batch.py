@@ -11,7 +11,7 @@ from ..domain.dependencies import Dependency
 from ..domain.event import Event, Stamp
 from ..domain.queues import NO_RULES, queue_stream
 from ..domain.task import Task, task_stream
-from ..domain.task_events import FINAL
+from ..domain.task_events import FINAL, WAITING
 from ..projections.projecting import Change, project
 from ..projections.view import ViewsBroken
 from ..store import log, marks, streams, traffic
@@ -28,6 +28,10 @@ from .settings import Settings
 
 logger = logging.getLogger("onward.engine")
 
+_WORTH_SENDING = 20
+_EVENTS_AT_ONCE = 100
+"""PostgreSQL stores so many while the next are being made ready."""
+
 A = TypeVar("A", bound=Aggregate)
 
 
@@ -39,6 +43,8 @@ class Batch:
         self.changed = False
         self.ended: list[str] = []
         """Tasks that have ended, and whose dependents have not been told."""
+        self.freed: set[str] = set()
+        """Attempts that have finished in this batch, and whose slots are yet to be refilled."""
         self.clock_needed = False
         """The lease clock must be stored even if no event is."""
         self.noted: dict[Hashable, int] = {}
@@ -49,6 +55,7 @@ class Batch:
         self.loaded: dict[str, Aggregate | Damage | None] = {}
         self._unwritten: list[Event] = []
         self._unprojected: dict[str, Change] = {}
+        self._waiting_changed = False
 
         head = self._appender.head
         cache.catch_up(db, head)
@@ -106,7 +113,7 @@ class Batch:
         found = self.look_up(stream)
         if isinstance(found, Damage):
             raise found.refusal()
-        return cast(A | None, found)
+        return cast("A | None", found)
 
     def task(self, task_id: str) -> Task:
         task = self.find(Task, task_stream(task_id))
@@ -133,17 +140,22 @@ class Batch:
     def record(self, events: Iterable[Event]) -> None:
         for event in events:
             stream = event.originator_id
-            before = cast(Aggregate | None, self.loaded.get(stream))
+            before = cast("Aggregate | None", self.loaded.get(stream))
             after = self.loaded[stream] = apply(before, event)
             self.changed = True
             self._unwritten.append(event)
             earlier = self._unprojected.get(stream)
             self._unprojected[stream] = (earlier[0] if earlier else before, after)
-            if isinstance(after, Task):
-                keep_lease(self.leases, after, event, self.now, self.uptime, self.lease_end)
-                if after.status in FINAL and isinstance(before, Task) and before.status not in FINAL:
-                    self.ended.append(after.id)
-                    self._endings[after.status] += 1
+            if type(after) is Task:
+                self._follow(cast("Task | None", before), after, event)
+
+    def _follow(self, before: Task | None, after: Task, event: Event) -> None:
+        keep_lease(self.leases, after, event, self.now, self.uptime, self.lease_end)
+        if after.status in WAITING or (before and before.status in WAITING):
+            self._waiting_changed = True
+        if after.status in FINAL and before and before.status not in FINAL:
+            self.ended.append(after.id)
+            self._endings[after.status] += 1
 
     def record_past_gap(self, event: Event) -> None:
         """Add to a stream that cannot be replayed."""
@@ -166,9 +178,9 @@ class Batch:
             self.clock_needed = True
 
     def append(self) -> None:
-        if self._unwritten:
-            self._application.events.put(self._unwritten, appender=self._appender)
-            self._unwritten = []
+        for start in range(0, len(self._unwritten), _EVENTS_AT_ONCE):
+            self._application.events.put(self._unwritten[start : start + _EVENTS_AT_ONCE], appender=self._appender)
+        self._unwritten = []
 
     def flush(self) -> None:
         """Bring the leases and views up to date, for a command that reads them."""
@@ -178,12 +190,25 @@ class Batch:
                 project(self.db, self._unprojected.values())
             except Rejected as error:
                 raise ViewsBroken(str(error)) from error
-        self._unprojected = {}
+        self._unprojected, self._waiting_changed = {}, False
+
+    def flush_for_dispatch(self) -> None:
+        """As `flush`, for one who reads only leases and what waits. It does not wait behind other tasks' rows."""
+        if self._waiting_changed:
+            self.flush()
+        else:
+            self.leases.write(self.db)
+
+    def send_ahead(self) -> None:
+        """Give PostgreSQL what is decided, to store while more is being decided."""
+        if len(self._unwritten) >= _WORTH_SENDING:
+            self.flush()
+            self.append()
 
     def settle(self) -> None:
         """Bring every table up to date, the log included."""
-        self.append()
         self.flush()
+        self.append()
         traffic.note_ended(self.db, self._endings, self.now)
         self._endings.clear()
         if self.changed or self.clock_needed:

@@ -1,6 +1,6 @@
 """Claims. The views propose candidates; only the aggregates decide."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from ..domain import attempts, fleet
@@ -21,6 +21,15 @@ _LANES_AT_ONCE = 20
 _MOST_LANES_AT_ONCE = 2000
 
 
+@dataclass(slots=True)
+class _Haul:
+    """What one claim has taken so far."""
+
+    tasks: list[Task]
+    size: int
+    refills: Iterator[str]
+
+
 @dataclass(slots=True, eq=False)
 class Claim(Command[list[Task]]):
     reads_tables = True
@@ -36,13 +45,14 @@ class Claim(Command[list[Task]]):
         note_presence(batch, [self])
         return self.take(batch)
 
-    def take(self, batch: Batch) -> list[Task]:
-        taken: list[Task] = []
+    def take(self, batch: Batch, given: Sequence[Task] = (), refills: Sequence[str] = ()) -> list[Task]:
+        """Adds to the tasks `given`. The first that it takes are started, with the attempt ids in `refills`."""
+        haul = _Haul(list(given), sum(map(_reply_size, given)), iter(refills))
         spent_lanes: set[int] = set()
         passed_over: set[str] = set()
-        while len(taken) < self.limit and sum(map(_reply_size, taken)) < PAGE_BYTES:
-            batch.flush()
-            meter, room = Meter(batch.db, batch.now, batch.look_up), self.limit - len(taken)
+        while (room := self.limit - len(haul.tasks)) > 0 and haul.size < PAGE_BYTES:
+            batch.flush_for_dispatch()
+            meter = Meter(batch.db, batch.now, batch.look_up)
             found = open_lanes(batch, meter, [self.offer], max(room, _LANES_AT_ONCE), spent_lanes)
             if not found:
                 break
@@ -51,21 +61,22 @@ class Claim(Command[list[Task]]):
             proposed = lanes.first_due(batch.db, group, batch.now, room + len(passed_over))
             fresh = [each for each in proposed if each.id not in passed_over][:room]
             tried = fresh[: fitting(each.size for each in fresh)]
-            claimed = self._claim(batch, meter, tried)
-            taken += claimed
-            passed_over.update({each.id for each in tried} - {task.id for task in claimed})
+            passed_over |= {each.id for each in tried} - self._claim(batch, meter, tried, haul)
             if len(tried) == len(fresh) < room and len(group) == len(found):
                 break  # Those were all the lanes that there are, and they have no more.
             if len(tried) == len(fresh) < room:
                 spent_lanes.update(group)
-        return taken
+        return haul.tasks
 
-    def _claim(self, batch: Batch, meter: Meter, candidates: Sequence[Candidate]) -> list[Task]:
-        claimed: list[Task] = []
+    def _claim(self, batch: Batch, meter: Meter, candidates: Sequence[Candidate], haul: _Haul) -> set[str]:
+        """Returns the ids of those that it claimed."""
+        claimed: set[str] = set()
         served: set[Lane] = set()
         now = batch.time
         versions = {each.id: each.version for each in candidates}
-        for task in batch.sound_tasks(list(versions)):
+        tasks = batch.sound_tasks(list(versions))
+        batch.send_ahead()
+        for task in tasks:
             lane = lane_of(task)
             # A row that is ahead of the log may mean that events are missing. The scrubber will judge.
             if lane is None or versions[task.id] != task.version:
@@ -76,16 +87,19 @@ class Claim(Command[list[Task]]):
                 continue
             if expired_if and task.due_at <= expired_if:
                 continue
-            attempt_id, stamp = batch.new_attempt_id(), batch.stamp(self.actor)
+            refill, stamp = next(haul.refills, None), batch.stamp(self.actor)
+            attempt_id = refill or batch.new_attempt_id()
             batch.record(attempts.claim(task, self.offer.agent, attempt_id, stamp))
-            if self.start_safe and task.spec.idempotent:
+            if refill or (self.start_safe and task.spec.idempotent):
                 batch.record(attempts.start(batch.task(task.id), attempt_id, stamp))
             if (breaker := meter.breaker(task.route)) and breaker.held_since:
                 batch.record(let_through(breaker, task.id, attempt_id, stamp))
             meter.take(lane.queue)
             served.add(lane)
-            claimed.append(batch.task(task.id))
-            if task.plan.after and sum(map(_reply_size, claimed)) >= PAGE_BYTES:
+            claimed.add(task.id)
+            haul.tasks.append(batch.task(task.id))
+            haul.size += _reply_size(task)
+            if haul.size >= PAGE_BYTES:
                 break
         meter.record(batch.now)
         traffic.note_served(

@@ -20,6 +20,7 @@ from .settings import Settings
 
 log = logging.getLogger("onward.engine")
 
+_COMMANDS_AT_ONCE = 125
 
 T = TypeVar("T")
 
@@ -68,13 +69,16 @@ class Committer:
         with self._application.database.write(pipelined=pipelined) as db:
             batch = Batch(db, self._application, self._cache, self._settings)
             batch.load(stream for command in commands for stream in command.streams())
-            for index in sorted(range(len(commands)), key=lambda each: commands[each].reads_tables):
+            in_order = sorted(range(len(commands)), key=lambda each: commands[each].reads_tables)
+            for step, index in enumerate(in_order, 1):
                 if commands[index].reads_tables:
                     tell_dependents(batch)
                 try:
                     results[index] = commands[index].run(batch)
                 except Refusal as refusal:
                     results[index] = refusal.with_traceback(None)
+                if step % _COMMANDS_AT_ONCE == 0:
+                    batch.send_ahead()
             tell_dependents(batch)
             batch.settle()
         self._cache.keep(batch.loaded, batch.head)

@@ -21,7 +21,7 @@ def tell_dependents(batch: Batch) -> None:
     ended, batch.ended = batch.ended, []
     if not ended:
         return
-    batch.flush()
+    batch.flush_for_dispatch()
     waiting = dependencies.awaiting(batch.db, ended, _AT_ONCE + 1) if batch.views_work else []
     if len(waiting) > _AT_ONCE or not batch.views_work:
         marks.write(batch.db, SWEEP, "")
@@ -46,5 +46,8 @@ def needs_sweep(db: Connection) -> bool:
 
 
 def _follow(batch: Batch, waiting: Sequence[str]) -> None:
-    for task in batch.sound_tasks(dependencies.decidable(batch.db, waiting)) if waiting else ():
+    if not waiting:
+        return
+    batch.flush()
+    for task in batch.sound_tasks(dependencies.decidable(batch.db, waiting)):
         batch.record(follow(task, batch.dependencies(task.plan.after), batch.stamp(SYSTEM_ACTOR)))

@@ -27,8 +27,9 @@ class Heartbeat(Command[list[str]]):
 
     def run(self, batch: Batch) -> list[str]:
         batch.flush()
-        listed = set(self.attempt_ids)
         held = {lease.attempt_id: lease.state for lease in leases.of_agent(batch.db, self.agent)}
+        # An agent that still lists a finished attempt has yet to hear of its refill.
+        listed = {each if each in held else attempts.refill_id(each) for each in self.attempt_ids}
         # Only a start extends a claim, or an agent could sit on a task for ever.
         leases.renew(batch.db, [each for each in listed if held.get(each) == "running"], batch.lease_end)
         for attempt_id, state in held.items():

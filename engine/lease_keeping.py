@@ -12,10 +12,10 @@ TIMEOUT_MARGIN = 7 * SECOND
 
 def keep_lease(leases: LeaseChanges, task: Task, event: Event, now: int, uptime: int, lease_end: int) -> None:
     """`task` is as the event has left it."""
-    attempt = task.last_attempt
-    if attempt is None or (isinstance(event, Reaped) and event.cause == "expired"):
+    if not task.attempts or (type(event) is Reaped and event.cause == "expired"):
         return
-    kind, attempt_id = type(event), attempt.attempt_id
+    kind, attempt = type(event), task.attempts[-1]
+    attempt_id = attempt.attempt_id
     if kind is Claimed or kind is Started:
         leases.put(lease_for(task, now, uptime, lease_end))
     elif kind is Finished:

@@ -60,12 +60,15 @@ class Finish(_OnAttempt[Shown]):
             seconds = max((self.retry_not_before - stamp.at).total_seconds(), 0)
             report = report._replace(error=report.error.model_copy(update={"retry_after": seconds}))
         try:
-            batch.record(attempts.finish(task, report, stamp, jitter))
+            events = attempts.finish(task, report, stamp, jitter)
         except StaleAttempt as stale:
             if stale.notes:
                 batch.record(stale.notes)
                 batch.leases.drop(self.attempt_id)  # The agent has let go.
             raise
+        batch.record(events)
+        if events:
+            batch.freed.add(self.attempt_id)
         return batch.shown(self.task_id)
 
 

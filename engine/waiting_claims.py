@@ -33,7 +33,7 @@ class ServeWaiting(Command[dict[Claim, list[Task]]]):
         if not (self.polling or batch.changed):
             return {}
         alike: dict[Offer, list[Claim]] = {}
-        for claim in self._hopeful(batch):
+        for claim in self._hopeful(batch) if len(self.claims) > 1 else self.claims:
             alike.setdefault(replace(claim.offer, agent=""), []).append(claim)
         served: dict[Claim, list[Task]] = {}
         for claims in alike.values():
@@ -42,7 +42,7 @@ class ServeWaiting(Command[dict[Claim, list[Task]]]):
 
     def _hopeful(self, batch: Batch) -> Sequence[Claim]:
         """The claims that some lane might serve, found with one query however many agents are idle."""
-        batch.flush()
+        batch.flush_for_dispatch()
         found = lanes.ungated(batch.db, _FEW_LANES) if batch.views_work else []
         if len(found) < _FEW_LANES:
             due = [row.lane for row in found if row.next_due <= batch.now]
@@ -59,14 +59,13 @@ def _serve_alike(batch: Batch, claims: Sequence[Claim]) -> dict[Claim, list[Task
     """Their offers differ only in name, so one query tells whether any of them has work."""
     served: dict[Claim, list[Task]] = {}
     waiting = list(claims)
-    while waiting:
-        batch.flush()
+    while len(waiting) > 1:
+        batch.flush_for_dispatch()
         meter = Meter(batch.db, batch.now, batch.look_up)
         found = open_lanes(batch, meter, [claim.offer for claim in waiting], 1, set())
         if not found:
-            break
+            return served
         claim = next(each for each in waiting if not mismatches(found[0].lane, each.offer))
         waiting.remove(claim)
-        if taken := claim.take(batch):
-            served[claim] = taken
-    return served
+        served[claim] = claim.take(batch)
+    return served | {claim: claim.take(batch) for claim in waiting}

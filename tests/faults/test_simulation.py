@@ -10,7 +10,7 @@ import pytest
 from onward.domain import attempts, matching, retrying
 from onward.domain.task_events import Decision
 from onward.engine import survey
-from onward.projections import tasks
+from onward.projections import projecting, tasks
 from support import simulation
 from support.simulation import World
 from support.soak import sized
@@ -21,13 +21,13 @@ SEEDS = [int(os.environ["ONWARD_SEED"])] if "ONWARD_SEED" in os.environ else ran
 
 
 def test_the_promises_hold_through_storms(new_database, dialect):
-    faults, tasks = Counter(), 0
+    faults, tasks, refills = Counter(), 0, 0
     for seed in SEEDS if dialect == "sqlite" else SEEDS[: sized(1, 20)]:
         world = World(new_database(dialect), seed)
         assert world.run(STEPS) == [], f"seed {seed}"
-        faults, tasks = faults + world.faults, tasks + len(world.task_ids)
-    print(f"{dialect}: {tasks} tasks, {faults.total()} faults: {dict(faults)}")
-    assert len(faults) >= 8
+        faults, tasks, refills = faults + world.faults, tasks + len(world.task_ids), refills + world.refills
+    print(f"{dialect}: {tasks} tasks, {refills} refills, {faults.total()} faults: {dict(faults)}")
+    assert len(faults) >= 8 and refills
 
 
 def test_a_seed_gives_the_same_history_again(new_database):
@@ -69,10 +69,11 @@ def no_alerts(monkeypatch):
 
 
 def a_wrong_view(monkeypatch):
-    real = tasks.TASKS.rows
-    monkeypatch.setitem(
-        vars(tasks.TASKS), "rows", lambda t: [(*r[:2], r[2].replace("failed", "succeeded"), *r[3:]) for r in real(t)]
-    )
+    def task_row(task):
+        task_id, version, status, *rest = tasks.task_row(task)
+        return (task_id, version, status.replace("failed", "succeeded"), *rest)
+
+    monkeypatch.setattr(projecting, "task_row", task_row)
 
 
 @pytest.mark.parametrize(

@@ -12,6 +12,7 @@ from onward.engine.claiming import Claim
 from onward.engine.committer import Committer
 from onward.engine.heartbeats import Heartbeat, Reap
 from onward.engine.operating import Operate
+from onward.engine.refilling import Refill
 from onward.engine.reporting import Finish, Start
 from onward.engine.submitting import Submit
 from onward.store.database import DatabaseUnavailable
@@ -48,6 +49,7 @@ class Agent:
     def __init__(self, name, world):
         self.name, self.world = name, world
         self.held = {}
+        self.refilling = set()
         self.paused_for = 0
 
     def act(self):
@@ -64,7 +66,12 @@ class Agent:
                 world.send(Start(task_id, attempt_id, ADMIN), lambda reply, a=attempt_id: self._started(a, reply))
             elif state == "started":
                 self.held[attempt_id] = (task_id, self._work(task_id, attempt_id))
-            else:
+            elif world.random.random() < 0.5:
+                self.refilling.add(attempt_id)
+                finish, claim = Finish(task_id, attempt_id, ADMIN, state), Claim(offer(self.name), 1, self.name, SLOTS)
+                refill = Refill(self.name, [attempt_id], claim if len(self.held) <= SLOTS else None)
+                world.send_together([finish, refill], lambda replies, a=attempt_id: self._refilled(a, *replies))
+            elif attempt_id not in self.refilling:
                 world.send(
                     Finish(task_id, attempt_id, ADMIN, state), lambda reply, a=attempt_id: self._reported(a, reply)
                 )
@@ -99,6 +106,14 @@ class Agent:
         if not isinstance(reply, Refusal):
             self.world.acknowledge(reply.task, "Finished", attempt_id)
 
+    def _refilled(self, attempt_id, reply, tasks):
+        if self.held.pop(attempt_id, None) is None:
+            return  # The answer to a request that it had given up on.
+        if not isinstance(reply, Refusal):
+            self.world.evidence.acks.append(Ack(reply.task.id, "Finished", attempt_id))
+        self.world.refills += sum(task.attempts[-1].attempt_id == attempts.refill_id(attempt_id) for task in tasks)
+        self._claimed(tasks)
+
     def _told_to_stop(self, attempt_ids):
         for attempt_id in attempt_ids:
             if self.held.get(attempt_id, (None, None))[1] == "started":
@@ -112,7 +127,7 @@ class World:
         self.database = FlakyDatabase(self.bench.database)
         self.servers = [self._server(), self._server()]
         self.agents = [Agent(f"agent-{number}", self) for number in range(3)]
-        self.in_flight, self.task_ids, self.stormy = [], [], True
+        self.in_flight, self.task_ids, self.stormy, self.refills = [], [], True, 0
         self.bench.configure("narrow", concurrency=2, alert_after=5)
         self.bench.configure("default", alert_after=5)
         self.bench.configure(None, concurrency=6)
@@ -138,8 +153,11 @@ class World:
             self.bench.close()
 
     def send(self, command, on_reply):
+        self.send_together([command], lambda replies: on_reply(*replies))
+
+    def send_together(self, commands, on_replies):
         if not self._happens("lost request", 0.05):
-            self.in_flight += [(command, on_reply)] * (2 if self._happens("repeated request", 0.03) else 1)
+            self.in_flight += [(commands, on_replies)] * (2 if self._happens("repeated request", 0.03) else 1)
 
     def acknowledge(self, task, event, attempt_id=None):
         self.evidence.acks.append(Ack(task.id, event, attempt_id))
@@ -162,12 +180,15 @@ class World:
         self.database.failing = next(
             (when for when in ("before", "after") if self._happens(f"failure {when} a commit", 0.04)), None
         )
-        requests = sorted(requests, key=lambda each: each[0].reads_tables)  # The order in which they take effect.
-        for (_, on_reply), result in zip(requests, server.commit([command for command, _ in requests]), strict=True):
-            if isinstance(result, Exception) and not isinstance(result, Refusal | DatabaseUnavailable):
-                raise result
-            if not isinstance(result, DatabaseUnavailable) and not self._happens("lost reply", 0.05):
-                on_reply(result)
+        requests = sorted(requests, key=lambda each: each[0][-1].reads_tables)  # The order in which they end.
+        results = iter(server.commit([command for commands, _ in requests for command in commands]))
+        for commands, on_replies in requests:
+            replies = [next(results) for _ in commands]
+            for each in replies:
+                if isinstance(each, Exception) and not isinstance(each, Refusal | DatabaseUnavailable):
+                    raise each
+            if not isinstance(replies[0], DatabaseUnavailable) and not self._happens("lost reply", 0.05):
+                on_replies(replies)
 
     def _people(self):
         if self.random.random() < 0.7:
