@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from ..protocol.limits import KIB, MAX_BULK_BODY_BYTES, MIB
+from .bodies import header
 from .problems import HttpProblem, response_for
 
 STALL_SECONDS = 30
@@ -54,7 +55,7 @@ class _Body:
 
     def __init__(self, room: _Room, scope: Scope, receive: Receive) -> None:
         self._room, self._receive = room, receive
-        self._declared = int(_header(scope, b"content-length") or 0)
+        self._declared = int(header(scope, b"content-length") or 0)
         self._received = self._taken = 0
         self._patience: float = STALL_SECONDS
         self._ended = False
@@ -120,9 +121,5 @@ def _sort_of(scope: Scope) -> str:
         return "writes"
     if path == "/healthz":
         return "health checks"
-    waits = _WAITS.search(scope["query_string"]) or b"text/event-stream" in _header(scope, b"accept")
+    waits = _WAITS.search(scope["query_string"]) or b"text/event-stream" in header(scope, b"accept")
     return "waiting reads" if waits else "reads"
-
-
-def _header(scope: Scope, wanted: bytes) -> bytes:
-    return next((value for name, value in scope["headers"] if name == wanted), b"")

@@ -28,10 +28,10 @@ from .routes import (
     working,
 )
 
-# Routes are tried in order, so the busiest come first.
 _ROUTERS = (
     submitting.router,
-    working.bulk_router,
+    working.claim_router,
+    working.exchange_router,
     working.router,
     submitting.bulk_router,
     reading.router,

@@ -13,6 +13,7 @@ from ..engine.engine import Engine
 from ..engine.writer import Overloaded
 from ..store import tokens
 from ..store.database import StoreError
+from .bodies import header
 from .problems import HttpProblem, response_for
 
 OPEN_PATHS = frozenset({"/healthz"})
@@ -45,8 +46,7 @@ class Authenticator:
 
 
 def bearer_hash(scope: Scope) -> str:
-    header: bytes = next((value for name, value in scope["headers"] if name == b"authorization"), b"")
-    scheme, _, secret = header.decode("latin-1").partition(" ")
+    scheme, _, secret = header(scope, b"authorization").decode("latin-1").partition(" ")
     if scheme.lower() != "bearer" or not secret.strip():
         detail = "A token is needed. Set ONWARD_TOKEN, or send the header Authorization: Bearer TOKEN."
         raise HttpProblem(401, "unauthorized", detail)

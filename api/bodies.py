@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 from fastapi import Request, Response
 from fastapi.routing import APIRoute
 from starlette.datastructures import Headers
-from starlette.requests import ClientDisconnect
+from starlette.types import Scope
 
 from ..domain.errors import Invalid
 from ..protocol import limits, wire
@@ -19,18 +19,42 @@ _QUICK_TO_PARSE = 256 * limits.KIB
 
 
 async def read_body(request: Request, limit: int) -> bytes:
-    declared = request.headers.get("content-length", "")
-    if declared.isdecimal() and int(declared) > limit:
+    declared = header(request.scope, b"content-length")
+    if declared.isdigit() and int(declared) > limit:
         raise _too_large(limit)
-    body = bytearray()
-    try:
-        async for chunk in request.stream():
-            body += chunk
-            if len(body) > limit:
-                raise _too_large(limit)
-    except ClientDisconnect:
-        raise Invalid("body", "it ended early, so nothing was kept") from None
+    body, more = bytearray(), True
+    while more:
+        message = await request.receive()
+        if message["type"] == "http.disconnect":
+            raise Invalid("body", "it ended early, so nothing was kept")
+        body += message.get("body", b"")
+        more = message.get("more_body", False)
+        if len(body) > limit:
+            raise _too_large(limit)
     return bytes(body)
+
+
+def header(scope: Scope, wanted: bytes) -> bytes:
+    for name, value in scope["headers"]:
+        if name == wanted:
+            return value
+    return b""
+
+
+async def parsed(body: bytes) -> Any:
+    return _parsed(body) if len(body) <= _QUICK_TO_PARSE else await asyncio.to_thread(_parsed, body)
+
+
+def _parsed(body: bytes) -> Any:
+    try:
+        return wire.decode(body.decode("utf-8-sig"), bounded=True)
+    except UnicodeDecodeError as error:
+        found = FieldError(field="body", message=f"byte {error.start} is not UTF-8; send the JSON as UTF-8")
+    except wire.MalformedJson as error:
+        found = FieldError(field=error.field, message=error.problem)
+        if isinstance(error, wire.OversizedJson):
+            raise HttpProblem(413, "too_large", str(found), errors=[found]) from None
+    raise HttpProblem(422, "invalid", str(found), errors=[found])
 
 
 def _too_large(limit: int) -> HttpProblem:
@@ -46,18 +70,7 @@ class _JsonRequest(Request):
         self._headers = _JSON
 
     async def json(self) -> Any:
-        return self._parsed() if len(self._body) <= _QUICK_TO_PARSE else await asyncio.to_thread(self._parsed)
-
-    def _parsed(self) -> Any:
-        try:
-            return wire.decode(self._body.decode("utf-8-sig"), bounded=True)
-        except UnicodeDecodeError as error:
-            found = FieldError(field="body", message=f"byte {error.start} is not UTF-8; send the JSON as UTF-8")
-        except wire.MalformedJson as error:
-            found = FieldError(field=error.field, message=error.problem)
-            if isinstance(error, wire.OversizedJson):
-                raise HttpProblem(413, "too_large", str(found), errors=[found]) from None
-        raise HttpProblem(422, "invalid", str(found), errors=[found])
+        return await parsed(self._body)
 
 
 class JsonRoute(APIRoute):

@@ -13,6 +13,7 @@ from .problems import refused_item
 
 M = TypeVar("M", bound=BaseModel)
 T = TypeVar("T")
+C = TypeVar("C", bound=Command[Any])
 
 Result = dict[str, Any]
 """An `ItemResult`, as a plain dict, since there are thousands a second."""
@@ -22,10 +23,10 @@ _TURN_SECONDS = 0.02
 
 
 @dataclass(slots=True)
-class Items(Generic[T]):
+class Items(Generic[C]):
     given: Sequence[Any]
     invalid: dict[int, Result]
-    commands: list[Command[T]]
+    commands: list[C]
 
     def results(self, outcomes: Iterator[T | Exception], accepted: Callable[[T], Result]) -> list[Result]:
         """Takes one of `outcomes` for each of `commands`."""
@@ -39,9 +40,9 @@ class Items(Generic[T]):
         return results
 
 
-async def checked(given: Sequence[Any], model: type[M], command: Callable[[M], Command[T]]) -> Items[T]:
+async def checked(given: Sequence[Any], model: type[M], command: Callable[[M], C]) -> Items[C]:
     """Other requests get a turn meanwhile, since a thousand large or wrong items take a while."""
-    items = Items(given, {}, list[Command[T]]())
+    items = Items(given, {}, list[C]())
     turn_ends = time.monotonic() + _TURN_SECONDS
     for index, item in enumerate(given):
         try:

@@ -21,7 +21,8 @@ from ..store.database import DatabaseUnavailable, StoreError
 log = logging.getLogger("onward.api")
 
 MEDIA_TYPE = "application/problem+json"
-HANDLED = (HTTPException, RequestValidationError, ValidationError, Refusal, Overloaded, StoreError, Exception)
+EXPECTED = (HTTPException, RequestValidationError, ValidationError, Refusal, Overloaded, StoreError)
+HANDLED = (*EXPECTED, Exception)
 _STATUS: Sequence[tuple[type[Refusal], int]] = (
     (Conflict, 409),
     (NotFound, 404),

@@ -54,6 +54,7 @@ class Server(uvicorn.Server):
             log_config=None,
             access_log=False,
             server_header=False,
+            proxy_headers=False,
             http=_BoundedHeads,
             ws="none",
             lifespan="on",

@@ -8,6 +8,7 @@ from fastapi.staticfiles import StaticFiles
 from starlette.types import Message, Receive, Scope, Send
 
 from .. import problems
+from ..direct import Direct
 from . import acting, overview, settings, signing_in, system, task_list, task_page
 from .rendering import ROOT, page
 from .visitors import SignedOut
@@ -27,7 +28,7 @@ _HEADERS = {
 
 class WithConsole:
     def __init__(self, api: FastAPI) -> None:
-        self._api = api
+        self._api = Direct(api)
         self._console = console = FastAPI(openapi_url=None)
         console.state = api.state
         console.state.api = api

@@ -15,12 +15,13 @@ from ...protocol.tasks import Task
 from .. import presenting
 from ..actions import accepted
 from ..auth import Operator, Submitter
-from ..bodies import BulkRoute, JsonRoute, reply
+from ..bodies import reply
 from ..bulk import Result, checked
+from ..direct import DirectBulkRoute, DirectRoute
 from ..problems import refused_item
 
-router = APIRouter(route_class=JsonRoute, tags=["Submitting"])
-bulk_router = APIRouter(route_class=BulkRoute, tags=["Submitting"])
+router = APIRouter(route_class=DirectRoute, tags=["Submitting"])
+bulk_router = APIRouter(route_class=DirectBulkRoute, tags=["Submitting"])
 
 
 @router.post("/v1/tasks", response_model=Task, status_code=201, responses={200: {"model": Task}})

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Sequence
+from contextlib import suppress
 from datetime import datetime
 from typing import Any
 
@@ -17,31 +18,35 @@ from ...engine import claiming, heartbeats, reporting
 from ...engine.command import Command
 from ...engine.handover import upstream_of_each
 from ...engine.loading import Shown
+from ...engine.refilling import Refill
 from ...protocol import work
 from ...protocol.fields import Key, TaskId
 from ...protocol.tasks import Task
 from .. import presenting
 from ..auth import Context, Worker
-from ..bodies import BulkRoute, JsonRoute, reply
+from ..bodies import JsonRoute, reply
 from ..bulk import Result, checked
+from ..direct import DirectBulkRoute, DirectRoute
 
 router = APIRouter(route_class=JsonRoute, tags=["Working"])
-bulk_router = APIRouter(route_class=BulkRoute, tags=["Working"])
+claim_router = APIRouter(route_class=DirectRoute, tags=["Working"])
+exchange_router = APIRouter(route_class=DirectBulkRoute, tags=["Working"])
 
 
-@router.post("/v1/claims", response_model=work.Assignments)
+@claim_router.post("/v1/claims", response_model=work.Assignments)
 async def claim(body: work.Claim, context: Worker) -> Response:
     """Take up to `limit` tasks, waiting up to `wait` seconds for the first."""
     context.caller.require_agent(body.agent)
-    claimed = asyncio.ensure_future(context.engine.claim(_claim(body.agent, body, context.actor), body.wait))
+    claimed: Sequence[DomainTask] = ()
     # A task given to an agent that has hung up would sit out a whole lease.
-    hung_up = asyncio.ensure_future(_until_hung_up(context.request))
-    try:
-        await asyncio.wait((claimed, hung_up), return_when=asyncio.FIRST_COMPLETED)
-        items = await _assignments(context, claimed.result()) if claimed.done() else []
-    finally:
-        claimed.cancel()
-        hung_up.cancel()
+    with suppress(TimeoutError):
+        async with asyncio.timeout(None) as patience:
+            watching = asyncio.create_task(_expire_on_hang_up(context.request, patience))
+            try:
+                claimed = await context.engine.claim(_claim(body.agent, body, context.actor), body.wait)
+            finally:
+                watching.cancel()
+    items = await _assignments(context, claimed)
     return reply({"items": items, "lease": context.engine.settings.lease})
 
 
@@ -57,7 +62,7 @@ async def finish(id: TaskId, body: work.Finish, context: Worker) -> Response:
     return reply(presenting.task(await context.engine.run(_finish(id, body, context.caller))))
 
 
-@bulk_router.post("/v1/agents/{name}/exchange", response_model=work.Exchanged)
+@exchange_router.post("/v1/agents/{name}/exchange", response_model=work.Exchanged)
 async def exchange(name: Key, body: work.Exchange, context: Worker) -> Response:
     """Many finishes and starts, and a claim that does not wait, in one commit."""
     caller = context.caller
@@ -65,12 +70,19 @@ async def exchange(name: Key, body: work.Exchange, context: Worker) -> Response:
     finishes = await checked(body.finishes, work.TaskFinish, lambda each: _finish(each.id, each, caller))
     starts = await checked(body.starts, work.TaskStart, lambda each: reporting.Start(each.id, each.attempt_id, caller))
     commands: list[Command[Any]] = [*finishes.commands, *starts.commands]
-    if body.claim:
-        commands.append(_claim(name, body.claim, caller.name))
+    claim = body.claim and _claim(name, body.claim, caller.name)
+    if body.refill and finishes.commands:
+        commands.append(Refill(name, [each.attempt_id for each in finishes.commands], claim))
+    elif claim:
+        commands.append(claim)
     outcomes = iter(await context.engine.run_all(commands))
     finished, started = finishes.results(outcomes, _accepted), starts.results(outcomes, _accepted)
     claimed = next(outcomes, None)  # A claim that broke must not hide what the reports did.
     items = [] if claimed is None or isinstance(claimed, Exception) else await _assignments(context, claimed)
+    # A finish that broke will be sent again, and its refill must reach the agent only once.
+    if broken := {each["id"] for each in finished if each["status"] >= 500}:
+        withheld = {attempts.refill_id(each.attempt_id) for each in finishes.commands if each.task_id in broken}
+        items = [each for each in items if each["attempt_id"] not in withheld]
     return reply({"finishes": finished, "starts": started, "items": items, "lease": context.engine.settings.lease})
 
 
@@ -103,9 +115,10 @@ async def _assignments(context: Context, tasks: Sequence[DomainTask]) -> list[di
     return [presenting.assignment(task, upstream.get(task.id, ())) for task in tasks]
 
 
-async def _until_hung_up(request: Request) -> None:
+async def _expire_on_hang_up(request: Request, patience: asyncio.Timeout) -> None:
     while (await request.receive())["type"] != "http.disconnect":
         pass
+    patience.reschedule(0)
 
 
 def _offered(body: work.Offering) -> dict[str, frozenset[str]]:

@@ -3,7 +3,9 @@ import socket
 
 import httpx
 
+from onward.api import presenting
 from onward.protocol import limits
+from support.waiting import until
 
 
 def task(**fields):
@@ -62,6 +64,20 @@ def test_bad_queries_and_paths(server):
     ]:
         response = server.http.get(path)
         assert (response.status_code, expected in response.json()["detail"]) == (status, True), (path, response.text)
+
+
+def test_the_busiest_routes_fail_as_the_others_do(sqlite_server, monkeypatch, caplog):
+    def problem(method, path, **request):
+        found = sqlite_server.http.request(method, path, **request).json()
+        return found["status"], found["detail"]
+
+    for name, body in [("%00", b"{}"), ("a", b""), ("a", b"null"), ("a", b"7"), ("%20", b"[]")]:
+        exchange, heartbeat = (f"/v1/agents/{name}/{action}" for action in ("exchange", "heartbeat"))
+        assert problem("POST", exchange, content=body) == problem("POST", heartbeat, content=body)
+    assert problem("PUT", "/v1/claims")[0] == 405
+    monkeypatch.setattr(presenting, "task", None)
+    assert problem("POST", "/v1/tasks", content=task())[0] == 500
+    until(lambda: "TypeError" in caplog.text)
 
 
 def test_a_body_is_json_whatever_it_is_called(sqlite_server):
