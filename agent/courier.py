@@ -46,6 +46,7 @@ class Courier:
         self._slots = offer.get("slots") or 1
         # With many slots, half are at the server while the other half run, so that neither side idles.
         self._carriers = 2 if self._slots >= _SLOTS_TO_SPLIT else 1
+        self._share = min(-(-self._slots // self._carriers), limits.MAX_BATCH)
         self._taken = 0
         self._asked_for = 0
         self._claiming = True
@@ -79,7 +80,7 @@ class Courier:
             self._exchange_due.clear()
             if not self._outbox and (self._ran_dry or not self._room()):
                 await self._exchange_due.wait()
-            elif await self._exchange_once(self._outbox.take()):
+            elif await self._exchange_once(self._outbox.take(self._share)):
                 failures = 0
                 self._poll_due.set()
             else:
@@ -107,12 +108,17 @@ class Courier:
                 # A server that is shutting down answers at once, with nothing.
                 misses = 0 if reply else misses + 1
                 await asyncio.sleep(backoff(misses))
+            elif self._outbox.starts:
+                self._poll_due.clear()
+                await self._poll_due.wait()  # The next poll would only be in their way.
 
     async def _exchange_once(self, batch: Batch) -> bool:
-        share = -(-self._slots // self._carriers)
-        room = 0 if batch.alone else min(self._room(freed=len(batch.finishes)), share)
+        asks = not batch.alone and (batch.finishes or not self._ran_dry)
+        room = min(self._room(freed=len(batch.finishes)), self._share) if asks else 0
         claim = Asking.of(limit=room, start_idempotent=True, **self._offer) if room else None
-        call = self._link.client.exchange(self._name, starts=batch.starts, finishes=batch.finishes, claim=claim)
+        call = self._link.client.exchange(
+            self._name, starts=batch.starts, finishes=batch.finishes, claim=claim, refill=True
+        )
         try:
             with self._asking_for(max(room - len(batch.finishes), 0)):
                 reply = await self._link.attempt(call)
@@ -124,7 +130,7 @@ class Courier:
             return False
         self._answer(batch.finishes, reply.finishes, self._on_finish)
         self._answer(batch.starts, reply.starts, self._on_start)
-        if room:
+        if room or reply.items:  # A repeated finish brings its refill, asked for or not.
             self._receive(reply, room)
         return True
 
@@ -155,11 +161,8 @@ class Courier:
         self._taken += len(reply.items)
         for assignment in reply.items:
             self._on_claimed(assignment)
-            start = TaskStart(id=assignment.id, attempt_id=assignment.attempt_id)
-            if assignment.started:
-                self._on_start(start, ItemResult(id=assignment.id, status=200))
-            else:
-                self.send(start)
+            if not assignment.started:
+                self.send(TaskStart(id=assignment.id, attempt_id=assignment.attempt_id))
 
     def _room(self, freed: int = 0) -> int:
         free = self._slots - self._taken - self._asked_for + freed

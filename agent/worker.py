@@ -29,6 +29,9 @@ MAX_SLOTS = 10 * limits.MAX_BATCH
 _AGENT_LEFT = failure("It was ended because its agent was told to stop.", "agent_stopped", "transient")
 _NEVER_RAN = failure("Its agent was told to stop before running it.", "agent_stopped", "transient", "none")
 
+_BLANK_FINISH = TaskFinish(id="-", attempt_id="-", outcome="succeeded")
+"""Finishes are copied from it, unchecked: one that is invalid is for the server to refuse, and is then pared down."""
+
 _UPLOAD_OVERTIME = 2.0
 _SHORT_EVIDENCE = 1000
 _EVIDENCE_DROPPED = "The read-back found it, but the server refused the report that held the evidence."
@@ -151,7 +154,9 @@ class Worker:
         self._heart.note_lease(lease)
 
     def _hold(self, assignment: Assignment) -> None:
-        self._held[assignment.attempt_id] = Attempt(assignment, self._link, self._tasks)
+        attempt = self._held[assignment.attempt_id] = Attempt(assignment, self._link, self._tasks)
+        if assignment.started:
+            self._tasks.create_task(self._work(attempt))
 
     def _let_go(self, attempt_id: str) -> None:
         del self._held[attempt_id]
@@ -171,8 +176,9 @@ class Worker:
             await self._upload(attempt, began)
         # The server takes an attempt's output only until its finish.
         await attempt.flush()
-        ids, fields = attempt.assignment, {name: getattr(ending, name) for name in ending.model_fields_set}
-        self._courier.send(TaskFinish.model_construct(id=ids.id, attempt_id=ids.attempt_id, **fields))
+        fields = {name: getattr(ending, name) for name in ending.model_fields_set}
+        fields.update(id=attempt.assignment.id, attempt_id=attempt.assignment.attempt_id)
+        self._courier.send(_BLANK_FINISH.model_copy(update=fields))
 
     async def _upload(self, attempt: Attempt, began: float) -> None:
         # The server reaps an attempt soon after its timeout, and an outcome reached in time must come first.

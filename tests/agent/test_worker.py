@@ -5,8 +5,9 @@ from collections import Counter
 import pytest
 
 from onward.client import AsyncClient, RawJson, Refused, Unavailable
+from onward.domain import attempts
 from onward.protocol import limits
-from onward.protocol.work import Ending, Exchanged
+from onward.protocol.work import Asking, Ending, Exchanged, TaskFinish
 from support.waiting import until
 
 SUCCESS = Ending(outcome="succeeded")
@@ -82,7 +83,7 @@ def test_a_backlog_of_quiet_tasks_shares_its_requests(sqlite_server, start_worke
     start_worker(sqlite_server, {"job": echo}, client=recording(calls), slots=100)
 
     until_succeeded(sqlite_server, 500)
-    assert len(named(calls, "/exchange")) <= 2 * 11 + 2
+    assert len(named(calls, "/exchange")) <= 500 // 50 + 8
     assert not named(calls, "/logs") + named(calls, "/progress")
 
 
@@ -189,6 +190,44 @@ def test_lost_replies_repeat_neither_work_nor_output(server, start_worker, log_o
     assert lost == {"start", "logs", "progress", "finish"}
     assert server.types("t") == ["Submitted", "Claimed", "Started", "Finished"]
     assert log_of(server, "t") == "once"
+
+
+def losing_the_first_refill(lost, then=lambda: None):
+    class Lossy(AsyncClient):
+        async def send(self, call):
+            reply = await super().send(call)
+            if not lost and isinstance(reply, Exchanged) and any(each.started for each in reply.items):
+                lost.extend(each.id for each in reply.items)
+                then()
+                raise Unavailable("The reply was lost.")
+            return reply
+
+    return Lossy
+
+
+@pytest.mark.parametrize("stops", [False, True], ids=["working on", "stopping"])
+def test_a_refill_whose_reply_is_lost_is_run_once(server, start_worker, stops):
+    lost, gate = [], Gate()
+    server.client.submit_many({"id": name, "kind": "job"} for name in "abc")
+    thread = start_worker(server, {"job": gate}, losing_the_first_refill(lost, lambda: stops and thread.worker.stop()))
+    gate.open.set()
+
+    assert server.client.wait("b", 30).status == "succeeded"
+    thread.ended.result(30) if stops else server.client.wait("c", 30)
+    assert (lost, gate.ran) == (["b"], ["a", "b"] if stops else ["a", "b", "c"])
+    assert server.types("b") == ["Submitted", "Claimed", "Started", "Finished"]
+
+
+def test_a_refill_is_withheld_while_its_finish_breaks(sqlite_server, monkeypatch):
+    client = sqlite_server.client
+    client.submit_many({"id": name, "kind": "job"} for name in "ab")
+    finish = TaskFinish(id="a", attempt_id=sqlite_server.start_one().attempt_id, outcome="succeeded")
+    (refill,) = client.exchange("worker", finishes=[finish], claim=Asking(), refill=True).items
+    with monkeypatch.context() as broken:
+        broken.setattr(attempts, "finish", None)
+        answer = client.exchange("worker", finishes=[finish], refill=True)
+    assert (answer.finishes[0].status, answer.items) == (500, [])
+    assert client.exchange("worker", finishes=[finish], refill=True).items == [refill]
 
 
 @pytest.mark.parametrize("size", [limits.MAX_JSON_BYTES, limits.MAX_BULK_BODY_BYTES], ids=["item", "body"])
