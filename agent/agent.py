@@ -76,6 +76,8 @@ class Agent:
 
         async def work() -> None:
             async with self.worker() as worker:
+                # An attempt is some dozens of objects, which would all be walked several times for nothing.
+                gc.set_threshold(max(gc.get_threshold()[0], 100 * (self.options.get("slots") or 1)))
                 await run_until_stopped(worker)
 
         if not journal.hasHandlers():

@@ -4,7 +4,7 @@ import asyncio
 import threading
 from collections.abc import Callable, Generator
 from contextlib import contextmanager, suppress
-from typing import Protocol
+from typing import Generic, Protocol, TypeVar
 
 from pydantic import ValidationError
 
@@ -15,25 +15,54 @@ from .artifacts import Artifacts
 from .link import Link
 from .output import Output
 
+T = TypeVar("T")
+
+
+class _on_demand(Generic[T]):
+    """For what most attempts never use. Unlike `cached_property`, threads that race for it get the same one."""
+
+    def __init__(self, make: Callable[["Attempt"], T]) -> None:
+        self._make = make
+
+    def __get__(self, attempt: "Attempt", owner: type) -> T:
+        return vars(attempt).setdefault(self._make.__name__, self._make(attempt))
+
 
 class Attempt:
     """A runner's handle on one attempt. `log`, `progress` and `stop` may be called from any thread."""
 
     def __init__(self, assignment: Assignment, link: Link, tasks: asyncio.TaskGroup) -> None:
         self.assignment = assignment
-        self.stopping = asyncio.Event()
-        """Set when the work must end: it timed out, was cancelled, or the agent is leaving."""
-        self.halted = threading.Event()
-        """`stopping`, for threads. It is set even while the event loop is blocked."""
         self.interruption: Ending | None = None
         """Once `stopping` is set, what to report for work that was cut short."""
-        self.artifacts = Artifacts(assignment, link, self.log)
         self._link = link
         self._tasks = tasks
         self._loop = asyncio.get_running_loop()
         self._thread = threading.get_ident()
         self._on_stop: list[Callable[[], object]] = []
         self._output: Output | None = None
+
+    @_on_demand
+    def stopping(self) -> asyncio.Event:
+        """Set when the work must end: it timed out, was cancelled, or the agent is leaving."""
+        return asyncio.Event()
+
+    @_on_demand
+    def halted(self) -> threading.Event:
+        """`stopping`, for threads. It is set even while the event loop is blocked."""
+        return threading.Event()
+
+    @_on_demand
+    def artifacts(self) -> Artifacts:
+        return Artifacts(self.assignment, self._link, self.log)
+
+    @property
+    def is_stopping(self) -> bool:
+        return self.interruption is not None and self.stopping.is_set()
+
+    @property
+    def has_artifacts(self) -> bool:
+        return bool(vars(self).get("artifacts"))
 
     def log(self, text: str) -> None:
         self.on_loop(lambda: self._opened().write(text))
@@ -56,7 +85,7 @@ class Attempt:
     def when_stopped(self, react: Callable[[], object]) -> Generator[None]:
         """Calls `react` once, on the event loop, if the attempt is stopped before the block ends."""
         self._on_stop.append(react)
-        if self.stopping.is_set():
+        if self.is_stopping:
             react()
         try:
             yield
@@ -67,7 +96,7 @@ class Attempt:
     def step(self) -> Generator["Attempt"]:
         """A part of this attempt. It stops when the whole does, and can also be stopped alone."""
         part = Attempt(self.assignment, self._link, self._tasks)
-        part._output, part.artifacts = self._opened(), self.artifacts
+        part._output, vars(part)["artifacts"] = self._opened(), self.artifacts
         with self.when_stopped(lambda: self.interruption and part.stop(self.interruption)):
             yield part
 

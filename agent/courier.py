@@ -15,7 +15,6 @@ from .outbox import Batch, Outbox
 from .waiting import wait_at_most
 
 LONG_POLL = 20
-_SLOTS_TO_SPLIT = 32
 INVALID = (413, 422)
 
 Report = TypeVar("Report", TaskStart, TaskFinish)
@@ -44,9 +43,6 @@ class Courier:
         self._on_finish = on_finish
         self._outbox = Outbox()
         self._slots = offer.get("slots") or 1
-        # With many slots, half are at the server while the other half run, so that neither side idles.
-        self._carriers = 2 if self._slots >= _SLOTS_TO_SPLIT else 1
-        self._share = min(-(-self._slots // self._carriers), limits.MAX_BATCH)
         self._taken = 0
         self._asked_for = 0
         self._claiming = True
@@ -69,25 +65,19 @@ class Courier:
         self._exchange_due.set()
 
     async def exchange(self) -> None:
-        """Runs until claiming has stopped and every slot is free."""
-        async with asyncio.TaskGroup() as carriers:
-            for _ in range(self._carriers):
-                carriers.create_task(self._carry())
-
-    async def _carry(self) -> None:
+        """Runs until claiming has stopped and every slot is free. One at a time, so that batches are large."""
         failures = 0
         while self._claiming or self._taken:
             self._exchange_due.clear()
             if not self._outbox and (self._ran_dry or not self._room()):
                 await self._exchange_due.wait()
-            elif await self._exchange_once(self._outbox.take(self._share)):
+            elif await self._exchange_once(self._outbox.take()):
                 failures = 0
                 self._poll_due.set()
             else:
                 self._exchange_due.clear()
                 await wait_at_most(backoff(failures), self._exchange_due)
                 failures += 1
-        self._exchange_due.set()  # So that the other carrier sees the end too.
 
     async def poll(self) -> None:
         """While there is no backlog, waits at the server for work, beside the exchanges."""
@@ -114,7 +104,7 @@ class Courier:
 
     async def _exchange_once(self, batch: Batch) -> bool:
         asks = not batch.alone and (batch.finishes or not self._ran_dry)
-        room = min(self._room(freed=len(batch.finishes)), self._share) if asks else 0
+        room = self._room(freed=len(batch.finishes)) if asks else 0
         claim = Asking.of(limit=room, start_idempotent=True, **self._offer) if room else None
         call = self._link.client.exchange(
             self._name, starts=batch.starts, finishes=batch.finishes, claim=claim, refill=True

@@ -112,7 +112,7 @@ async def _call(
                 value, raised = (call(), None) if function.is_async else await threads.run(call)
                 if inspect.isawaitable(value):
                     interruptible = True  # A plain wrapper may hide an async function.
-                    if attempt.stopping.is_set() and not scope.expired():
+                    if attempt.is_stopping and not scope.expired():
                         interrupt()
                     value = await value
     except BaseException as error:

@@ -26,13 +26,13 @@ class Outbox:
     def __bool__(self) -> bool:
         return bool(self.starts or self.finishes or self._suspects)
 
-    def take(self, most_finishes: int) -> Batch:
+    def take(self) -> Batch:
         if self._suspects:
             return Batch([], [self._suspects.popleft()], alone=True)
         starts = [self.starts.popleft() for _ in range(min(len(self.starts), limits.MAX_BATCH))]
         finishes: list[TaskFinish] = []
         size = 0
-        while self.finishes and len(finishes) < most_finishes:
+        while self.finishes and len(finishes) < limits.MAX_BATCH:
             size += _size(self.finishes[0])
             if size > _MAX_BYTES and finishes:
                 break

@@ -172,7 +172,7 @@ class Worker:
     async def _work(self, attempt: Attempt) -> None:
         began = time.monotonic()
         ending = _NEVER_RAN if self._aborting.is_set() else attempt.interruption or await self._run(attempt)
-        if attempt.artifacts:
+        if attempt.has_artifacts:
             await self._upload(attempt, began)
         # The server takes an attempt's output only until its finish.
         await attempt.flush()

@@ -77,8 +77,12 @@ class Onward(Queue):
 
 
 def _serve(url: str, token: str, handle: Handle, ready: Callable[[], None]) -> None:
+    import anyio
+    import httpcore  # noqa: F401 - httpx imports it, and anyio its backend, only on first use
+
     from onward.agent import Agent
 
+    anyio.run(anyio.sleep, 0)
     agent = Agent(slots=SLOTS, url=url, token=token)
 
     @agent.task("noop")

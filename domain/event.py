@@ -1,8 +1,9 @@
 """What all events share."""
 
 from datetime import datetime
-from typing import Any, ClassVar, NamedTuple, Protocol, TypedDict
+from typing import Any, ClassVar, Protocol, TypedDict
 
+from msgspec import Struct
 from pydantic import AwareDatetime, BaseModel, ConfigDict
 
 
@@ -37,7 +38,7 @@ class Intervention(Event):
     reason: str | None = None
 
 
-class Stamp(NamedTuple):
+class Stamp(Struct, frozen=True):
     """When a command runs, and for whom."""
 
     at: datetime

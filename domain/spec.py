@@ -1,6 +1,7 @@
 """What a task is asked to be."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from operator import itemgetter
 from typing import Any, Literal
 
 from pydantic import AwareDatetime
@@ -116,7 +117,8 @@ def overlaid(fields: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str,
 
 
 def spec_values(spec: Spec) -> dict[str, Any]:
-    return {name: getattr(spec, name) for name in _FIELDS}
+    return dict(zip(_FIELDS, _VALUES(vars(spec)), strict=True))
 
 
 _FIELDS = tuple(Spec.model_fields)
+_VALUES: Callable[[dict[str, Any]], tuple[Any, ...]] = itemgetter(*_FIELDS)

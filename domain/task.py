@@ -145,8 +145,10 @@ class Task(Struct, frozen=True):
 
     @property
     def claimed_at_this_stage(self) -> bool:
-        attempt, run = self.last_attempt, self.run
-        return attempt is not None and (run is None or (attempt.stage, attempt.round) == (run.name, run.round))
+        if not (self.attempts and self.runs):
+            return bool(self.attempts)
+        attempt, run = self.attempts[-1], self.runs[-1]
+        return (attempt.stage, attempt.round) == (run.name, run.round)
 
     @property
     def latest_runs(self) -> list[Run]:

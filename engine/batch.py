@@ -2,8 +2,10 @@
 
 import logging
 from collections import Counter
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from datetime import datetime
+from functools import cached_property
+from itertools import count
 from typing import TypeVar, cast
 
 from ..domain.aggregates import Aggregate, apply
@@ -78,7 +80,11 @@ class Batch:
 
     def new_id(self) -> str:
         """Ids sort by time, so that indexes grow at one end."""
-        return f"{self.now // 1000:011x}{self.settings.random.getrandbits(48):012x}"
+        return f"{self.now // 1000:011x}{next(self._serials):012x}"
+
+    @cached_property
+    def _serials(self) -> Iterator[int]:
+        return count(self.settings.random.getrandbits(47))
 
     def new_attempt_id(self) -> str:
         return f"{self.settings.random.getrandbits(64):016x}"
@@ -116,10 +122,10 @@ class Batch:
         return cast("A | None", found)
 
     def task(self, task_id: str) -> Task:
-        task = self.find(Task, task_stream(task_id))
-        if task is None:
-            raise no_such_task(task_id)
-        return task
+        found = self.look_up(task_stream(task_id))
+        if type(found) is Task:
+            return found
+        raise found.refusal() if isinstance(found, Damage) else no_such_task(task_id)
 
     def shown(self, task_id: str) -> Shown:
         task = self.task(task_id)

@@ -44,6 +44,7 @@ class Engine:
         self._writer = Writer(Committer(self.application, settings), settings, self._deliver)
         self._readers = ThreadPoolExecutor(_READERS, "onward-reader")
         self._urgent_readers = ThreadPoolExecutor(_URGENT_READERS, "onward-urgent-reader")
+        self._waking: asyncio.Handle | None = None
         self._reads = 0
         self._outages = Outages()
         self._position = 0
@@ -142,10 +143,16 @@ class Engine:
         answer: asyncio.Future[list[Any]] = self._loop.create_future()
         job = Job(commands, answer, wait_until)
         self._writer.put(job)
+        # Requests that came together are all put first, and so share a commit.
+        self._waking = self._waking or self._loop.call_soon(self._wake_writer)
         try:
             return await answer
         finally:
             job.abandoned = True
+
+    def _wake_writer(self) -> None:
+        self._waking = None
+        self._writer.wake()
 
     def _deliver(self, answers: Answers, position: int) -> None:
         if answers or position != self._position:

@@ -1,7 +1,9 @@
 """Aggregates from a snapshot of the log."""
 
 from collections.abc import Sequence
-from typing import NamedTuple, TypeVar
+from typing import TypeVar
+
+from msgspec import Struct
 
 from ..domain.aggregates import Aggregate
 from ..domain.dependencies import Dependency
@@ -17,7 +19,7 @@ from ..store.times import instant
 A = TypeVar("A", bound=Aggregate)
 
 
-class Shown(NamedTuple):
+class Shown(Struct, frozen=True):
     """A task, and what is known of it beyond its events."""
 
     task: Task
@@ -26,7 +28,7 @@ class Shown(NamedTuple):
     waits_for: Reason | None = None
 
 
-class Affected(NamedTuple):
+class Affected(Struct, frozen=True):
     """The task that a command made or changed."""
 
     shown: Shown

@@ -57,6 +57,7 @@ class Writer:
         self._thread.start()
 
     def put(self, job: Job) -> None:
+        """An idle writer takes it at the next `wake`."""
         with self._wake:
             if self._stopping:
                 raise Overloaded("The server is stopping.")
@@ -66,6 +67,9 @@ class Writer:
                 raise Overloaded("The server has too many requests waiting.")
             self._queue.append(job)
             self._queued += len(job.commands)
+
+    def wake(self) -> None:
+        with self._wake:
             self._wake.notify()
 
     def poll_now(self) -> None:

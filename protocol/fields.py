@@ -27,6 +27,8 @@ _UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f]")
 
 
 def _name(text: str) -> str:
+    if text.isalnum():
+        return text
     if not text.strip():
         raise ValueError("must not be empty; leave the field out instead")
     if text != text.strip():
@@ -131,10 +133,9 @@ class Request(BaseModel):
     @classmethod
     def _refuse_unknown_fields(cls, given: Any) -> Any:
         known = cls.__pydantic_fields__
-        if isinstance(given, dict):
-            for field in cast(dict[str, Any], given):
-                if field not in known:
-                    raise unknown_field(str(field), known)
+        if isinstance(given, dict) and not given.keys() <= known.keys():
+            fields = cast(dict[object, Any], given)
+            raise unknown_field(next(str(each) for each in fields if each not in known), known)
         return cast(Any, given)
 
     @classmethod

@@ -36,7 +36,7 @@ class RawJson:
         if isinstance(value, RawJson):
             return value
         try:
-            text = json.dumps(value, ensure_ascii=False, allow_nan=False, separators=(",", ":"), default=_plain)
+            text = _WRITER.encode(value)
         except RecursionError:
             raise ValueError("it is nested too deeply") from None
         except TypeError as error:
@@ -178,4 +178,5 @@ _MAX_OPAQUE = 10 * limits.MAX_BATCH
 _TOO_MANY_VALUES = re.compile(rf'(?:(?:"(?:[^"\\]++|\\.)*+"|[^"\[{{,]++)*+[\[{{,]){{{limits.MAX_BODY_VALUES + 1}}}+')
 _WINDOWS = (4 * limits.KIB, 128 * limits.KIB, limits.MAX_BODY_BYTES)
 _LONGEST_TOKEN = len(r"\ud83d\ude00")
+_WRITER = json.JSONEncoder(ensure_ascii=False, allow_nan=False, separators=(",", ":"), default=_plain)
 _ENCODER = msgspec.json.Encoder(enc_hook=_encodable)

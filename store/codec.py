@@ -1,6 +1,5 @@
 """Between events and the log's rows. Every event is validated as it is read."""
 
-from functools import cache
 from typing import Any
 
 from pydantic_core import from_json
@@ -16,8 +15,9 @@ _IN_COLUMNS = frozenset(Event.model_fields)
 def to_draft(event: Event) -> Draft:
     kind = type(event)
     write = kind.__pydantic_serializer__.to_json
-    not_data, content_fields = _split(kind)
-    content = write(event, include=content_fields, exclude_defaults=True) if content_fields else b"{}"
+    given = event.model_fields_set - _IN_COLUMNS
+    written = given & kind.content
+    content = write(event, include=written, exclude_defaults=True) if written else b"{}"
     return Draft(
         micros(event.at),
         event.originator_version,
@@ -25,7 +25,7 @@ def to_draft(event: Event) -> Draft:
         event.originator_id,
         kind.type,
         event.actor,
-        write(event, exclude=not_data, exclude_defaults=True).decode(),
+        write(event, include=given - written, exclude_defaults=True).decode(),
         None if content == b"{}" else content.decode(),
     )
 
@@ -45,8 +45,3 @@ def to_event(row: Draft | Record) -> Event:
     except (TypeError, OverflowError) as error:
         raise ValueError(str(error)) from None
     return kind.model_validate(fields)
-
-
-@cache
-def _split(kind: type[Event]) -> tuple[set[str], set[str]]:
-    return set(_IN_COLUMNS | kind.content), set(kind.content)
