@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from operator import itemgetter
-from typing import Any, Literal
+from typing import Any, Literal, cast
 
 from pydantic import AwareDatetime
 
@@ -121,4 +121,4 @@ def spec_values(spec: Spec) -> dict[str, Any]:
 
 
 _FIELDS = tuple(Spec.model_fields)
-_VALUES: Callable[[dict[str, Any]], tuple[Any, ...]] = itemgetter(*_FIELDS)
+_VALUES = cast("Callable[[dict[str, Any]], tuple[Any, ...]]", itemgetter(*_FIELDS))
