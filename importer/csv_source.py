@@ -32,7 +32,7 @@ class CsvSource(GridSource):
         if not declared and not _fit(sample, self._separator)[0]:
             self._separator = ","
         self._is_line_ended = True
-        super().__init__(file)
+        super().__init__(file, file.notes)
         self.estimated_rows = max(file.estimate_lines() - 1, 0) or None
 
     def grid(self) -> Generator[Row]:

@@ -18,8 +18,12 @@ from .source import SourceError
 MAX_RECORD = 16 * 2**20
 """In characters. It bounds the memory that an unclosed quote or bracket can take."""
 _HEAD = 2**20
-# With every encoding as a candidate, a few Chinese words in a small table pass for Big5 or Korean.
-_ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "gb18030", "cp1252")
+# What Excel and Notepad save. With every encoding as a candidate, Western names pass for rarer ones.
+_ENCODINGS = (
+    *("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"),
+    *("gb18030", "big5hkscs", "cp932", "cp949", "cp874"),
+    *("cp1250", "cp1251", "cp1252", "cp1253", "cp1254", "cp1255", "cp1256"),
+)
 
 
 class File:
@@ -58,6 +62,12 @@ class File:
             or chardet.detect(self.head, max_bytes=_HEAD, include_encodings=_ENCODINGS, compat_names=False)["encoding"]
             or "utf-8"
         )
+
+    @property
+    def notes(self) -> list[str]:
+        if self.given_encoding or self.encoding.startswith("utf") or self.head.isascii():
+            return []
+        return [f"It is not Unicode, and was read as {self.encoding}. If its text looks wrong, add --encoding."]
 
     @contextmanager
     def text(self) -> Generator[TextIO]:

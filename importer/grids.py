@@ -34,7 +34,7 @@ class GridSource(Source):
 
     unit = "line"
 
-    def __init__(self, file: File) -> None:
+    def __init__(self, file: File, notes: Sequence[str] = ()) -> None:
         self.file = file
         with closing(self.grid()) as grid:
             head = list(islice((row for row in grid if _filled(row)), HEAD_ROWS))
@@ -43,7 +43,8 @@ class GridSource(Source):
         start = _header_index(head)
         self._header = head[start]
         self._first_notes = [
-            f"Passed over {self.unit} {row.number}, above the header: {_excerpt(row)}" for row in head[:start]
+            *notes,
+            *(f"Passed over {self.unit} {row.number}, above the header: {_excerpt(row)}" for row in head[:start]),
         ]
         self._name_columns(head[start + 1 :])
         self.notes = self._first_notes

@@ -25,6 +25,7 @@ class JsonSource(Source):
     def __init__(self, file: File, table: str | None) -> None:
         self.file = file
         self.name = file.name
+        self.notes = file.notes
         self._list_name = self._find_list(table)
         self._keys: dict[str, None] = {}
         self.estimated_rows = 0
@@ -59,7 +60,7 @@ class JsonSource(Source):
             return None
         chosen = choose_table(self.name, lists, table, "list")
         if others := [name for name in starts if name != chosen]:
-            self.notes = [f"Read the list {chosen}, and passed over {listing(others[:5], len(others))}."]
+            self.notes = [*self.notes, f"Read the list {chosen}, and passed over {listing(others[:5], len(others))}."]
         return chosen
 
     def records(self) -> Iterator[tuple[int, str]]:

@@ -40,6 +40,31 @@ def test_a_resaved_sample_reads_the_same(read, encoding, separator, line_end):
     assert read(text.getvalue().encode(encoding)) == CLEAN
 
 
+@pytest.mark.parametrize(
+    ("encoding", "titles"),
+    [
+        ("gbk", "发布文章 生成日报 任务超时"),
+        ("cp950", "發布文章 產生日報 任務逾時"),
+        ("cp932", "記事を公開 日報の作成 タイムアウト"),
+        ("cp949", "기사발행 보고서작성 데이터동기화"),
+        ("cp874", "รอดำเนินการ เสร็จสิ้น ผิดพลาด"),
+        ("cp1250", "oczekujące ukończone błąd"),
+        ("cp1251", "публикация отчёт синхронизация"),
+        ("cp1252", "terminé größer año"),
+        ("cp1253", "ολοκληρώθηκε σφάλμα δημοσίευση"),
+        ("cp1254", "başarısız tamamlandı çalışıyor"),
+        ("cp1255", "ממתין הושלם שגיאה"),
+        ("cp1256", "انتظار مكتمل خطأ"),
+    ],
+)
+def test_a_windows_code_page_is_read_and_named(read, encoding, titles):
+    rows = [[str(number), title] for number, title in enumerate(titles.split() * 3)]
+    text = "id,title\n" + "".join(f"{number},{title}\n" for number, title in rows)
+    assert read(text.encode(encoding))[1] == rows and "--encoding" in read.notes
+    assert read(text.encode(encoding), encoding=encoding)[1] == rows and not read.notes
+    assert read(text)[1] == rows and not read.notes
+
+
 @pytest.mark.parametrize("above", ["Tasks\n", "任务导出,,,\n,,,\n", "Tasks, November\n\n", "sep=,\n", "# a\n# b, c\n"])
 def test_titles_are_passed_over(read, above):
     assert read(above + SAMPLE + ",,,\n\n") == CLEAN
