@@ -17,14 +17,16 @@ def batch_calls(tasks: Submissions) -> Iterator[Call[Results]]:
 
 def in_batches(items: Iterable[wire.RawJson]) -> Iterator[list[wire.RawJson]]:
     batch: list[wire.RawJson] = []
-    size = 0
+    size = values = 0
     for item in items:
-        item_size = len(item.text.encode())
-        if batch and (len(batch) == limits.MAX_BATCH or size + item_size > limits.MAX_BULK_BODY_BYTES // 2):
+        text = item.text.encode()
+        item_values = 1 + len(text) - len(text.translate(None, b",[{"))  # No fewer than the server counts.
+        size, values = size + len(text), values + item_values
+        too_much = size > limits.MAX_BULK_BODY_BYTES // 2 or values > limits.MAX_BODY_VALUES // 2
+        if batch and (too_much or len(batch) == limits.MAX_BATCH):
             yield batch
-            batch, size = [], 0
+            batch, size, values = [], len(text), item_values
         batch.append(item)
-        size += item_size
     if batch:
         yield batch
 

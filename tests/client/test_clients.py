@@ -43,6 +43,12 @@ def test_many_submissions_are_cut_into_batches(sqlite_server):
     assert [(each.id, each.status) for each in results] == [(str(n), 201) for n in range(1001)]
 
 
+def test_submissions_of_many_values_are_cut_into_batches(sqlite_server):
+    after = [f"missing-{n}" for n in range(1000)]
+    results = sqlite_server.client.submit_many({"id": n, "kind": "job", "after": after} for n in range(260))
+    assert [(each.id, each.status) for each in results] == [(str(n), 422) for n in range(260)]
+
+
 def test_a_wait_that_times_out_says_how_the_task_stands(sqlite_server):
     sqlite_server.client.submit("job", id="a")
     with pytest.raises(TimeoutError, match=r"still pending: \w"):
