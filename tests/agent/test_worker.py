@@ -83,7 +83,7 @@ def test_a_backlog_of_quiet_tasks_shares_its_requests(sqlite_server, start_worke
     start_worker(sqlite_server, {"job": echo}, client=recording(calls), slots=100)
 
     until_succeeded(sqlite_server, 500)
-    assert len(named(calls, "/exchange")) <= 500 // 50 + 8
+    assert len(named(calls, "/exchange")) <= 500 // 100 + 8
     assert not named(calls, "/logs") + named(calls, "/progress")
 
 

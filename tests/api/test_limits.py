@@ -186,6 +186,21 @@ def test_waiting_reads_are_counted_apart_from_the_rest(start_server, begin, monk
     until(lambda: server.http.get("/v1/events?wait=1").status_code == 200)
 
 
+@pytest.mark.parametrize(
+    ("room", "steps"),
+    [
+        ("heartbeats", {"heartbeat"}),
+        ("uploads", {"artifacts"}),
+        ("claims and reports", {"claims", "exchange", "start", "finish"}),
+    ],
+)
+def test_a_full_room_refuses_its_own_routes_and_no_others(start_server, monkeypatch, room, steps):
+    monkeypatch.setitem(admission.ROOMS, room, (0, 0))
+    http = start_server().http
+    posts = [path for path, methods in http.get("/openapi.json").json()["paths"].items() if "post" in methods]
+    assert {path.split("/")[-1] for path in posts if is_overloaded(http.post(path, json={}))} == steps
+
+
 def test_waiting_claims_are_bounded(start_server, begin, monkeypatch):
     monkeypatch.setattr(writer, "MAX_WAITING_CLAIMS", 1)
     server, body = start_server(), b'{"agent": "a", "wait": 60}'
