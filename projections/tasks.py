@@ -15,7 +15,8 @@ from ..store.times import micros
 from .lanes import lane_id
 from .view import View
 
-_ENDED = "status IN ('succeeded', 'failed', 'cancelled', 'reaped')"
+_ENDED = "(status = 'succeeded' OR status = 'failed' OR status = 'cancelled' OR status = 'reaped')"
+"""Not `IN`, for which SQLite builds a table each time that it tests a row against an index's condition."""
 
 
 def task_row(task: Task) -> Row:
