@@ -17,7 +17,7 @@ from .workloads import WORKLOADS, Bench
 def main() -> None:
     parser = argparse.ArgumentParser(prog="make bench ARGS=", description=__doc__)
     parser.add_argument("--only", action="append", choices=WORKLOADS, help="run just this workload; repeatable")
-    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--scale", type=float, default=1, help="multiply every size by this")
     parser.add_argument("--no-peers", action="store_true")
     parser.add_argument("--postgres", help="the URL of a superuser; default: a throwaway server with stock settings")

@@ -16,23 +16,29 @@ class Row(NamedTuple):
     """How many of its unit there are to one of the other figure's."""
 
 
+def _beside_plain(work: str, figure: str, at_least: float | None = None) -> Row:
+    return Row(work, figure, "tasks/s", f"{figure}, plain", at_least)
+
+
 ROWS = [
     *(
         Row(f"{work} vs {peer}", figure, "tasks/s", peer, at_least)
         for work, figure in [("drain", "drain"), ("drain, idempotent", "drain, idempotent")]
         for peer, at_least in [("PgQueuer 100", 0.5), ("PgQueuer 10", 1), ("Procrastinate", 8)]
     ),
-    Row("drain behind a backlog, before ANALYZE", "backlog, before ANALYZE", "tasks/s", "drain", 0.9),
-    Row("drain behind a backlog, after ANALYZE", "backlog, after ANALYZE", "tasks/s", "drain", 0.9),
-    Row("drain with a long history stored", "history", "tasks/s", "drain", 0.8),
-    Row("drain over 1,000 lanes", "lanes", "tasks/s", "drain", 0.8),
-    Row("drain beside idle agents", "idle agents", "tasks/s", "no idle agents", 0.8),
+    _beside_plain("drain behind a backlog, before ANALYZE", "backlog, before ANALYZE", 0.9),
+    _beside_plain("drain behind a backlog, after ANALYZE", "backlog, after ANALYZE", 0.9),
+    _beside_plain("drain with a long history stored", "history", 0.8),
+    _beside_plain("drain over 1,000 lanes", "lanes", 0.8),
+    _beside_plain("drain beside idle agents", "idle agents", 0.8),
+    _beside_plain("drain after a restart", "restart"),
     Row("drain on SQLite vs Huey", "drain, SQLite", "tasks/s", "Huey", 1.5),
     Row("drain on SQLite, idempotent vs Huey", "drain, SQLite, idempotent", "tasks/s", "Huey", 1.5),
     Row("submit in batches vs PgQueuer", "batch submit", "tasks/s", "PgQueuer batch submit", 0.5),
     Row("single submits vs a bare route", "single submits", "tasks/s", "bare route", 0.5),
     Row("submit to handler start vs PgQueuer", "latency", "ms", "PgQueuer latency", at_most=2),
-    Row("rebuild vs the drain's events", "rebuild", "events/s", "drain", 2, times=3),
+    Row("submit to handler start, idempotent", "latency, idempotent", "ms", "PgQueuer latency", at_most=2),
+    Row("rebuild vs the drain's events", "rebuild", "events/s", "history, plain", 2, times=3),
     *(
         Row(f"{name}, long history vs short", f"{name}, large", "ms", f"{name}, small", at_most=2)
         for name in ("why", "list", "pending")
@@ -40,8 +46,8 @@ ROWS = [
     Row("memory of the server", "server MB", "MB", at_most=300),
     Row("memory of a rebuild", "rebuild MB", "MB", at_most=300),
     Row("storage for a finished task", "bytes a task", "bytes", at_most=2500),
-    Row("two servers on one log", "two servers", "tasks/s", "drain"),
-    Row("two logs side by side", "two logs", "tasks/s", "drain"),
+    _beside_plain("two servers on one log", "two servers"),
+    _beside_plain("two logs side by side", "two logs"),
 ]
 
 

@@ -38,6 +38,12 @@ class Bench:
         self.figures.setdefault(name, []).append(value)
         self.on_figure(name, value)
 
+    def note_beside_plain(self, name: str, rate: float) -> None:
+        """With a plain drain right after it, since a machine's speed can drift by more than a target allows."""
+        self.note(name, rate)
+        with ExitStack() as stack:
+            self.note(f"{name}, plain", fill_and_drain(Onward(stack, self.postgres), self.size(10_000)))
+
 
 def against_peers(bench: Bench) -> None:
     """Each queue in turn, on a fresh database."""
@@ -60,6 +66,9 @@ def against_peers(bench: Bench) -> None:
         ]:
             with ExitStack() as stack:
                 bench.note(name, fill_and_drain(Onward(stack, url, lambda _, fields=fields: fields), tasks))
+        with ExitStack() as stack:
+            queue = Onward(stack, postgres, lambda _: {"idempotent": True})
+            bench.note("latency, idempotent", latency(queue, bench.size(60)))
         with http_load.bare_server() as url:
             bench.note("bare route", http_load.single_submits(url, "none", tasks))
         if bench.with_peers:
@@ -82,7 +91,7 @@ def _peers(bench: Bench, tasks: int) -> None:
 
 
 def under_pressure(bench: Bench) -> None:
-    """The same drain behind a backlog, and over many lanes."""
+    """The same drain behind a backlog, over many lanes, and with no task in the server's cache."""
     tasks = bench.size(10_000)
     with ExitStack() as stack:
         queue = Onward(stack, bench.postgres)
@@ -98,27 +107,32 @@ def under_pressure(bench: Bench) -> None:
         for name in ("backlog, before ANALYZE", "backlog, after ANALYZE"):
             for _ in range(bench.rounds):
                 fill(queue, tasks)
-                bench.note(name, drain([queue], tasks))
+                bench.note_beside_plain(name, drain([queue], tasks))
             queue.before_drain()
     for _ in range(bench.rounds):
         with ExitStack() as stack:
-            bench.note(
-                "lanes", fill_and_drain(Onward(stack, bench.postgres, lambda n: {"queue": f"q{n % 1000}"}), tasks)
-            )
+            rate = fill_and_drain(Onward(stack, bench.postgres, lambda n: {"queue": f"q{n % 1000}"}), tasks)
+        bench.note_beside_plain("lanes", rate)
+        with ExitStack() as stack:
+            fill(queue := Onward(stack, bench.postgres), tasks)
+            queue.before_drain()
+            queue.server.kill()
+            queue.server.start()
+            rate = drain([queue], tasks)
+        bench.note_beside_plain("restart", rate)
 
 
 def beside_idle_agents(bench: Bench) -> None:
     tasks = bench.size(10_000)
     for _ in range(bench.rounds):
         with ExitStack() as stack:
-            bench.note("no idle agents", fill_and_drain(Onward(stack, bench.postgres), tasks))
-        with ExitStack() as stack:
             queue, agents = Onward(stack, bench.postgres), bench.size(200)
             stack.enter_context(
                 http_load.background(http_load.__name__, queue.server.url, queue.server.token, str(agents))
             )
             wait_until(lambda queue=queue, agents=agents: len(queue.server.client.agents().items) == agents, 0.2)
-            bench.note("idle agents", fill_and_drain(queue, tasks))
+            rate = fill_and_drain(queue, tasks)
+        bench.note_beside_plain("idle agents", rate)
 
 
 def growth(bench: Bench) -> None:
@@ -128,13 +142,15 @@ def growth(bench: Bench) -> None:
         with ExitStack() as stack:
             fill(queue := Onward(stack, bench.postgres), tasks)
             queue.before_drain()
-            bench.note("two servers", drain([queue, queue.second_server()], tasks))
+            rate = drain([queue, queue.second_server()], tasks)
+        bench.note_beside_plain("two servers", rate)
         with ExitStack() as stack:
             logs = [Onward(stack, bench.postgres) for _ in range(2)]
             for queue in logs:
                 fill(queue, tasks // 2)
                 queue.before_drain()
-            bench.note("two logs", drain(logs, tasks))
+            rate = drain(logs, tasks)
+        bench.note_beside_plain("two logs", rate)
 
 
 def with_history(bench: Bench) -> None:
@@ -152,7 +168,7 @@ def with_history(bench: Bench) -> None:
         queue.begin_round()
         for _ in range(bench.rounds):
             fill(queue, bench.size(10_000))
-            bench.note("history", drain([queue], bench.size(10_000)))
+            bench.note_beside_plain("history", drain([queue], bench.size(10_000)))
         bench.note("server MB", psutil.Process(queue.server.process.pid).memory_info().rss / MB)
         _rebuild(bench, queue)
 
