@@ -1,6 +1,6 @@
 """The writer's connection to PostgreSQL. It waits for the server only when it needs an answer.
 
-A commit is some twenty statements. Through a cursor each costs a round trip, a parse and a plan, which
+A commit is a dozen statements or more. Through a cursor each costs a round trip, a parse and a plan, which
 together outweigh the work. Here they are prepared once, and sent in libpq's pipeline mode."""
 
 from collections.abc import Iterable, Sequence
