@@ -6,10 +6,12 @@ from typing import Any, ClassVar
 
 from fastapi import Request, Response
 from fastapi.routing import APIRoute
+from pydantic import BaseModel
 from starlette.datastructures import Headers
 from starlette.types import Scope
 
 from ..domain.errors import Invalid
+from ..domain.text import storable
 from ..protocol import limits, wire
 from ..protocol.fields import FieldError
 from .problems import HttpProblem
@@ -79,10 +81,28 @@ class JsonRoute(APIRoute):
     def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
         handle = super().get_route_handler()
 
-        async def with_body(request: Request) -> Response:
-            return await handle(_JsonRequest(request, await read_body(request, self.body_limit)))
+        async def checked(request: Request) -> Response:
+            self.check_query(request)
+            if self.body_field:
+                request = _JsonRequest(request, await read_body(request, self.body_limit))
+            return await handle(request)
 
-        return with_body if self.body_field else handle
+        return checked
+
+    def check_query(self, request: Request) -> None:
+        """FastAPI ignores what a route does not name, so a `?preview=true` would write."""
+        taken = self.dependant.query_params
+        if not request.scope["query_string"] or any(_is_model(each.field_info.annotation) for each in taken):
+            return  # A model refuses its own.
+        known = [each.alias for each in taken]
+        for name in request.query_params:
+            if name not in known:
+                hint = f"this call takes {'only ' + ', '.join(known) if known else 'none'}"
+                raise Invalid(storable(name[: limits.MAX_NAME]), f"unknown query parameter; {hint}")
+
+
+def _is_model(kind: object) -> bool:
+    return isinstance(kind, type) and issubclass(kind, BaseModel)
 
 
 class BulkRoute(JsonRoute):

@@ -18,6 +18,7 @@ class DirectRoute(JsonRoute):
     """A POST whose function takes a body, a context, any path parameters and nothing else, and makes its response."""
 
     async def answer(self, request: Request, in_path: dict[str, str]) -> Response:
+        self.check_query(request)
         wanted = self.dependant
         (context,), (body,) = wanted.dependencies, wanted.body_params
         assert context.name and context.call

@@ -1,4 +1,5 @@
 import json
+import re
 import socket
 
 import httpx
@@ -43,6 +44,15 @@ def test_a_bad_submission_names_the_field_and_stores_nothing(server):
         assert (response.status_code, response.headers["content-type"]) == (422, "application/problem+json"), body[:80]
         assert expected in response.json()["detail"], (body[:80], response.text)
     assert server.client.events().items == []
+
+
+def test_every_call_refuses_an_unknown_query_parameter(sqlite_server):
+    paths = sqlite_server.http.get("/openapi.json").json()["paths"]
+    calls = [(method, path) for path in paths if path.startswith("/v1/") for method in paths[path]]
+    assert len(calls) > 50
+    for method, path in calls:
+        answer = sqlite_server.http.request(method, re.sub(r"{\w+}", "1", path) + "?preview=true", json={})
+        assert answer.status_code == 422 and "preview: unknown" in answer.json()["detail"], (method, path)
 
 
 def test_bad_queries_and_paths(server):
