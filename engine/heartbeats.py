@@ -29,7 +29,8 @@ class Heartbeat(Command[list[str]]):
         batch.flush()
         held = {lease.attempt_id: lease.state for lease in leases.of_agent(batch.db, self.agent)}
         # An agent that still lists a finished attempt has yet to hear of its refill.
-        listed = {each if each in held else attempts.refill_id(each) for each in self.attempt_ids}
+        meant = {each: each if each in held else attempts.refill_id(each) for each in self.attempt_ids}
+        listed = set(meant.values())
         # Only a start extends a claim, or an agent could sit on a task for ever.
         leases.renew(batch.db, [each for each in listed if held.get(each) == "running"], batch.lease_end)
         for attempt_id, state in held.items():
@@ -38,7 +39,7 @@ class Heartbeat(Command[list[str]]):
             elif state == "told" and attempt_id not in listed:
                 batch.leases.drop(attempt_id)
         self._note_presence(batch, len(listed))
-        return [each for each in self.attempt_ids if held.get(each) not in ("claimed", "running", "lapsed")]
+        return [each for each in meant if held.get(meant[each]) not in ("claimed", "running", "lapsed")]
 
     def _note_presence(self, batch: Batch, holding: int) -> None:
         known = next(iter(agents.read(batch.db, [self.agent])), None)

@@ -75,6 +75,13 @@ def test_heartbeats_keep_a_refill_while_its_finish_is_unanswered(bench, first):
     assert bench.task("b").status == "in_doubt"
 
 
+def test_a_heartbeat_says_to_stop_a_finished_attempt_only_once_its_refill_is_over(bench, first):
+    given(bench, exchange(first))
+    assert bench.heartbeat(first) == []
+    bench.operate("b", operating.cancel)
+    assert bench.heartbeat(first) == [first.attempts[-1].attempt_id]
+
+
 def test_a_refill_obeys_limits(bench, first):
     bench.configure(concurrency=1)
     assert given(bench, exchange(first, limit=3)) == [("b", "running")]
