@@ -127,7 +127,7 @@ def test_threads_can_log_and_report_progress():
     with serving(agent) as onward:
         onward.submit("job", id="t")
         assert until(lambda: onward.client.get("t").progress) == {"done": 20}
-        assert sorted(map(int, onward.log("t").split())) == list(range(20))
+        until(lambda: sorted(map(int, onward.log("t").split())) == list(range(20)))
 
 
 def test_a_timeout_cancels_an_async_handler_and_an_early_return_is_no_success():
