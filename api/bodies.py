@@ -105,9 +105,5 @@ def _is_model(kind: object) -> bool:
     return isinstance(kind, type) and issubclass(kind, BaseModel)
 
 
-class BulkRoute(JsonRoute):
-    body_limit = limits.MAX_BULK_BODY_BYTES
-
-
 def reply(document: object, status: int = 200) -> Response:
     return Response(wire.encode(document), status, media_type="application/json")
