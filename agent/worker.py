@@ -210,7 +210,7 @@ class Worker:
         if answer.status in INVALID and (lesser := _acceptable(finish, answer)):
             self._tasks.create_task(self._finish_again(*lesser))
             return
-        if answer.code == "stale_attempt" and self._held[finish.attempt_id].stopping.is_set():
+        if answer.code == "stale_attempt" and self._held[finish.attempt_id].is_stopping:
             log.info("Task %s was stopped. %s", finish.id, answer.detail)
         elif not answer.ok:
             log.warning("Task %s: its report (%s) was refused. %s", finish.id, finish.outcome, answer.detail)

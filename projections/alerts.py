@@ -18,7 +18,6 @@ ALERTS = View(
     source=Alert,
     prefix=ALERT_PREFIX,
     rows=_rows,
-    only_if=bool,
 )
 
 

@@ -46,12 +46,8 @@ def project(db: Connection, changes: Collection[Change]) -> None:
 def _rewrite(db: Connection, view: View, changes: Iterable[Change]) -> None:
     owners: list[str] = []
     rows: list[Row] = []
-    only_if = view.only_if
     for before, after in changes:
-        if only_if is None:
-            owners += [after.id] if before else []
-            rows += view.rows(after)
-        elif only_if(after) or (before and only_if(before)):
+        if view.only_if(after) or (before and view.only_if(before)):
             fresh = view.rows(after)
             if fresh != (view.rows(before) if before else []):
                 owners.append(after.id)

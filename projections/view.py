@@ -36,7 +36,7 @@ class View(Table):
     prefix: str
     """Of its streams."""
     rows: Callable[[Any], Sequence[Row]]
-    only_if: Callable[[Any], object] | None = None
+    only_if: Callable[[Any], object] = bool
     """For a view that most events leave alone: a quick test, false where the aggregate surely has no rows."""
 
     @property
