@@ -9,6 +9,7 @@ from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from pydantic import ValidationError
 from starlette.exceptions import HTTPException
+from starlette.routing import Match, Route
 
 from ..domain.errors import Conflict, Forbidden, Invalid, NotFound, Refusal
 from ..domain.text import storable
@@ -85,8 +86,18 @@ def install(app: FastAPI) -> None:
     async def handle(_: Request, error: Exception) -> Response:
         return response_for(error)
 
+    async def name_methods(request: Request, _: Exception) -> Response:
+        """Starlette would name only those of the path's first route."""
+        routes = [each for each in app.routes if isinstance(each, Route)]
+        here = [each for each in routes if each.matches(request.scope)[0] != Match.NONE]
+        allowed = ", ".join(sorted({method for each in here for method in each.methods or ()}))
+        response = response_for(HttpProblem(405, "method_not_allowed", f"This path takes only {allowed}."))
+        response.headers["Allow"] = allowed
+        return response
+
     for kind in HANDLED:
         app.add_exception_handler(kind, handle)
+    app.add_exception_handler(405, name_methods)
 
 
 def _invalid(raw: Sequence[Any]) -> Problem:

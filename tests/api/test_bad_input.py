@@ -90,6 +90,15 @@ def test_the_busiest_routes_fail_as_the_others_do(sqlite_server, monkeypatch, ca
     until(lambda: "TypeError" in caplog.text)
 
 
+def test_a_wrong_method_is_told_every_right_one(sqlite_server):
+    for path, operations in sqlite_server.http.get("/openapi.json").json()["paths"].items():
+        response = sqlite_server.http.request("PATCH", re.sub(r"{.*?}", "1", path))
+        assert response.status_code == 405, path
+        assert set(map(str.upper, operations)) <= set(response.headers["Allow"].split(", ")), path
+    response = sqlite_server.http.put("/v1/tasks")
+    assert response.headers["Allow"] == "GET, POST" and "GET, POST" in response.json()["detail"]
+
+
 def test_a_body_is_json_whatever_it_is_called(sqlite_server):
     headers = {"Content-Type": "application/x-www-form-urlencoded"}
     assert sqlite_server.http.post("/v1/tasks", content=b"\xef\xbb\xbf" + task(), headers=headers).status_code == 201
