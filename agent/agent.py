@@ -4,12 +4,16 @@ import asyncio
 import copy
 import gc
 import sys
-from collections.abc import AsyncGenerator, Callable, Sequence
+from collections.abc import AsyncGenerator, Callable, Mapping, Sequence
 from contextlib import asynccontextmanager
 from typing import Any, Self, TypedDict, TypeVar, Unpack, cast
 
+from pydantic import ValidationError
+
 from ..client import AsyncClient, OnwardError
 from ..domain.text import inert, near_miss
+from ..protocol.fields import field_errors
+from ..protocol.submissions import Declaration, Retry
 from .attempt import Runner
 from .handlers import FunctionReader, Handler, VerifiedHandler
 from .journal import journal, print_journal
@@ -36,6 +40,15 @@ class AgentOptions(TypedDict, total=False):
     token: str | None
 
 
+class PolicyOptions(TypedDict, total=False):
+    """What the code declares of a kind of task. None leaves it to the queue."""
+
+    idempotent: bool | None
+    retry: Retry | Mapping[str, Any] | None
+    timeout: float | None
+    verify_delay: float | None
+
+
 class Agent:
     """Handlers by kind of task. It connects to nothing until it is run."""
 
@@ -43,32 +56,49 @@ class Agent:
         self.options = _given(options)
         self._runners: dict[str, Callable[[float], Runner]] = {}
         """Each is made once the time limit of a read-back is known."""
+        self._policies: dict[str, Declaration] = {}
 
-    def task(self, kind: str, *, verify: Callable[..., Any] | None = None) -> Callable[[F], F]:
+    def task(
+        self, kind: str, *, verify: Callable[..., Any] | None = None, **policy: Unpack[PolicyOptions]
+    ) -> Callable[[F], F]:
         """Make a plain or async function the handler of `kind`. What it returns is the task's result.
 
         It may take the payload, parsed into the parameter's annotation, and a `Context`. So may `verify`, the
         read-back, which returns evidence if it finds the task's effect and None if that is absent.
+        The read-back and the policy apply to every task of this kind, unless the task sets its own.
         """
         if not isinstance(cast(object, kind), str):
             raise TypeError('Name the kind of task, as in @agent.task("report").')
+        if verify is not None and not callable(cast(object, verify)):
+            raise TypeError("verify takes the function that reads the target back, as in verify=find_post.")
+        declared = _declared(kind, policy, verify is not None)
 
         def register(function: F) -> F:
             handler, reader = Handler(function), verify and FunctionReader(verify)
-            self._add(kind, lambda timeout: VerifiedHandler(handler, reader, timeout) if reader else handler)
+            self._add(kind, lambda timeout: VerifiedHandler(handler, reader, timeout) if reader else handler, declared)
             return function
 
         return register
 
-    def script(self, kind: str, command: str, *, verify: str | None = None, encoding: str = "utf-8") -> None:
-        """Run a shell command for tasks of `kind`, as `--run` and `--verify` do."""
+    def script(
+        self,
+        kind: str,
+        command: str,
+        *,
+        verify: str | None = None,
+        encoding: str = "utf-8",
+        **policy: Unpack[PolicyOptions],
+    ) -> None:
+        """Run a shell command for tasks of `kind`, as `--run` and the options beside it do."""
         script, reader = Script(command, encoding=encoding), verify and ScriptReader(verify, encoding=encoding)
-        self._add(kind, lambda timeout: Verified(script, reader, timeout) if reader else script)
+        declared = _declared(kind, policy, bool(reader))
+        self._add(kind, lambda timeout: Verified(script, reader, timeout) if reader else script, declared)
 
     def using(self, **options: Unpack[AgentOptions]) -> Self:
         """A copy with the same handlers, and these options in place of its own."""
         other = copy.copy(self)
         other.options, other._runners = self.options | _given(options), dict(self._runners)
+        other._policies = dict(self._policies)
         return other
 
     def run(self) -> None:
@@ -115,6 +145,7 @@ class Agent:
                 worker = Worker(
                     client,
                     {kind: make(timeout or VERIFY_TIMEOUT) for kind, make in self._runners.items()},
+                    policies=self._policies,
                     name=options.get("name"),
                     labels=options.get("labels") or (),
                     queues=options.get("queues") or (),
@@ -127,10 +158,19 @@ class Agent:
             asyncio.get_running_loop().set_default_executor(CountingExecutor())
             yield worker
 
-    def _add(self, kind: str, make: Callable[[float], Runner]) -> None:
+    def _add(self, kind: str, make: Callable[[float], Runner], declared: Declaration) -> None:
         if kind in self._runners:
             raise ValueError(f"The kind {kind} has two handlers. Keep one.")
         self._runners[kind] = make
+        if declared.model_fields_set:
+            self._policies[kind] = declared
+
+
+def _declared(kind: str, policy: PolicyOptions, reads_back: bool) -> Declaration:
+    try:
+        return Declaration.of(**policy, verify=reads_back or None)
+    except ValidationError as error:
+        raise ValueError(f"The policy of {kind} is wrong. {field_errors(error)[0]}") from None
 
 
 def _given(options: AgentOptions) -> AgentOptions:

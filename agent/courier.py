@@ -1,7 +1,7 @@
 """Claims work for free slots, and carries starts and finishes until the server has answered them."""
 
 import asyncio
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Callable, Generator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import TypeVar
 
@@ -9,6 +9,7 @@ from ..client import Refused
 from ..client.work_calls import OfferOptions
 from ..protocol import limits
 from ..protocol.problems import ItemResult
+from ..protocol.submissions import Declaration
 from ..protocol.work import Asking, Assignment, Assignments, TaskFinish, TaskStart
 from .link import LONGEST_PAUSE, Link, backoff
 from .outbox import Batch, Outbox
@@ -28,6 +29,7 @@ class Courier:
         link: Link,
         name: str,
         offer: OfferOptions,
+        policies: Mapping[str, Declaration] | None,
         *,
         on_lease: Callable[[float], None],
         on_claimed: Callable[[Assignment], None],
@@ -37,6 +39,7 @@ class Courier:
         self._link = link
         self._name = name
         self._offer = offer
+        self._policies = policies
         self._on_lease = on_lease
         self._on_claimed = on_claimed
         self._on_start = on_start
@@ -89,7 +92,12 @@ class Courier:
                 continue
             with self._asking_for(room):
                 claim = self._link.client.claim(
-                    self._name, limit=room, wait=LONG_POLL, start_idempotent=True, **self._offer
+                    self._name,
+                    limit=room,
+                    wait=LONG_POLL,
+                    start_idempotent=True,
+                    policies=self._policies,
+                    **self._offer,
                 )
                 reply = await self._link.attempt(claim)
             if reply:
@@ -105,7 +113,7 @@ class Courier:
     async def _exchange_once(self, batch: Batch) -> bool:
         asks = not batch.alone and (batch.finishes or not self._ran_dry)
         room = self._room(freed=len(batch.finishes)) if asks else 0
-        claim = Asking.of(limit=room, start_idempotent=True, **self._offer) if room else None
+        claim = Asking.of(limit=room, start_idempotent=True, policies=self._policies, **self._offer) if room else None
         call = self._link.client.exchange(
             self._name, starts=batch.starts, finishes=batch.finishes, claim=claim, refill=True
         )

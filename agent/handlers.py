@@ -59,7 +59,8 @@ class FunctionReader:
         if context.saw_cancellation:
             return CUT_SHORT
         if raised:
-            return CannotTell(describe(raised).message)
+            error = describe(raised)
+            return CannotTell(error.message, error)
         if value is None or value is False:
             return Absent()
         try:

@@ -23,6 +23,8 @@ class Absent:
 
 class CannotTell(NamedTuple):
     why: str
+    error: Error | None = None
+    """What it met at the target, if that is known."""
 
 
 Reading = Found | Absent | CannotTell
@@ -41,7 +43,7 @@ _UNPROVEN = failure("The run reported success, but the read-back did not find it
 
 
 class Verified:
-    """A runner with a read-back. Tasks that were not submitted with `verify` only run."""
+    """A runner with a read-back. A task that sets `verify` to false only runs."""
 
     def __init__(self, runner: Runner, reader: Reader, timeout: float = VERIFY_TIMEOUT) -> None:
         self._runner = runner
@@ -55,7 +57,7 @@ class Verified:
         if isinstance(before, Found):
             return Ending(outcome="succeeded", evidence=before.evidence)
         if isinstance(before, CannotTell) and not _called_off(attempt):
-            return _in_doubt(before, None, "none")
+            return _unanswered(before, None, "none")
         if attempt.interruption:
             return with_error(attempt.interruption, effects="none")
         if not assignment.may_run:
@@ -76,7 +78,7 @@ class Verified:
         if after is None or _called_off(attempt):
             assert attempt.interruption
             return run if run.error else _keeping_result(attempt.interruption, run)
-        return _keeping_result(_in_doubt(after, run.error, "unknown"), run)
+        return _keeping_result(_unanswered(after, run.error, "unknown"), run)
 
     async def _read(self, attempt: Attempt, when: str) -> Reading:
         hung = f"It gave no answer within {span(self._timeout)}."
@@ -100,12 +102,13 @@ def _called_off(attempt: Attempt) -> bool:
     return error is not None and error.type != "attempt_timeout"
 
 
-def _in_doubt(reading: CannotTell, of_run: Error | None, effects: Effects) -> Ending:
+def _unanswered(reading: CannotTell, of_run: Error | None, effects: Effects) -> Ending:
     message = f"The read-back cannot tell. {reading.why}"
     if of_run:
         ending = with_error(Ending(outcome="failed", error=of_run), message=f"{of_run.message}\n{message}")
     else:
-        ending = failure(message, "cannot_tell", "unknown", effects)
+        met = reading.error.model_dump(include={"http_status", "retry_after"}) if reading.error else {}
+        ending = with_error(failure(message, "cannot_tell", "unknown", effects), **met)
     return _answered(ending, "cannot_tell")
 
 

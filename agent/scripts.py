@@ -109,21 +109,23 @@ class Script(ShellCommand):
             transcript.feed(b"", final=True)
             attempt.artifacts.adopt(started.folder / ARTIFACTS, files)
             if status is None:
-                return _cut_short(attempt, started.folder / _RESULT)
+                assert attempt.interruption
+                return _cut_short(attempt.interruption, started.folder / _RESULT)
             return _ending(status, started.folder / _RESULT, transcript)
 
 
-def _cut_short(attempt: Attempt, result_file: Path) -> Ending:
-    """Whatever its result file says, a script that had to be ended did not succeed."""
-    assert attempt.interruption
+def _cut_short(ending: Ending, result_file: Path) -> Ending:
+    """Whatever its result file says, nobody knows how far a script that was ended got."""
     with suppress(ValueError):
-        if result := overridden(attempt.interruption, result_file).result:
-            return attempt.interruption.model_copy(update={"result": result})
-    return attempt.interruption
+        if result := overridden(ending, result_file).result:
+            return ending.model_copy(update={"result": result})
+    return ending
 
 
 def _ending(status: int, result_file: Path, transcript: Transcript) -> Ending:
     exited = f"The script {describe_status(status)}"
+    if _signal_of(status):
+        return _cut_short(failure(transcript.after(f"{exited}."), "killed", "transient"), result_file)
     if status == 0:
         by_exit = Ending(outcome="succeeded")
     elif status == TRY_LATER:
@@ -139,6 +141,14 @@ def _ending(status: int, result_file: Path, transcript: Transcript) -> Ending:
 
 
 def describe_status(status: int) -> str:
-    if status >= 0:
-        return f"exited with status {status}"
-    return f"was ended by signal {-status} ({signal.strsignal(-status)})"
+    number = _signal_of(status)
+    by_signal = f"was ended by signal {number} ({number and signal.strsignal(number)})"
+    if status < 0:
+        return by_signal
+    return f"exited with status {status}" + (f", as a shell does when its command {by_signal}" if number else "")
+
+
+def _signal_of(status: int) -> int | None:
+    """A shell whose command is ended by signal N exits with 128 + N."""
+    number = -status if status < 0 else status - 128
+    return number if sys.platform != "win32" and 0 < number < signal.NSIG else None

@@ -14,6 +14,7 @@ from ..domain.json_text import deeper_than
 from ..domain.text import count, span
 from ..protocol import limits
 from ..protocol.problems import ItemResult
+from ..protocol.submissions import Declaration
 from ..protocol.work import Assignment, Claim, Ending, TaskFinish, TaskStart
 from .attempt import Attempt, Runner, failure
 from .courier import INVALID, Courier
@@ -50,6 +51,7 @@ class Worker:
         client: AsyncClient,
         runners: Mapping[str, Runner],
         *,
+        policies: Mapping[str, Declaration] | None = None,
         name: str | None = None,
         labels: Sequence[str] = (),
         queues: Sequence[str] = (),
@@ -84,6 +86,7 @@ class Worker:
             self._link,
             self.name,
             offer,
+            policies or None,
             on_lease=self._note_lease,
             on_claimed=self._hold,
             on_start=self._start_answered,

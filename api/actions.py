@@ -1,12 +1,14 @@
 """From an operator's request to its command, for one task or many."""
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from ..domain import operating, stages
+from ..domain import decisions, operating
+from ..domain.task import Place
 from ..engine.command import Command
 from ..engine.loading import Affected
-from ..engine.operating import Amend, Operate
+from ..engine.operating import Amend, Operate, Release
 from ..engine.submitting import Resubmit
 from ..protocol.operations import Action, BulkAction, Note
 from ..protocol.problems import ItemResult
@@ -15,28 +17,37 @@ from .auth import Context
 from .bulk import Result
 from .problems import refused_item
 
-_PLAIN = {"cancel": operating.cancel, "hold": operating.hold, "release": operating.release}
+_PLAIN = {"cancel": operating.cancel, "hold": operating.hold}
 
 
 def command(action: Action, task_id: str, body: Note, actor: str) -> Command[Affected]:
     given: dict[str, Any] = vars(body)
-    version, reason = given.get("expected_version"), body.reason
-    changes = spec_fields(given.get("changes") or Changes())
+    version = given.get("expected_version") or given.get("expected_versions", {}).get(task_id)
+    reason, redo, changes = body.reason, given.get("redo"), spec_fields(given.get("changes") or Changes())
+    about = Place(*map(given.get, Place._fields))
     if action == "resubmit":
         return Resubmit(task_id, given.get("id"), changes, given["force"], reason, actor, version)
     if action == "amend":
         return Amend(task_id, changes, reason, actor, version)
+    if action == "release":
+        return Release(task_id, reason, actor, version)
     if action == "resolve":
-        decide = partial(operating.resolve, reason=reason, outcome=given["outcome"])
+        decide = partial(decisions.resolve, reason=reason, outcome=given["outcome"], redo=redo, about=about)
     elif action in ("approve", "reject"):
-        decide = partial(stages.review, reason=reason, approved=action == "approve", redo=given.get("redo"))
+        decide = partial(decisions.review, reason=reason, approved=action == "approve", redo=redo, about=about)
     else:
         decide = partial(_PLAIN[action], reason=reason)
     return Operate(task_id, decide, actor, version)
 
 
-async def act_on_many(context: Context, body: BulkAction) -> list[ItemResult]:
-    outcomes = await context.engine.run_all([command(body.action, each, body, context.actor) for each in body.ids])
+def _one_of_many(body: BulkAction, task_id: str, actor: str) -> Command[Affected]:
+    return command(body.action, task_id, body, actor)
+
+
+async def act_on_many(
+    context: Context, body: BulkAction, make: Callable[[BulkAction, str, str], Command[Affected]] = _one_of_many
+) -> list[ItemResult]:
+    outcomes = await context.engine.run_all([make(body, each, context.actor) for each in body.ids])
     return [
         refused_item(task_id, outcome) if isinstance(outcome, Exception) else ItemResult(**accepted(outcome))
         for task_id, outcome in zip(body.ids, outcomes, strict=True)

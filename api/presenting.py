@@ -9,6 +9,7 @@ from ..domain import task as domain
 from ..domain.event import Event as DomainEvent
 from ..domain.json_text import NULL, OPAQUE_FIELDS
 from ..domain.messages import own_message
+from ..domain.policy import Policy
 from ..domain.spec import spec_values
 from ..domain.task_events import FINAL, Imported
 from ..engine.auditing import Changed
@@ -40,7 +41,9 @@ def task(shown: Shown) -> dict[str, Any]:
         "version": of.version,
         **spec_values(plan),
         "payload": RawJson(plan.payload),
-        "retry": vars(plan.retry),
+        **_policy(of.policy_for(plan, None) if of.runs else of.policy),
+        "stages": [vars(each) | _policy(of.policy_for(each, of.effect_of(each.name).declared)) for each in plan.stages],
+        "followed": dict(of.followed),
         "route": plan.route or plan.kind,
         "alert_after": shown.rules.alert_after if plan.alert_after is None else plan.alert_after,
         "expire_after": plan.expire_after or shown.rules.expire_after,
@@ -55,10 +58,14 @@ def task(shown: Shown) -> dict[str, Any]:
         "result": RawJson(of.result or NULL),
         "evidence": RawJson(of.evidence or NULL),
         "stage": of.stage,
-        "round": of.run.round if of.run else 1,
+        "round": of.round,
         "stage_runs": [_stage_run(run) for run in of.runs],
         "attempts": [_attempt(each) for each in of.attempts],
     }
+
+
+def _policy(policy: Policy) -> dict[str, Any]:
+    return asdict(policy) | {"retry": vars(policy.retry)}
 
 
 def _attempt(attempt: domain.Attempt) -> dict[str, Any]:
@@ -76,10 +83,10 @@ def _stage_run(run: domain.Run) -> dict[str, Any]:
 
 def assignment(of: domain.Task, upstream: Sequence[Upstream] = ()) -> dict[str, Any]:
     """A `work.Assignment`. There is one for every task run, so it is a plain dict of the fields that apply."""
-    attempt, spec = of.attempts[-1], of.spec
+    attempt, spec, policy = of.attempts[-1], of.spec, of.policy
     fields: dict[str, Any] = {
         "id": of.id,
-        "key": of.work_key,
+        "key": attempt.key,
         "attempt_id": attempt.attempt_id,
         "attempt": attempt.number,
         "kind": spec.kind,
@@ -87,11 +94,11 @@ def assignment(of: domain.Task, upstream: Sequence[Upstream] = ()) -> dict[str, 
         "payload": RawJson(spec.payload),
         "route": attempt.route,
         "started": attempt.started_at is not None,
-        "timeout": spec.timeout,
+        "timeout": policy.timeout,
         "stage": attempt.stage,
     }
-    if spec.verify or spec.retry.max_requests:
-        fields.update(verify=spec.verify, may_run=of.if_absent is None, requests_left=of.requests_left)
+    if policy.verify or policy.retry.max_requests:
+        fields.update(verify=policy.verify, may_run=of.if_absent is None, requests_left=of.requests_left)
     if of.runs:
         rejection = (sender := of.sent_back_by) and _stage_run(sender)
         fields.update(round=attempt.round, results=[_stage_run(run) for run in of.latest_runs], rejection=rejection)

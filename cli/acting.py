@@ -1,6 +1,5 @@
 """Carries out an operator's action: on one task at once, or on a filter after a preview."""
 
-import sys
 from dataclasses import dataclass
 from typing import Annotated, Any
 
@@ -11,7 +10,7 @@ from ..client.task_calls import TaskFilter
 from ..domain.text import count
 from ..protocol.operations import USUAL_STATUSES, Action
 from ..protocol.problems import ItemResult
-from .common import AsJson, BadUse, Reason, Token, Url, say, warn
+from .common import AsJson, BadUse, Reason, Token, Url, agrees, say, warn
 from .output import print_json, progress_bar
 from .reading import print_tasks
 
@@ -50,13 +49,17 @@ class Acting:
         if self.expected_version is not None or details.pop("new_id", None):
             raise BadUse("--expected-version and --new-id go only with one task's id.")
         # The ids are fixed before the preview, so a task that arrives after it is not touched.
-        ids = _matching_ids(client, wanted)
+        versions = _matching(client, wanted)
+        ids = list(versions)
         if not self._confirmed(client, action, wanted, ids):
             return
         results: list[ItemResult] = []
         with progress_bar(action, len(ids)) as advance:
             for start in range(0, len(ids), _AT_ONCE):
-                results += client.act(action, ids[start : start + _AT_ONCE], self.reason, **details).results
+                some = ids[start : start + _AT_ONCE]
+                # A decision is about the task as it was previewed. The other actions hold for it wherever it is.
+                seen = {each: versions[each] for each in some} if action in ("approve", "reject", "resolve") else None
+                results += client.act(action, some, self.reason, expected_versions=seen, **details).results
                 advance(len(results))
         refused = [each for each in results if not each.ok]
         if self.as_json:
@@ -79,20 +82,17 @@ class Acting:
         if not ids:
             return False
         say(f"\nThis will {action} {count(len(ids), 'task')}.")
-        if self.yes or (sys.stdin.isatty() and typer.confirm("Go on?")):
-            return True
-        say("Nothing was changed. Add --yes to go on.")
-        return False
+        return agrees(self.yes)
 
 
-def _matching_ids(client: Client, wanted: TaskFilter) -> list[str]:
-    """Oldest first."""
-    ids: list[str] = []
+def _matching(client: Client, wanted: TaskFilter) -> dict[str, int]:
+    """Ids with their versions, oldest first."""
+    found: dict[str, int] = {}
     cursor = None
     with progress_bar("finding", None) as advance:
         while True:
             page = client.select(limit=1000, cursor=cursor, **wanted)
-            ids += page.ids
-            advance(len(ids))
+            found.update(zip(page.ids, page.versions, strict=True))
+            advance(len(found))
             if (cursor := page.next_cursor) is None:
-                return ids[::-1]
+                return dict(reversed(found.items()))

@@ -1,10 +1,13 @@
 """`onward agent`."""
 
-from typing import Annotated
+from collections.abc import Callable
+from functools import partial
+from typing import Annotated, Any
 
 import typer
 
 from .common import BadUse, Duration, Token, Url
+from .fields import json_option
 
 
 def agent(
@@ -18,6 +21,16 @@ def agent(
     verify: Annotated[
         list[str] | None,
         typer.Option(metavar="KIND=COMMAND", help="The read-back for KIND: exit 0 if found, 1 if absent. Repeatable."),
+    ] = None,
+    idempotent: Annotated[
+        list[str] | None, typer.Option(metavar="KIND", help="Running KIND twice is harmless. Repeatable.")
+    ] = None,
+    timeout: Annotated[
+        list[str] | None, typer.Option(metavar="KIND=DURATION", help="The longest that one attempt of KIND may run.")
+    ] = None,
+    retry: Annotated[list[str] | None, typer.Option(metavar="KIND=JSON", help="The retry policy of KIND.")] = None,
+    verify_delay: Annotated[
+        list[str] | None, typer.Option(metavar="KIND=DURATION", help="How long KIND's target may take to show a write.")
     ] = None,
     verify_timeout: Annotated[
         float | None,
@@ -42,11 +55,22 @@ def agent(
     token: Token = None,
 ) -> None:
     """Claim tasks, and run a command or a Python handler for each."""
-    commands, read_backs = _commands("--run", run or []), _commands("--verify", verify or [])
+    commands = _by_kind("run", run, "COMMAND", "python report.py")
+    declared: dict[str, dict[str, Any]] = {
+        "verify": _by_kind("verify", verify, "COMMAND", "./find-report.sh"),
+        "idempotent": {kind.strip(): True for kind in idempotent or ()},
+        "timeout": _by_kind("timeout", timeout, "DURATION", "10m", Duration),
+        "retry": _by_kind("retry", retry, "JSON", '{"max_attempts": 8}', partial(json_option, "--retry", parsed=True)),
+        "verify_delay": _by_kind("verify-delay", verify_delay, "DURATION", "5m", Duration),
+    }
     if not commands and handlers is None:
         raise BadUse('Say what to run, as in --run "report=python report.py", or jobs:agent for Python handlers.')
-    for kind in read_backs.keys() - commands.keys():
-        raise BadUse(f"--verify names {kind}, which no --run does. Add one; a Python handler takes verify= instead.")
+    for field, values in declared.items():
+        for kind in values.keys() - commands.keys():
+            option = field.replace("_", "-")
+            raise BadUse(
+                f"--{option} names {kind}, which no --run does. Add one; a Python handler takes {field}= instead."
+            )
 
     from ..agent import Agent
     from ..agent.journal import print_journal
@@ -64,21 +88,23 @@ def agent(
     )
     try:
         for kind, command in commands.items():
-            chosen.script(kind, command, verify=read_backs.get(kind), encoding=encoding)
+            chosen.script(kind, command, encoding=encoding, **{field: declared[field].get(kind) for field in declared})
     except ValueError as error:
         raise BadUse(str(error)) from None
     print_journal(quiet=quiet)
     chosen.run()
 
 
-def _commands(option: str, pairs: list[str]) -> dict[str, str]:
-    commands: dict[str, str] = {}
-    for pair in pairs:
-        kind, _, command = pair.partition("=")
+def _by_kind(
+    option: str, pairs: list[str] | None, what: str, example: str, parse: Callable[[str], Any] = str
+) -> dict[str, Any]:
+    found: dict[str, Any] = {}
+    for pair in pairs or ():
+        kind, _, value = pair.partition("=")
         kind = kind.strip()
-        if not kind or not command.strip():
-            raise BadUse(f'{option} takes KIND=COMMAND, as in {option} "report=python report.py"; got {pair!r}.')
-        if kind in commands:
-            raise BadUse(f"{option} gives two commands for {kind}. Keep one.")
-        commands[kind] = command
-    return commands
+        if not kind or not value.strip():
+            raise BadUse(f"--{option} takes KIND={what}, as in --{option} 'report={example}'; got {pair!r}.")
+        if kind in found:
+            raise BadUse(f"--{option} is given twice for {kind}. Keep one.")
+        found[kind] = parse(value)
+    return found

@@ -3,6 +3,7 @@
 import math
 import re
 import sys
+from collections.abc import Callable
 from datetime import UTC, datetime, timedelta
 from typing import Annotated
 
@@ -74,3 +75,11 @@ def say(text: str = "") -> None:
 
 def warn(text: str) -> None:
     print(inert(text), file=sys.stderr, flush=True)
+
+
+def agrees(yes: bool, tell: Callable[[str], None] = say) -> bool:
+    """After a preview: by --yes, or at a terminal's prompt."""
+    if yes or (sys.stdin.isatty() and typer.confirm("Go on?", err=tell is warn)):
+        return True
+    tell("Nothing was changed. Add --yes to go on.")
+    return False

@@ -12,6 +12,9 @@ from .fields import Clear, Fields, cleared, option
 from .filters import Filter, Where, filter_of
 from .groups import with_groups
 
+Stage = Annotated[str | None, typer.Option(help="The stage that it is about. Required if several are manual.")]
+Round = Annotated[int | None, typer.Option(help="The round that it is about.", show_default="the current one")]
+Redo = Annotated[str | None, typer.Option(metavar="STAGE", help="Begin another round, from this stage.")]
 NewKind = Annotated[str | None, option(help="Which handler runs it.")]
 
 
@@ -35,26 +38,30 @@ def release(acting: Acting, wanted: Filter) -> None:
 
 @with_groups
 def resolve(
-    acting: Acting, outcome: Annotated[Verdict, typer.Option(help="What you found, or retry.")], wanted: Filter
+    acting: Acting,
+    outcome: Annotated[Verdict, typer.Option(help="What you found, or retry. Without --redo, failed is final.")],
+    wanted: Filter,
+    attempt: Annotated[
+        int | None, typer.Option(help="The number of the attempt that it is about.", show_default="the latest")
+    ] = None,
+    stage: Annotated[str | None, typer.Option(help="The stage that it is about.")] = None,
+    round: Round = None,
+    redo: Redo = None,
 ) -> None:
     """Settle tasks that are in doubt, once you have checked whether their work took effect."""
-    acting.carry_out("resolve", wanted.given(), outcome=outcome)
+    acting.carry_out("resolve", wanted.given(), outcome=outcome, attempt=attempt, stage=stage, round=round, redo=redo)
 
 
 @with_groups
-def approve(acting: Acting, wanted: Filter) -> None:
+def approve(acting: Acting, wanted: Filter, stage: Stage = None, round: Round = None) -> None:
     """Pass a manual stage, or grant one more round to a task that has used its rounds."""
-    acting.carry_out("approve", wanted.given())
+    acting.carry_out("approve", wanted.given(), stage=stage, round=round)
 
 
 @with_groups
-def reject(
-    acting: Acting,
-    wanted: Filter,
-    redo: Annotated[str | None, typer.Option(metavar="STAGE", help="Send it back to this stage.")] = None,
-) -> None:
+def reject(acting: Acting, wanted: Filter, stage: Stage = None, round: Round = None, redo: Redo = None) -> None:
     """Turn down a manual stage. The reason is the note that the next round is given."""
-    acting.carry_out("reject", wanted.given(), redo=redo)
+    acting.carry_out("reject", wanted.given(), stage=stage, round=round, redo=redo)
 
 
 @with_groups

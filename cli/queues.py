@@ -5,10 +5,10 @@ from typing import Annotated, Any
 import typer
 
 from ..client import Client
-from ..domain.text import near_miss, span
+from ..domain.text import count, near_miss, span
 from ..protocol import wire
 from ..protocol.queues import QueueChanges, QueueSettings
-from .common import AsJson, BadUse, Duration, Reason, Token, Url, say, warn
+from .common import AsJson, BadUse, Duration, Reason, Token, Url, agrees, say, warn
 from .fields import Clear, Policy, cleared, duration, option
 from .groups import with_groups
 from .output import print_fields, print_json, print_table
@@ -70,6 +70,7 @@ def set_queue(
     mute: Annotated[list[str] | None, option(metavar="task_failed", help="Raise no alert of this type.")] = None,
     clear: Clear = None,
     reason: Reason = None,
+    yes: Annotated[bool, typer.Option("--yes", "-y", help="Even if --expire-after reaps tasks at once.")] = False,
     as_json: AsJson = False,
     url: Url = None,
     token: Token = None,
@@ -79,6 +80,11 @@ def set_queue(
     changes = cleared(clear, QueueChanges.model_fields) | policy.given()
     changes |= {field: value for field, value in own.items() if value is not None}
     with Client(url, token) as client:
+        if policy.expire_after:
+            reaped, tell = client.count_expiring(name, policy.expire_after).tasks, warn if as_json else say
+            tell(f"An expire_after of {span(policy.expire_after)} would reap {count(reaped, 'task')} at once.")
+            if reaped and not agrees(yes, tell):
+                raise typer.Exit(1)
         _print(client.set_queue(name, **{**changes, "reason": reason}), as_json)
 
 

@@ -5,6 +5,7 @@ import math
 import time
 from collections.abc import AsyncIterator, Iterator
 from contextlib import aclosing, closing
+from itertools import count
 from typing import Self, Unpack
 
 import httpx
@@ -14,7 +15,8 @@ from ..protocol.tasks import Task
 from .admin_calls import AdminCalls
 from .artifact_calls import AwaitingTransfers, BlockingTransfers
 from .batching import Submissions, batch_calls
-from .connection import Call, Connection, R, Stream
+from .connection import Call, Connection, FixedCall, R, Stream
+from .decision_calls import DecisionCalls
 from .diagnosis_calls import DiagnosisCalls
 from .errors import Unavailable
 from .import_calls import ImportCalls
@@ -25,7 +27,7 @@ from .task_calls import TaskCalls, TaskFilter
 from .work_calls import WorkCalls
 
 
-class Calls(TaskCalls, OperatorCalls, ScheduleCalls, DiagnosisCalls, WorkCalls, AdminCalls, ImportCalls):
+class Calls(TaskCalls, OperatorCalls, DecisionCalls, ScheduleCalls, DiagnosisCalls, WorkCalls, AdminCalls, ImportCalls):
     pass
 
 
@@ -63,7 +65,14 @@ class Client(Calls, BlockingTransfers, Blocking):
         self._http = httpx.HTTPTransport(**self.connection.options())
 
     def send(self, call: Call[R]) -> R:
-        return self._send(call, None)
+        if not isinstance(call, FixedCall):
+            return self._send(call, None)
+        fixed, tries = call.fix(self._send(call, None)), count(1)
+        while True:
+            try:
+                return self._send(fixed, None)
+            except Unavailable as error:
+                time.sleep(call.pause_after(next(tries), fixed, error))
 
     def _send(self, call: Call[R], stream: Stream | None) -> R:
         request = self.connection.request(call, stream)
@@ -112,7 +121,14 @@ class AsyncClient(Calls, AwaitingTransfers, Awaiting):
         self._http = httpx.AsyncHTTPTransport(**self.connection.options())
 
     async def send(self, call: Call[R]) -> R:
-        return await self._send(call, None)
+        if not isinstance(call, FixedCall):
+            return await self._send(call, None)
+        fixed, tries = call.fix(await self._send(call, None)), count(1)
+        while True:
+            try:
+                return await self._send(fixed, None)
+            except Unavailable as error:
+                await asyncio.sleep(call.pause_after(next(tries), fixed, error))
 
     async def _send(self, call: Call[R], stream: Stream | None) -> R:
         request = self.connection.request(call, stream)

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import AsyncIterator, Generator, Iterator, Mapping
+from collections.abc import AsyncIterator, Callable, Generator, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from datetime import datetime
@@ -32,6 +32,23 @@ class Call(Generic[R]):
     query: Mapping[str, Any] = field(default_factory=dict[str, Any])
     wait: float = 0
     """How long the server may hold the request on purpose."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class FixedCall(Call[R]):
+    """A read, from whose reply `fix` makes the real call. That one is safe to repeat, and has so many `tries`."""
+
+    fix: Callable[[R], Call[R]]
+    tries: int
+
+    def pause_after(self, tried: int, sent: Call[R], error: Unavailable) -> float:
+        if tried < self.tries:
+            return min(error.retry_after or 0.5, 5)
+        about = [
+            f"{name} {value}" for name in ("stage", "round", "attempt") if (value := getattr(sent.body, name, None))
+        ]
+        advice = f"The decision may have been recorded. It is safe to repeat if you give {', '.join(about)}."
+        raise Unavailable(f"{error} {advice}", error.retry_after) from error
 
 
 class Stream(NamedTuple):

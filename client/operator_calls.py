@@ -3,18 +3,9 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from ..protocol.operations import (
-    Action,
-    Amendment,
-    BulkAction,
-    Intervention,
-    Rejection,
-    Resolution,
-    Resubmission,
-    Verdict,
-)
+from ..protocol.operations import Action, Amendment, BulkAction, Intervention, Resubmission
 from ..protocol.problems import Results
-from ..protocol.queues import LimitChanges, Limits, Queue, QueueChanges, Queues, QueueSettings
+from ..protocol.queues import Expiring, LimitChanges, Limits, Queue, QueueChanges, Queues, QueueSettings
 from ..protocol.tasks import Task
 from .connection import Call, segment
 from .operation import operation
@@ -37,27 +28,6 @@ class OperatorCalls:
     @operation
     def release(self, id: str | int, reason: str | None = None, *, expected_version: int | None = None) -> Call[Task]:
         return _intervene(id, "/release", reason, expected_version)
-
-    @operation
-    def approve(self, id: str | int, reason: str | None = None, *, expected_version: int | None = None) -> Call[Task]:
-        """Pass a manual stage, or grant one more round."""
-        return _intervene(id, "/approve", reason, expected_version)
-
-    @operation
-    def reject(
-        self, id: str | int, reason: str | None = None, *, redo: str | None = None, expected_version: int | None = None
-    ) -> Call[Task]:
-        """Turn down a manual stage. With `redo`, the task goes back to that stage."""
-        body = Rejection.of(redo=redo, reason=reason, expected_version=expected_version)
-        return Call("POST", task_path(id, "/reject"), Task, body)
-
-    @operation
-    def resolve(
-        self, id: str | int, outcome: Verdict, reason: str | None = None, *, expected_version: int | None = None
-    ) -> Call[Task]:
-        """Settle a task that is in doubt."""
-        body = Resolution.of(outcome=outcome, reason=reason, expected_version=expected_version)
-        return Call("POST", task_path(id, "/resolve"), Task, body)
 
     @operation
     def amend(
@@ -91,7 +61,7 @@ class OperatorCalls:
 
     @operation
     def act(self, action: Action, ids: Sequence[str], reason: str | None = None, **details: Any) -> Call[Results]:
-        """One action on up to 1,000 tasks. `details` are its `outcome`, `changes` or `force`."""
+        """One action on up to 1,000 tasks. `details` are its other fields, such as `outcome` or `expected_versions`."""
         return Call("POST", "/v1/tasks:act", Results, BulkAction.of(action=action, ids=ids, reason=reason, **details))
 
     @operation
@@ -106,6 +76,11 @@ class OperatorCalls:
     def set_queue(self, name: str, **changes: Any) -> Call[QueueSettings]:
         """Change the settings that are given. None restores a default."""
         return Call("PUT", f"/v1/queues/{segment(name)}", QueueSettings, QueueChanges(**changes))
+
+    @operation
+    def count_expiring(self, name: str, expire_after: float) -> Call[Expiring]:
+        """How many tasks would be reaped at once, were the queue to have this `expire_after`."""
+        return Call("GET", f"/v1/queues/{segment(name)}/expiring", Expiring, query={"expire_after": expire_after})
 
     @operation
     def limits(self) -> Call[Limits]:

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, TypedDict, Unpack
 
 from ..domain.task_events import Outcome, ReadBack
+from ..protocol.submissions import Declaration
 from ..protocol.tasks import Task
 from ..protocol.work import (
     Accepted,
@@ -45,9 +46,12 @@ class WorkCalls:
         limit: int = 1,
         wait: float = 0,
         start_idempotent: bool | None = None,
+        policies: Mapping[str, Declaration | Mapping[str, Any]] | None = None,
         **offer: Unpack[OfferOptions],
     ) -> Call[Assignments]:
-        body = Claim.of(agent=agent, limit=limit, wait=wait, start_idempotent=start_idempotent, **offer)
+        body = Claim.of(
+            agent=agent, limit=limit, wait=wait, start_idempotent=start_idempotent, policies=policies, **offer
+        )
         return Call("POST", "/v1/claims", Assignments, body, wait=wait)
 
     @operation

@@ -2,11 +2,13 @@
 
 from datetime import datetime
 from hashlib import blake2b
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+from .effects import may_run, readable_at, stage_key
 from .errors import Conflict, Forbidden, StaleAttempt
 from .event import Event, Stamp, following
 from .json_text import NULL, same_value
+from .policy import NO_DECLARATION, Declaration, Policy
 from .retrying import after_failure, after_loss, after_success
 from .stages import carried_on, rejection
 from .task import Attempt, Task
@@ -15,6 +17,7 @@ from .task_events import (
     HELD_BY_AGENT,
     Claimed,
     Decision,
+    Doubted,
     Failure,
     Finished,
     Outcome,
@@ -41,10 +44,23 @@ class Finish(NamedTuple):
     redo: str | None = None
 
 
-def claim(task: Task, agent: str, attempt_id: str, stamp: Stamp) -> list[Event]:
+def claim(task: Task, agent: str, attempt_id: str, stamp: Stamp, declared: Declaration | None = None) -> list[Event]:
+    """`declared` is what the agent says of this kind of task. If that makes a repeat unsafe, a person is asked."""
     if task.status not in CLAIMABLE or task.blocked or task.impasse or task.awaits_approval:
         raise Conflict(f"Task {task.id} is {task.status}, and cannot be claimed.")
-    return [Claimed(**following(task, stamp), attempt_id=attempt_id, agent=agent)]
+    header, declared = following(task, stamp), _applied(task, declared)
+    policy = task.policy if declared is task.effect.declared else task.policy_for(task.spec, declared)
+    answer = may_run(task.effect, policy)
+    if answer == "ask":
+        reason = f"An earlier attempt may have had an effect, and {agent} would not run it as idempotent."
+        return [Doubted(**header, agent=agent, declared=declared, reason=reason)]
+    fields: dict[str, Any] = {"declared": declared} if declared else {}
+    if stage := task.stage:
+        fields["key"] = _key(task, stage, policy)
+    if answer != "run" and not task.if_absent:
+        too_soon = (readable_at(task.effect, policy) or header["at"]) > header["at"]
+        fields["if_absent"] = "in_doubt" if answer == "read_back_only" or too_soon else None
+    return [Claimed(**header, attempt_id=attempt_id, agent=agent, **fields)]
 
 
 def refill_id(finished: str) -> str:
@@ -65,9 +81,10 @@ def finish(task: Task, report: Finish, stamp: Stamp, jitter: float) -> list[Even
         return []
     header = following(task, stamp)
     if attempt is task.last_attempt and not attempt.report:
-        if task.status in ("running", "in_doubt") and attempt.started_at:
+        if task.status in ("running", "in_doubt") and attempt.started_at and task.claimed_at_this_stage:
             decision = _decide(task, report, header["at"], jitter)
-            return [Finished(**header, **report._asdict(), **vars(decision))]
+            keeps = bool(task.unproven_result) and report.result is None and (decision.free or not report.error)
+            return [Finished(**header, **report._asdict(), **vars(decision), keeps_result=keeps)]
         if task.status == "claimed":
             raise StaleAttempt(f"Attempt {attempt.number} of task {task.id} has not started. Start it first.")
     if task.purged:
@@ -102,6 +119,26 @@ def check_progress(task: Task, attempt_id: str) -> None:
 def check_owner(task: Task, attempt_id: str, bound_agent: str | None) -> None:
     if bound_agent is not None and _known(task, attempt_id).agent != bound_agent:
         raise Forbidden(f"This token is bound to agent {bound_agent}, and the attempt is another agent's.")
+
+
+def _applied(task: Task, declared: Declaration | None) -> Declaration | None:
+    """A deployment cannot change how an effect that may have happened is found."""
+    effect = task.effect
+    if effect.may_have_happened and effect.verify and task.spec.verify is None:
+        delay = (declared and declared.verify_delay) or (effect.declared and effect.declared.verify_delay)
+        kept = {"verify": True} if declared and declared.verify else {"verify": True, "verify_delay": delay}
+        return (declared or NO_DECLARATION).model_copy(update=kept)
+    if declared and declared.verify and effect.may_have_happened and task.submitted.rounds_before + task.round > 1:
+        # It began under the key of earlier rounds, whose writes a read-back would take for its own.
+        return declared.model_copy(update={"verify": None})
+    return declared
+
+
+def _key(task: Task, stage: str, policy: Policy) -> str:
+    effect = task.effect
+    if effect.key and (effect.may_have_happened or effect.verify == policy.verify):
+        return effect.key
+    return stage_key(task.key, stage, task.submitted.rounds_before + task.round if policy.verify else 1)
 
 
 def _decide(task: Task, report: Finish, now: datetime, jitter: float) -> Decision:

@@ -49,7 +49,8 @@ class Case(NamedTuple):
     breaker: Breaker | None = None
     ahead: Ahead = Ahead()
     task: Task | None = None
-    dependencies: Sequence[Dependency] = ()
+    dependencies: Mapping[str, Dependency] = {}
+    """By the ids in `after`."""
     stuck_upstream: str | None = None
     """A task that it waits for, perhaps through others, and that will not end by itself."""
 

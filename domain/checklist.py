@@ -25,6 +25,7 @@ _QUESTIONS = {
     "No task waits for one that failed": ("dependency_failed",),
     "Running tasks show signs of life": ("task_stalled",),
     "Routes are healthy": ("route_outage", "route_local_fault", "route_held"),
+    "Read-backs answer": ("read_back_failing",),
     "Schedules make their tasks": ("tick_failed", "ticks_overlap", "clock_set_back"),
     "No task failed in the last hour": ("task_failed",),
 }

@@ -2,7 +2,7 @@
 
 import re
 
-from .task_events import Cause, ErrorKind
+from .task_events import Cause, ErrorKind, ReadBack
 
 # Only an error's type is read. Its message may quote anything, such as a test that expects a timeout.
 _PHRASES: dict[Cause, tuple[str, ...]] = {
@@ -25,23 +25,28 @@ _KIND_OF: dict[Cause, ErrorKind] = {
     "auth": "permanent",
     "config": "permanent",
 }
-AGENTS_OWN = frozenset({"attempt_timeout", "agent_stopped", "not_started", "stopped"})
+_CUT_SHORT = frozenset({"attempt_timeout", "agent_stopped", "killed", "stopped"})
+AGENTS_OWN = _CUT_SHORT | {"not_started"}
 """Errors that an agent raises about itself. They say nothing of a route."""
+NO_VERDICT = _CUT_SHORT | {"bad_result", "bad_result_file"}
+"""The work did not say that it failed: it was cut short, or what it said could not be read."""
 
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
 
 
-def classify(kind: ErrorKind | None, http_status: int | None, type: str | None) -> tuple[ErrorKind, Cause | None]:
+def classify(
+    kind: ErrorKind | None, http_status: int | None, type: str | None, read_back: ReadBack | None = None
+) -> tuple[ErrorKind, Cause | None]:
     """An explicit kind wins, then the HTTP status, then the type."""
     if http_status is not None and http_status >= 400:
         cause = _of_status(http_status)
         implied = _KIND_OF[cause] if cause else "permanent" if http_status < 500 else "unknown"
     else:
         cause = None if type in AGENTS_OWN else _of_type(type or "")
-        implied = _KIND_OF[cause] if cause else "unknown"
+        implied = _KIND_OF[cause] if cause else "transient" if type in _CUT_SHORT else "unknown"
     if cause is None and kind == "transient" and type not in AGENTS_OWN:
         cause = "overload"  # All that is known is "try later".
-    return kind or implied, cause
+    return kind or implied, cause or ("unreadable" if read_back == "cannot_tell" else None)
 
 
 def _of_status(status: int) -> Cause | None:

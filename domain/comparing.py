@@ -6,6 +6,8 @@ from collections.abc import Sequence
 from itertools import islice
 from typing import Any, NamedTuple
 
+from msgspec.structs import asdict
+
 from .json_text import members
 from .spec import Spec
 from .task import Task
@@ -52,13 +54,14 @@ def what_changed(before: Task | None, after: Task) -> dict[str, dict[str, Any]]:
     if before is None:
         return {"status": {"from": None, "to": after.status}}
     old, new = facts(before), facts(after)
-    if before.spec is not after.spec:
+    if before.spec is not after.spec or before.policy is not after.policy:
         old, new = old | _settings(before), new | _settings(after)
     return {name: {"from": old[name], "to": value} for name, value in new.items() if value != old[name]}
 
 
 def _settings(task: Task) -> dict[str, Any]:
-    return task.spec.model_dump(mode="json", include=set(Spec.model_fields) - {"payload"})
+    settings = task.spec.model_dump(mode="json", include=set(Spec.model_fields) - {"payload"})
+    return settings | asdict(task.policy) | {"retry": task.policy.retry.model_dump(mode="json")}
 
 
 def _fields(task: Task) -> dict[str, str]:

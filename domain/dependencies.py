@@ -21,45 +21,68 @@ class Dependency(NamedTuple):
     blocked: Blocked | None = None
     after: Sequence[str] = ()
     """What it still waits for itself."""
+    replaced_by: str | None = None
+    """The resubmission that its dependents wait for in its place."""
 
     @classmethod
     def of(cls, task: Task) -> "Dependency":
         blocked = task.blocked if task.status in CLAIMABLE else None
-        return cls(task.id, task.status, task.successor, blocked, task.plan.after if blocked else ())
+        replaced_by = task.successor if task.successor_is_followed else None
+        return cls(task.id, task.status, task.successor, blocked, task.awaited if blocked else (), replaced_by)
 
     def has_failed(self, mode: AfterMode) -> bool:
         return mode == "succeeded" and self.status in FINAL and self.status != "succeeded"
+
+
+class Waiting(NamedTuple):
+    """What `after` puts in a task's way."""
+
+    blocked: Blocked | None
+    followed: tuple[tuple[str, str], ...]
 
 
 LookUp = Callable[[Sequence[str]], list[Dependency]]
 """Leaves out the ids that were never submitted."""
 
 
-def blocked_by(dependencies: Sequence[Dependency], mode: AfterMode) -> Blocked | None:
-    if any(each.has_failed(mode) for each in dependencies):
-        return "dependency_failed"
-    return None if all(each.status in FINAL for each in dependencies) else "dependency_pending"
+def latest(after: Sequence[str], look_up: LookUp) -> dict[str, Dependency]:
+    """For each id that exists: that task, or the last of the resubmissions that replace it."""
+    found = {each.id: each for each in look_up(after)} if after else {}
+    while moving := {name: each.replaced_by for name, each in found.items() if each.replaced_by}:
+        successors = {each.id: each for each in look_up(sorted(set(moving.values())))}
+        found |= {name: successors.get(next_id) or Dependency(next_id, None) for name, next_id in moving.items()}
+    return found
 
 
-def check(task_id: str, after: Sequence[str], mode: AfterMode, look_up: LookUp, *, is_new: bool) -> Blocked | None:
-    """Refuses an unknown id or a cycle by name, and otherwise says what `after` puts in the task's way."""
+def check(task_id: str, after: Sequence[str], mode: AfterMode, look_up: LookUp, *, is_new: bool) -> Waiting:
+    """Refuses an unknown id or a cycle by name. `task_id` is the id under which others may wait for the task."""
     if task_id in after:
         raise cycle([task_id, task_id])
-    found = look_up(after) if after else []
-    if unknown := sorted(set(after) - {each.id for each in found}):
+    found = latest(after, look_up)
+    if unknown := sorted(set(after) - found.keys()):
         raise Invalid(
             "after", f"no task has the id {listing(unknown[:5], len(unknown))}; submit it first, or in the same batch"
         )
     if not is_new:  # Nothing can be waiting for a new task yet.
-        _refuse_cycle(task_id, found, look_up)
-    return blocked_by(found, mode)
+        _refuse_cycle(task_id, after, look_up)
+    return _waiting(found, mode)
 
 
-def follow(task: Task, dependencies: Sequence[Dependency], stamp: Stamp) -> list[Event]:
-    if task.status not in CLAIMABLE or not task.blocked or len(dependencies) != len(task.plan.after):
+def follow(task: Task, look_up: LookUp, stamp: Stamp) -> list[Event]:
+    if task.status not in CLAIMABLE or not task.blocked:
         return []
-    blocked = blocked_by(dependencies, task.plan.after_mode)
-    return [] if blocked == task.blocked else [DependenciesChanged(**following(task, stamp), blocked=blocked)]
+    found = latest(task.plan.after, look_up)
+    state = _waiting(found, task.plan.after_mode)
+    if len(found) != len(task.plan.after) or state == (task.blocked, task.followed):
+        return []
+    return [DependenciesChanged(**following(task, stamp), **state._asdict())]
+
+
+def _waiting(found: Mapping[str, Dependency], mode: AfterMode) -> Waiting:
+    followed = tuple(sorted((name, each.id) for name, each in found.items() if each.id != name))
+    if any(each.has_failed(mode) for each in found.values()):
+        return Waiting("dependency_failed", followed)
+    return Waiting(None if all(each.status in FINAL for each in found.values()) else "dependency_pending", followed)
 
 
 def cycle(path: Sequence[str]) -> Invalid:
@@ -94,10 +117,11 @@ def in_order(graph: Sequence[tuple[str | None, Iterable[str]]]) -> tuple[list[in
     return order, cycles
 
 
-def _refuse_cycle(task_id: str, frontier: Sequence[Dependency], look_up: LookUp) -> None:
-    reached_from = dict.fromkeys((each.id for each in frontier), task_id)
+def _refuse_cycle(task_id: str, after: Sequence[str], look_up: LookUp) -> None:
+    reached_from, frontier = dict.fromkeys(after, task_id), look_up(after) if after else []
     while frontier:
-        fresh = {name: each.id for each in frontier for name in each.after if name not in reached_from}
+        edges = ((name, each.id) for each in frontier for name in (*each.after, each.replaced_by) if name)
+        fresh = {name: source for name, source in edges if name not in reached_from}
         reached_from |= fresh
         if task_id in fresh:
             path = [task_id, fresh[task_id]]

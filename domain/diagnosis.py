@@ -6,7 +6,7 @@ from . import gates
 from .cases import NAMED, Case, Holder, Wording, signed
 from .census import agent_reasons
 from .codes import RANK
-from .matching import obstacles
+from .matching import SETTLES_A_DOUBT, obstacles
 from .messages import own_message
 from .reasons import Reason, command
 from .text import count, listing, moment
@@ -100,7 +100,8 @@ def _behind_others(case: Case) -> Reason:
     ahead = case.ahead
     number = ("At least " if ahead.or_more else "") + count(ahead.tasks, "task")
     message = f"{number} of higher priority or greater age will go first."
-    fix = case.command("amend", "behind_others", priority=min(ahead.top_priority + 1, 2**31 - 1))
+    fix = case.command("amend", "behind_others", priority=min(ahead.top_priority + 1, SETTLES_A_DOUBT - 1))
+    fix = None if case.lane.priority == SETTLES_A_DOUBT else fix
     return Reason("behind_others", message, True, fix, {"ahead": ahead.tasks, "top_priority": ahead.top_priority})
 
 

@@ -15,6 +15,8 @@ SAMPLE = 5
 FAILURE_MEMORY = 3600
 """Seconds for which a failed task keeps its alert open, unless it is resubmitted."""
 
+READ_BACK_MEMORY = 120
+"""Seconds. An attempt that has been at work for longer has surely had an answer from its read-back."""
 _MAX_CAUSES = 10
 """More causes than this, for one reason, are one trouble."""
 _TYPE_OF: dict[Code, AlertType] = {"needs_decision": "task_in_doubt", "damaged_record": "task_damaged"}
@@ -73,6 +75,20 @@ def failed_finding(queue: str, failures: int, sample: Sequence[str]) -> Finding:
         count=failures,
         message=f"{count(failures, 'task')} in queue {queue} ended as failed or reaped in the last hour.",
         fix=command("show", sample[0]),
+        queue=queue,
+        tasks=tuple(sample),
+    )
+
+
+def unanswered_finding(queue: str, tasks: int, sample: Sequence[str]) -> Finding:
+    return Finding(
+        type="task_overdue",
+        cause=f"read_back_failing {queue}",
+        count=tasks,
+        message=f"The read-back of {count(tasks, 'task')} in queue {queue} gives no answer, and is being tried again. "
+        "Check its target, and the read-back itself.",
+        fix=command("why", sample[0]),
+        reason="read_back_failing",
         queue=queue,
         tasks=tuple(sample),
     )

@@ -32,32 +32,50 @@ def _needs_decision(case: Case) -> list[Reason]:
         return [Reason("needs_decision", message, False, case.look("needs_decision"), {})]
     if task.impasse:
         message = f"{rounds_used(task)} Approve one more, or resolve it as succeeded or failed."
-        return [Reason("needs_decision", message, False, command("approve", task.id), vars(task.impasse))]
+        return [
+            Reason(
+                "needs_decision",
+                message,
+                False,
+                command("approve", task.id, stage=task.stage, round=task.round),
+                vars(task.impasse),
+            )
+        ]
     message = f"{own_message(task)} Check whether it had its effect, then resolve it as succeeded, failed or retry."
-    evidence = {"attempt": attempt.number, "agent": attempt.agent} if (attempt := task.last_attempt) else {}
-    fix = command("resolve", task.id, outcome="retry", reason="I checked, and it had no effect")
+    attempt = task.last_attempt
+    evidence = {"attempt": attempt.number, "agent": attempt.agent, "key": task.effect.key} if attempt else {}
+    if task.stage and task.effect.key:
+        message += f" Its key is {task.effect.key}."
+    about = {"attempt": len(task.attempts), "stage": task.stage}
+    fix = command("resolve", task.id, outcome="retry", **about, reason="I checked, and it had no effect")
     return [Reason("needs_decision", message, False, fix, evidence)]
 
 
 def _needs_approval(case: Case) -> list[Reason]:
     stage = case.task and case.task.run and case.task.run.name
     message = f"{f'Stage {stage}' if stage else 'Its stage'} is manual, so an operator must approve it or reject it."
-    return [Reason("needs_approval", message, False, case.command("approve", "needs_approval"), {"stage": stage})]
+    fix = case.command("approve", "needs_approval", stage=stage, round=case.task and case.task.round)
+    return [Reason("needs_approval", message, False, fix, {"stage": stage})]
 
 
 def _dependency_failed(case: Case) -> list[Reason]:
     task = case.task
     if task is None:
         return [Reason("dependency_failed", "A task that it waits for did not succeed.", False, None, {})]
-    failed = {each.id: each for each in case.dependencies if each.has_failed(task.plan.after_mode)}
+    failed = {name: each for name, each in case.dependencies.items() if each.has_failed(task.plan.after_mode)}
+    if not failed:
+        return [Reason("dependency_failed", "The task that failed has just been resubmitted.", True, None, {})]
     named = [f"{each.id} ({each.status})" for each in failed.values()]
     message = f"It waits for {listing(named[:NAMED], len(named))}, which can no longer succeed. "
-    message += "Resubmit that and amend after to name the new task, or cancel this one."
     after = tuple(filter(None, (failed[name].successor if name in failed else name for name in task.plan.after)))
     # Going on without it would skip the very check that failed, so that is never the fix on offer.
     to_resubmit = next((each.id for each in failed.values() if not each.successor), None)
+    if to_resubmit:
+        message += "Resubmit that, and this one will wait for the new task. Or cancel this one."
+    else:
+        message += "It was resubmitted before the upgrade to format 2, so amend after to name the new task."
     fix = command("resubmit", to_resubmit) if to_resubmit else command("amend", task.id, after=after)
-    evidence = {"failed": list(failed)[:20], "to_resubmit": to_resubmit, "after": list(after)}
+    evidence = {"failed": [each.id for each in failed.values()][:20], "to_resubmit": to_resubmit, "after": list(after)}
     return [Reason("dependency_failed", message, False, fix, evidence)]
 
 
@@ -65,7 +83,7 @@ def _dependency_pending(case: Case) -> list[Reason]:
     task = case.task
     if task is None:
         return [Reason("dependency_pending", "It waits for other tasks to end.", True, None, {})]
-    pending = [each for each in case.dependencies if each.status not in FINAL]
+    pending = [each for each in case.dependencies.values() if each.status not in FINAL]
     named = [f"{each.id} ({each.status or 'damaged'})" for each in pending]
     message = f"It waits for {listing(named[:NAMED], len(named)) or 'tasks that have just ended'}."
     evidence = {"pending": [each.id for each in pending[:20]]}

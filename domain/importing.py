@@ -3,11 +3,12 @@
 from collections.abc import Mapping
 from typing import Any
 
+from .effects import may_run
 from .errors import AlreadyClaimed, TaskExists
 from .event import Event, Stamp, first, following
 from .json_text import NULL, same_value
-from .spec import Defaults
-from .submitting import decided
+from .policy import Defaults
+from .submitting import check_new_id, decided
 from .task import Task, task_stream
 from .task_events import FINAL, Amended, Imported, Reimported
 
@@ -21,6 +22,7 @@ def import_task(
     damaged = {**record.get("damaged", {}), **({} if record.get("kind") else {"kind": None})} if unfinished else {}
     found = Imported.model_validate({**first(task_stream(task_id), stamp), **fields, "damaged": damaged})
     if existing is None:
+        check_new_id(task_id)
         return [found]
     if not isinstance(existing.submitted, Imported):
         raise TaskExists(f"Task {task_id} was submitted here, not imported, and is unchanged.", fields=[])
@@ -69,7 +71,8 @@ def _advance(task: Task, found: Imported) -> dict[str, Any]:
     names, done = task.plan.stage_names, {run.name for run in task.runs if run.outcome}
     earlier = tuple(each for each in found.earlier if each.name in names and each.name not in done)
     further = found.stage in names and names.index(found.stage or "") > names.index(task.stage or "")
-    status = "in_doubt" if task.status == "in_doubt" and found.status == "pending" and not further else found.status
+    would_repeat = found.status == "pending" and not further and may_run(task.effect, task.policy) != "run"
+    status = task.status if would_repeat else found.status
     return {
         "status": status,
         "started_at": None if task.started_at else found.started_at,

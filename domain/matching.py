@@ -5,13 +5,15 @@ from datetime import datetime
 from typing import Literal
 
 from msgspec import Struct
-from msgspec.structs import replace
 
 from .codes import Code
 from .queues import Rules
 from .task import Task
 from .task_events import WAITING
 from .windows import Window
+
+SETTLES_A_DOUBT = 2**31
+"""The priority of an attempt that only reads back. It is above any that a task can have."""
 
 
 class Lane(Struct, frozen=True, omit_defaults=True):
@@ -34,11 +36,23 @@ class Lane(Struct, frozen=True, omit_defaults=True):
     """A read-back has yet to say whether an attempt had its effect."""
     flag: Code | None = None
     """The decisive reason that the watchdog last recorded."""
+    excused: bool = False
+    """Its tasks were held, so `expire_after` counts from later than they fell due."""
 
     @property
     def flow(self) -> "Lane":
         """What it shares with the lanes that are served in turn with it."""
-        return replace(self, alert_after=None, expire_after=None, claimed_before=False, unsettled=False, flag=None)
+        return Lane(
+            self.queue,
+            self.kind,
+            self.labels,
+            self.assignee,
+            self.priority,
+            self.window,
+            self.route,
+            self.verify,
+            self.gates,
+        )
 
 
 class Offer(Struct, frozen=True):
@@ -79,22 +93,23 @@ def lane_of(task: Task) -> Lane | None:
     """None unless the task is waiting."""
     if task.status not in WAITING:
         return None
-    spec = task.spec
+    spec, unsettled = task.spec, task.awaits_read_back
     return Lane(
         spec.queue,
         spec.kind,
         spec.labels,
         spec.assignee,
-        spec.priority,
+        SETTLES_A_DOUBT if task.if_absent else spec.priority,
         spec.window,
         spec.route,
-        spec.verify,
+        bool(spec.verify) or unsettled,
         _gates(task),
         spec.alert_after,
         spec.expire_after,
         task.claimed_at_this_stage,
-        task.awaits_read_back,
+        unsettled,
         task.flag,
+        task.aging_from is not None and task.aging_from > task.due_at,
     )
 
 

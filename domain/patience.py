@@ -6,13 +6,14 @@ from datetime import datetime, timedelta
 from .codes import IN_LINE, Code
 from .event import Event, Stamp, following
 from .matching import Lane
-from .queues import Rules
+from .queues import Pauses, Rules, open_time, rewound
 from .reasons import Reason
 from .task import Task
 from .task_events import Flagged, Reaped, RecordedReason
 from .text import span
 
 BACKLOG_FACTOR = 10
+_NEVER_EXPIRING: frozenset[Code] = frozenset({"needs_decision", "needs_approval", "on_hold", "damaged_record"})
 
 
 def due_since(lane: Lane, due_at: datetime) -> datetime:
@@ -48,13 +49,28 @@ def patience(lane: Lane, rules: Rules, backlog: bool) -> float:
     return alert_after(lane, rules) * (BACKLOG_FACTOR if backlog else 1)
 
 
-def expires_if_due_by(lane: Lane, rules: Rules, now: datetime) -> datetime | None:
+def aging_from(task: Task) -> datetime:
+    """The instant from which `expire_after` counts. A hold moves it, and leaves the task's place in line alone."""
+    return max(task.due_at, task.aging_from) if task.aging_from else task.due_at
+
+
+def aging_until(task: Task, now: datetime) -> datetime:
+    return min(task.hold.since or now, task.hold.at, now) if task.hold else now
+
+
+def age(task: Task, pauses: Pauses, now: datetime) -> timedelta:
+    """How much of its present wait counts towards `expire_after`."""
+    since = task.spec.window.first_open(aging_from(task)) if task.spec.window else aging_from(task)
+    return open_time(since, aging_until(task, now), pauses)
+
+
+def expires_if_aging_by(lane: Lane, rules: Rules, pauses: Pauses, now: datetime) -> datetime | None:
+    """The latest `aging_from` of a task of this lane that has expired."""
     limit = lane.expire_after or rules.expire_after
-    # Work that may have had its effect, or that a person has held, is not for a timer to end.
-    exempt = (
-        lane.unsettled or has_no_age(lane) or not {"needs_decision", "on_hold", "damaged_record"}.isdisjoint(lane.gates)
-    )
-    return None if limit is None or exempt else aged_if_due_by(lane, limit, now)
+    # Work that may have had its effect, or that waits for a person, is not for a timer to end.
+    if limit is None or lane.unsettled or has_no_age(lane) or not _NEVER_EXPIRING.isdisjoint(lane.gates):
+        return None
+    return aged_if_due_by(lane, 0, rewound(now, timedelta(seconds=limit), pauses))
 
 
 def needs_flag(lane: Lane, code: Code, backlog: bool) -> bool:

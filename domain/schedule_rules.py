@@ -7,11 +7,11 @@ from typing import NamedTuple
 
 from .alerts import Finding
 from .cron import Cron
-from .errors import Invalid
+from .errors import Invalid, VersionConflict
 from .findings import FAILURE_MEMORY, SAMPLE
 from .reasons import command
 from .schedule_ticks import Period, SkipCause, Standing, Tally, TickEvent, TickFailed
-from .schedules import Schedule
+from .schedules import Schedule, check_version
 from .task import Task
 from .task_events import SETTLED
 from .text import count, moment
@@ -62,6 +62,15 @@ def tick_by_hand(schedule: Schedule, asked: datetime | None, now: datetime) -> d
         hint = f"; the next after it is {moment(later)}" if (later := schedule.cron.after(asked)) else ""
         raise Invalid("tick", f"{moment(asked)} is not one of this schedule's times{hint}")
     return asked
+
+
+def check_unchanged(standing: Standing, version: int, last_task: str | None) -> None:
+    check_version(standing.schedule, version)
+    if (newest := standing.tally.tasks[-1:]) and newest != (last_task,):
+        raise VersionConflict(
+            f"Schedule {standing.schedule.id} has made the task {newest[0]} since you saw it, so it was not run again. "
+            "Look at it again, then decide."
+        )
 
 
 def _last_ticks(cron: Cron, after: datetime, until: datetime, most: int) -> list[datetime]:

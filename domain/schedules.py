@@ -7,7 +7,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from .cron import Cron
-from .errors import IllegalHistory, NotFound
+from .errors import IllegalHistory, NotFound, VersionConflict
 from .event import Event, Intervention, Stamp, Value, first, following
 from .json_text import NULL
 
@@ -96,6 +96,13 @@ def existing(schedule: Schedule | None, name: str) -> Schedule:
     if schedule is None or schedule.removed:
         raise NotFound(f"No schedule is named {name}. `onward schedule list` lists them.")
     return schedule
+
+
+def check_version(schedule: Schedule, expected: int | None) -> None:
+    if expected not in (None, schedule.version):
+        raise VersionConflict(
+            f"Schedule {schedule.id} has changed since you saw it. Nothing was done. Look at it again, then decide."
+        )
 
 
 def define(schedule: Schedule | None, name: str, wanted: Definition, stamp: Stamp, reason: str | None) -> list[Event]:

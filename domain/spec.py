@@ -6,35 +6,14 @@ from typing import Any, Literal, cast
 
 from pydantic import AwareDatetime
 
-from .event import Value
 from .json_text import NULL
+from .policy import Declaration
 from .windows import Window
-
-
-class RetryPolicy(Value):
-    max_attempts: int = 4
-    backoff: float = 30
-    max_backoff: float = 600
-    deadline: float = 3600
-    max_requests: int | None = None
-    on: tuple[Literal["transient", "unknown"], ...] = ("transient",)
-
-
-class Defaults(Value):
-    """What a queue gives to tasks that do not say."""
-
-    timeout: float | None = None
-    idempotent: bool | None = None
-    retry: RetryPolicy | None = None
-
-
-NO_DEFAULTS = Defaults()
-
 
 AfterMode = Literal["succeeded", "finished"]
 
 
-class Stage(Value):
+class Stage(Declaration):
     """What it inherits from its task is filled in when the task is submitted."""
 
     name: str
@@ -43,18 +22,13 @@ class Stage(Value):
     kind: str
     labels: tuple[str, ...] = ()
     assignee: str | None = None
-    timeout: float | None = None
-    idempotent: bool = False
-    verify: bool = False
-    verify_delay: float = 60
-    retry: RetryPolicy = RetryPolicy()
     route: str | None = None
 
 
 STAGE_SETTINGS = tuple(name for name in Stage.model_fields if name not in ("name", "manual", "on_failure"))
 
 
-class Spec(Value):
+class Spec(Declaration):
     kind: str
     payload: str = NULL
     queue: str = "default"
@@ -64,13 +38,8 @@ class Spec(Value):
     priority: int = 0
     not_before: AwareDatetime | None = None
     window: Window | None = None
-    timeout: float | None = None
     alert_after: float | None = None
     expire_after: float | None = None
-    idempotent: bool = False
-    verify: bool = False
-    verify_delay: float = 60
-    retry: RetryPolicy = RetryPolicy()
     route: str | None = None
     """None means its kind."""
     trigger: str = "api"
@@ -83,11 +52,14 @@ class Spec(Value):
     def stage_names(self) -> list[str]:
         return [stage.name for stage in self.stages]
 
+    def stage_named(self, name: str) -> Stage:
+        return self.stages[self.stage_names.index(name)]
+
     def at_stage(self, name: str | None) -> "Spec":
         """With that stage's settings in place of the task's."""
         if name is None:
             return self
-        stage = self.stages[self.stage_names.index(name)]
+        stage = self.stage_named(name)
         return Spec.model_construct(**spec_values(self) | {field: getattr(stage, field) for field in STAGE_SETTINGS})
 
     def changed(self, changes: Mapping[str, Any], stage: str | None = None) -> "Spec":

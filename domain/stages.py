@@ -2,10 +2,9 @@
 
 from typing import Literal
 
-from .errors import Conflict, Invalid
-from .event import Event, Stamp, following
+from .errors import Invalid
 from .task import Task
-from .task_events import CLAIMABLE, Decision, EarlierStage, Move, NextStage, Reviewed
+from .task_events import Decision, EarlierStage, Move, NextStage
 from .text import count
 
 
@@ -38,20 +37,6 @@ def rejection(task: Task, redo: str | None) -> Decision:
     return Decision(**vars(after_stage(task, "rejected", redo)), reason="It was rejected.")
 
 
-def review(task: Task, stamp: Stamp, reason: str | None, approved: bool, redo: str | None = None) -> list[Event]:
-    """A person's word on a manual stage, or on a task that has used its rounds."""
-    if task.impasse and redo is not None:
-        raise Invalid("redo", f"task {task.id} has used its rounds; approve it to go back to {task.impasse.name}")
-    if task.impasse and task.status in CLAIMABLE:
-        move = Move(status="pending", next_stage=task.impasse) if approved else Move(status="failed")
-    elif task.awaits_approval and not task.blocked:
-        move = after_stage(task, "succeeded" if approved else "rejected", redo)
-        move = move.model_copy(update={"out_of_rounds": False})  # A person has just asked for this round.
-    else:
-        raise Conflict(f"Task {task.id} is not waiting for approval. `onward why` says what it waits for.")
-    return [Reviewed(**following(task, stamp), approved=approved, reason=reason, **vars(move))]
-
-
 def handed_over(task: Task) -> dict[str, object]:
     """The fields by which a resubmission starts at the stage that did not succeed, with the earlier results."""
     if task.run is None or task.status == "succeeded":
@@ -67,6 +52,18 @@ def handed_over(task: Task) -> dict[str, object]:
         "earlier": tuple(earlier),
         "earlier_results": tuple(run.result for run in runs),
     }
+
+
+def stages_ahead(task: Task) -> list[str | None]:
+    """The stages that it has left, and those that a failure would send it back to. A manual one has no effect."""
+    if not task.stage:
+        return [None]
+    names, stages = task.plan.stage_names, task.plan.stages
+    start = names.index(task.impasse.name if task.impasse else task.stage)
+    for index in reversed(range(len(stages))):
+        if index >= start and (back_to := stages[index].on_failure):
+            start = min(start, names.index(back_to))
+    return [stage.name for stage in stages[start:] if not stage.manual]
 
 
 def rounds_used(task: Task) -> str:

@@ -3,16 +3,15 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from msgspec.structs import replace
-
 from . import dependencies
-from .errors import Conflict, Invalid, TaskExists
-from .event import Event, Stamp, first, following
+from .effects import is_stage_key
+from .errors import Invalid, TaskExists
+from .event import Event, Stamp, first
 from .json_text import same_value
-from .spec import NO_DEFAULTS, STAGE_SETTINGS, Defaults, Spec, overlaid, spec_values
-from .stages import handed_over
-from .task import MAX_ID, Task, task_stream
-from .task_events import FINAL, Resubmitted, Submitted
+from .policy import Defaults, as_in_format_1
+from .spec import STAGE_SETTINGS, Spec, overlaid
+from .task import Task, task_stream
+from .task_events import Submitted
 
 # The same request sent by another way is still the same request.
 _NOT_CONTENT = {"trigger"}
@@ -28,16 +27,19 @@ def submit(
 ) -> list[Event]:
     """`asked` holds the fields of `Spec` that the caller gave, and `defaults` are its queue's."""
     if existing is None:
+        check_new_id(task_id)
         fields = decided(asked, defaults)
         if after := fields.get("after"):
             mode = fields.get("after_mode", "succeeded")
-            fields["blocked"] = dependencies.check(task_id, after, mode, look_up, is_new=True)
+            fields |= dependencies.check(task_id, after, mode, look_up, is_new=True)._asdict()
         return [Submitted(**first(task_stream(task_id), stamp), **fields)]
     if existing.purged:
         raise TaskExists(f"Task {task_id} has ended, and its content was purged. Use a new id for new work.", fields=[])
-    # A repeat is judged by the defaults of its first submission, which may have changed since.
-    repeat = Submitted(**first(existing.stream, stamp), **decided(asked, existing.submitted.defaults or NO_DEFAULTS))
-    if fields := differing_fields(existing.submitted, repeat):
+    repeat, submitted = decided(asked, None), existing.submitted
+    if submitted.format_1:  # It was stored with the defaults filled in, so the repeat needs them too.
+        stages = [as_in_format_1(each, submitted.defaults) for each in repeat.get("stages", ())]
+        repeat.update(as_in_format_1(repeat, submitted.defaults), stages=stages)
+    if fields := differing_fields(submitted, Submitted(**first(existing.stream, stamp), **repeat)):
         raise TaskExists(
             f"Task {task_id} was first submitted with a different {', '.join(fields)}, and is unchanged. "
             "Use a new id for new work.",
@@ -46,58 +48,9 @@ def submit(
     return []
 
 
-def successor_id(task: Task) -> str | None:
-    """The id that a resubmission gets unless it is given one. None if it would be too long."""
-    proposed = f"{task.key}~{task.submitted.generation + 1}"
-    return proposed if len(proposed) <= MAX_ID else None
-
-
-def resubmit(
-    task: Task,
-    stamp: Stamp,
-    reason: str | None,
-    new_id: str,
-    changes: Mapping[str, Any],
-    force: bool,
-    look_up: dependencies.LookUp,
-) -> list[Event]:
-    """A new task that links to this one. `new_id` must be free."""
-    if task.status not in FINAL:
-        instead = "Resolve it" if task.status == "in_doubt" else "Let it end, or cancel it,"
-        raise Conflict(f"Task {task.id} is {task.status}. {instead} before you resubmit it.")
-    if task.purged:
-        raise Conflict(f"The payload of task {task.id} was purged. Submit a new task.")
-    if task.successor:
-        raise Conflict(f"Task {task.id} was already resubmitted as {task.successor}.", successor=task.successor)
-    plan = resubmitted_plan(task, changes)
-    if not plan.kind:
-        raise Invalid("changes.kind", f"task {task.id} was imported with no kind, so give one")
-    changed = plan.at_stage(task.stage)
-    # A read-back will see a finished attempt's work, but not that of one which may still be running.
-    harmless = changed.idempotent or task.status == "failed" or (changed.verify and task.status == "succeeded")
-    if task.status == "succeeded" and plan.stages:
-        harmless = all(stage.idempotent or stage.verify or stage.manual for stage in plan.stages)
-    if (task.may_have_written or task.status == "succeeded") and not harmless and not force:
-        what = "has succeeded" if task.status == "succeeded" else f"was {task.status} after it started"
-        raise Conflict(
-            f"Task {task.id} {what} and is not idempotent, so its work could be done twice. "
-            "If you have checked that this is safe, resubmit it with force."
-        )
-    spec = {**spec_values(plan), "trigger": "resubmit", "due_at": replace(task, spec=changed).read_back_at}
-    spec["blocked"] = dependencies.check(new_id, plan.after, plan.after_mode, look_up, is_new=True)
-    spec |= {"scheduled_for": task.submitted.scheduled_for, **handed_over(task)}
-    lineage: dict[str, Any] = {"key": task.key, "resubmits": task.id, "generation": task.submitted.generation + 1}
-    return [
-        Resubmitted(**following(task, stamp), successor=new_id, forced=force, reason=reason),
-        Submitted(**first(task_stream(new_id), stamp), **spec, **lineage),
-    ]
-
-
-def resubmitted_plan(task: Task, changes: Mapping[str, Any]) -> Spec:
-    """Changes to a stage's settings go to the stage at which the new task begins."""
-    begins_at = task.plan.stage_names[0] if task.runs and task.status == "succeeded" else task.stage
-    plan = task.plan.changed(changes, begins_at)
-    return plan.backfilled({"kind": changes["kind"]}) if "kind" in changes and not task.plan.kind else plan
+def check_new_id(task_id: str) -> None:
+    if is_stage_key(task_id):
+        raise Invalid("id", "ends in ~k and 24 hex digits, as only a stage's key may; choose another")
 
 
 def differing_fields(left: Spec, right: Spec) -> list[str]:
@@ -111,10 +64,11 @@ def differing_fields(left: Spec, right: Spec) -> list[str]:
     return [field for field in Spec.model_fields if field not in _NOT_CONTENT and not same(field)]
 
 
-def decided(asked: Mapping[str, Any], defaults: Defaults) -> dict[str, Any]:
-    given = {name: value for name, value in asked.items() if value is not None}
-    inherited = {name: value for name in _INHERITED if (value := getattr(defaults, name)) is not None}
-    fields: dict[str, Any] = {**overlaid(inherited, given), "defaults": Defaults(**inherited)} if inherited else given
+def decided(asked: Mapping[str, Any], defaults: Defaults | None) -> dict[str, Any]:
+    """The fields of `Submitted`. The queue's defaults are kept apart, since a handler's declaration outranks them."""
+    fields = {name: value for name, value in asked.items() if value is not None}
+    if inherited := {name: value for name in _INHERITED if (value := getattr(defaults, name, None)) is not None}:
+        fields["defaults"] = Defaults(**inherited)
     stages: Sequence[Mapping[str, Any]] = fields.get("stages", ())
     if stages:
         shared = {name: fields[name] for name in STAGE_SETTINGS if name in fields}

@@ -1,21 +1,23 @@
 """The task aggregate: its state, which only `folding.evolve` changes."""
 
-from datetime import datetime, timedelta
-from typing import Literal
+from collections.abc import Mapping
+from datetime import datetime
+from types import MappingProxyType
+from typing import Literal, NamedTuple
 
 from msgspec import Struct
 
 from .codes import Code
+from .effects import NOT_BEGUN, Effect, readable_at
+from .policy import Declaration, Policy, policy_of
 from .spec import Spec
 from .task_events import (
     CLAIMABLE,
     Blocked,
-    Failure,
     Finished,
     Held,
     IfAbsent,
     NextStage,
-    ReadBack,
     ReapCause,
     Status,
     Submitted,
@@ -26,6 +28,8 @@ MAX_ID = 200
 
 
 Ending = Literal["succeeded", "failed", "rejected", "reaped", "cancelled"]
+
+_EMPTY: Mapping[str, Effect] = MappingProxyType({})
 
 
 def task_stream(task_id: str) -> str:
@@ -38,8 +42,7 @@ class Attempt(Struct, frozen=True):
     agent: str
     claimed_at: datetime
     route: str
-    inherits_doubt: bool
-    """An earlier attempt may have written."""
+    key: str
     stage: str | None = None
     round: int = 1
     started_at: datetime | None = None
@@ -74,9 +77,25 @@ class Budget(Struct, frozen=True):
     runs: int = 0
     unstarted_claims: int = 0
     requests: int = 0
-    read_backs: int = 0
-    """Attempts that were only to read back."""
     first_failed_at: datetime | None = None
+    unanswered: int = 0
+    """Attempts in a row whose read-back gave no answer."""
+    unanswered_since: datetime | None = None
+
+
+class Place(NamedTuple):
+    """What a person's decision is about. In a request, None is a part that was not given."""
+
+    stage: str | None = None
+    round: int | None = None
+    attempt: int | None = None
+
+
+class Decided(NamedTuple):
+    place: Place
+    verdict: Literal["approved", "rejected", "succeeded", "failed", "retry"]
+    redo: str | None
+    actor: str
 
 
 class Task(Struct, frozen=True):
@@ -87,6 +106,8 @@ class Task(Struct, frozen=True):
     """As submitted and amended."""
     spec: Spec
     """The plan, with the current stage's settings."""
+    policy: Policy
+    """What applies to the current effect, by what its handler last declared."""
     status: Status
     created_at: datetime
     updated_at: datetime
@@ -105,10 +126,25 @@ class Task(Struct, frozen=True):
     result: str | None = None
     evidence: str | None = None
     hold: Held | None = None
+    unchecked: bool = False
+    """It may have run after the backup that it was restored from, and nobody has released it since."""
     flag: Code | None = None
     successor: str | None = None
-    may_have_written: bool = False
-    """An attempt has started, and nobody has said that it had no effect."""
+    successor_is_followed: bool = False
+    effect: Effect = NOT_BEGUN
+    """The current one."""
+    effect_before: Effect = NOT_BEGUN
+    """The same, as it stood before the latest attempt started."""
+    stage_effects: Mapping[str, Effect] = _EMPTY
+    """The latest of each other stage."""
+    unproven_result: str | None = None
+    """Of a run that reported success, while no read-back has confirmed it."""
+    decisions: tuple[Decided, ...] = ()
+    followed: tuple[tuple[str, str], ...] = ()
+    aging_from: datetime | None = None
+    """Where later than `due_at`, the instant from which `expire_after` counts."""
+    notes: int = 0
+    """How many of its latest events are only the watchdog's notes."""
     if_absent: IfAbsent | None = None
     damaged: tuple[str, ...] = ()
     """Routing fields that were missing when it was imported, and still are."""
@@ -128,12 +164,6 @@ class Task(Struct, frozen=True):
     @property
     def last_attempt(self) -> Attempt | None:
         return self.attempts[-1] if self.attempts else None
-
-    @property
-    def work_key(self) -> str:
-        """Its key, but for rework that is read back: the earlier round's effect must not pass for this one's."""
-        run = self.run
-        return f"{self.key}~round-{run.round}" if run and run.round > 1 and self.spec.verify else self.key
 
     @property
     def run(self) -> Run | None:
@@ -171,26 +201,37 @@ class Task(Struct, frozen=True):
         return self.spec.route or self.spec.kind
 
     @property
+    def round(self) -> int:
+        return self.runs[-1].round if self.runs else 1
+
+    @property
+    def place(self) -> Place:
+        return Place(self.stage, self.round, len(self.attempts))
+
+    @property
+    def awaited(self) -> tuple[str, ...]:
+        """The ids of `after`, with resubmissions in place of the tasks that they replace."""
+        replaced = dict(self.followed)
+        return tuple(replaced.get(name, name) for name in self.plan.after)
+
+    @property
     def awaits_read_back(self) -> bool:
-        return self.spec.verify and self.may_have_written
+        return self.effect.may_have_happened and self.policy.verify
 
     @property
     def read_back_at(self) -> datetime | None:
-        """The earliest time at which a read-back can be trusted to see what an attempt wrote."""
-        if not self.awaits_read_back:
-            return None
-        ended = max((each.ended_at for each in self.attempts if each.started_at and each.ended_at), default=None)
-        return ended and ended + timedelta(seconds=self.spec.verify_delay)
+        return readable_at(self.effect, self.policy)
 
     @property
     def requests_left(self) -> int | None:
-        limit = self.spec.retry.max_requests
+        limit = self.policy.retry.max_requests
         return None if limit is None else max(limit - self.budget.requests, 0)
 
-    def may_have_written_after(self, error: Failure, read_back: ReadBack | None) -> bool:
-        """Once the latest attempt has failed so."""
-        cleared = read_back == "absent" and self.if_absent != "in_doubt"
-        return error.effects != "none" or (self.attempts[-1].inherits_doubt and self.spec.verify and not cleared)
+    def effect_of(self, stage: str | None) -> Effect:
+        return self.effect if stage is None or stage == self.stage else self.stage_effects.get(stage, NOT_BEGUN)
+
+    def policy_for(self, own: Declaration, declared: Declaration | None) -> Policy:
+        return policy_of(own, declared, self.submitted.defaults)
 
     def attempt(self, attempt_id: str) -> Attempt | None:
         for attempt in reversed(self.attempts):

@@ -5,8 +5,10 @@ from typing import Any, ClassVar, Literal
 from pydantic import AwareDatetime
 
 from .codes import Code
+from .effects import Known
 from .event import Event, Intervention, Value
-from .spec import Defaults, Spec
+from .policy import Declaration, Defaults, as_in_format_1
+from .spec import Spec
 
 Status = Literal["pending", "claimed", "running", "retrying", "in_doubt", "succeeded", "failed", "cancelled", "reaped"]
 FINAL: frozenset[Status] = frozenset({"succeeded", "failed", "cancelled", "reaped"})
@@ -20,7 +22,7 @@ Outcome = Literal["succeeded", "failed", "rejected"]
 Blocked = Literal["dependency_pending", "dependency_failed"]
 ErrorKind = Literal["transient", "permanent", "unknown"]
 Effects = Literal["none", "unknown"]
-Cause = Literal["overload", "timeout", "disconnect", "auth", "config"]
+Cause = Literal["overload", "timeout", "disconnect", "auth", "config", "unreadable"]
 ReadBack = Literal["absent", "cannot_tell"]
 """A read-back that finds the effect is a success, with evidence."""
 IfAbsent = Literal["failed", "reaped", "in_doubt"]
@@ -49,8 +51,21 @@ class EarlierStage(Value):
     finished_at: AwareDatetime | None = None
 
 
+class InheritedEffect(Value):
+    """The fields of an `Effect`, as a resubmission takes it over."""
+
+    stage: str | None = None
+    key: str | None = None
+    known: Known = "not_begun"
+    idempotent: bool = False
+    verify: bool = False
+    declared: Declaration | None = None
+    written_by: AwareDatetime | None = None
+
+
 class Submitted(Event, Spec):
     type = "Submitted"
+    schema_version = 2
     content = frozenset({"payload", "earlier_results"})
     blocked: Blocked | None = None
     scheduled_for: AwareDatetime | None = None
@@ -60,12 +75,24 @@ class Submitted(Event, Spec):
     earlier: tuple[EarlierStage, ...] = ()
     earlier_results: tuple[str | None, ...] = ()
     defaults: Defaults | None = None
-    """The queue's defaults at the time. They are already applied."""
+    """The queue's defaults at the time."""
     key: str | None = None
     resubmits: str | None = None
     generation: int = 1
     due_at: AwareDatetime | None = None
     """Set where a read-back must wait for an earlier task's write to show."""
+    effects: tuple[InheritedEffect, ...] = ()
+    rounds_before: int = 0
+    """Rounds of the tasks that it resubmits, whose keys its own rework must not use again."""
+    followed: tuple[tuple[str, str], ...] = ()
+    """Ids in `after`, each with the resubmission that it waits for in that task's place."""
+    format_1: bool = False
+
+    @classmethod
+    def upcast(cls, fields: dict[str, Any], stored_version: int) -> dict[str, Any]:
+        """It keeps the policy that it had: a stored false cannot be told from unset, so no handler may override it."""
+        stages = [as_in_format_1(each) for each in fields.get("stages", ())]
+        return as_in_format_1(fields) | {"stages": stages, "format_1": True}
 
 
 class Standing(Value):
@@ -99,6 +126,31 @@ class Claimed(Event):
     type = "Claimed"
     attempt_id: str
     agent: str
+    declared: Declaration | None = None
+    """By the handler. It applies where the task sets nothing."""
+    key: str | None = None
+    """For a stage. Format 1 did not record it."""
+    if_absent: IfAbsent | None = None
+    """Set where the claim itself finds that this attempt may only read back."""
+
+
+class Doubted(Event):
+    """An agent would have claimed it, but does not declare the work safe to run again."""
+
+    type = "Doubted"
+
+    agent: str
+    declared: Declaration | None = None
+    reason: str
+
+
+class Restored(Event):
+    """It comes from a backup, so an attempt that the log does not know may have run."""
+
+    type = "Restored"
+
+    held: bool = False
+    """It would have been put on hold, and is on hold already."""
 
 
 class Started(Event):
@@ -141,10 +193,15 @@ class Decision(Move):
     retry_at: AwareDatetime | None = None
     if_absent: IfAbsent | None = None
     """The next attempt only reads back, and this is where the task goes if it finds nothing."""
+    free: bool = False
+    """The attempt spent nothing of the retry policy."""
 
 
 class Finished(Report, Decision):
     type = "Finished"
+
+    keeps_result: bool = False
+    """It only read back, so the result is still that of the attempt that ran."""
 
 
 class ReportRefused(Report):
@@ -179,9 +236,14 @@ class Flagged(Event):
 class Held(Intervention):
     type = "Held"
 
+    since: AwareDatetime | None = None
+    """For a restore or an import: from when it may have run elsewhere. That time does not count as its wait."""
+
 
 class Released(Intervention):
     type = "Released"
+
+    aging_from: AwareDatetime | None = None
 
 
 class Amended(Intervention):
@@ -194,12 +256,15 @@ class Amended(Intervention):
     mends: tuple[str, ...] = ()
     """The fields, of those that an import found missing, that it settles."""
     due_at: AwareDatetime | None = None
+    aging_from: AwareDatetime | None = None
 
 
 class Resubmitted(Intervention):
     type = "Resubmitted"
     successor: str
     forced: bool = False
+    followed: bool = False
+    """Tasks that wait for this one now wait for the successor. Format 1 never set it."""
 
 
 class Cancelled(Intervention):
@@ -209,16 +274,19 @@ class Cancelled(Intervention):
 class Resolved(Intervention, Move):
     type = "Resolved"
     outcome: Literal["succeeded", "failed", "retry"]
+    redo: str | None = None
 
 
 class Reviewed(Intervention, Move):
     type = "Reviewed"
     approved: bool
+    redo: str | None = None
 
 
 class DependenciesChanged(Event):
     type = "DependenciesChanged"
     blocked: Blocked | None = None
+    followed: tuple[tuple[str, str], ...] = ()
 
 
 class Purged(Intervention):
@@ -238,6 +306,8 @@ TASK_EVENTS: tuple[type[Event], ...] = (
     Imported,
     Reimported,
     Claimed,
+    Doubted,
+    Restored,
     Started,
     Finished,
     ReportRefused,

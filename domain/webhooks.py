@@ -8,8 +8,8 @@ from ipaddress import IPv4Address, IPv6Address, ip_address, ip_network
 from typing import Literal, NamedTuple
 
 from .alerts import Alert
+from .policy import RetryPolicy
 from .retrying import backoff
-from .spec import RetryPolicy
 from .text import moment
 
 Format = Literal["standard", "slack", "feishu", "dingtalk"]

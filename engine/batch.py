@@ -11,9 +11,9 @@ from typing import TypeVar, cast
 from ..domain.aggregates import Aggregate, apply
 from ..domain.dependencies import Dependency
 from ..domain.event import Event, Stamp
-from ..domain.queues import NO_RULES, queue_stream
+from ..domain.queues import NO_RULES, Pauses, queue_stream
 from ..domain.task import Task, task_stream
-from ..domain.task_events import FINAL, WAITING
+from ..domain.task_events import FINAL, WAITING, Resubmitted
 from ..projections.projecting import Change, project
 from ..projections.view import ViewsBroken
 from ..store import log, marks, streams, traffic
@@ -45,6 +45,8 @@ class Batch:
         self.changed = False
         self.ended: list[str] = []
         """Tasks that have ended, and whose dependents have not been told."""
+        self.resubmitted: list[str] = []
+        """The same, for tasks that have been resubmitted."""
         self.freed: set[str] = set()
         """Attempts that have finished in this batch, and whose slots are yet to be refilled."""
         self.clock_needed = False
@@ -132,6 +134,10 @@ class Batch:
         queue = usable_queue(self.look_up(queue_stream(task.spec.queue)))
         return Shown(task, queue.rules if queue else NO_RULES)
 
+    def pauses(self, queue: str) -> Pauses:
+        found = usable_queue(self.look_up(queue_stream(queue)))
+        return found.pauses if found else ()
+
     def sound_tasks(self, task_ids: Sequence[str]) -> list[Task]:
         """Those of the tasks that exist and can be replayed. A view may name others."""
         wanted = [task_stream(task_id) for task_id in task_ids]
@@ -162,6 +168,8 @@ class Batch:
         if after.status in FINAL and before and before.status not in FINAL:
             self.ended.append(after.id)
             self._endings[after.status] += 1
+        elif type(event) is Resubmitted and event.followed:
+            self.resubmitted.append(after.id)
 
     def record_past_gap(self, event: Event) -> None:
         """Add to a stream that cannot be replayed."""

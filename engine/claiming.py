@@ -1,12 +1,13 @@
 """Claims. The views propose candidates; only the aggregates decide."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 
 from ..domain import attempts, fleet
 from ..domain.breakers import let_through
 from ..domain.matching import Lane, Offer, lane_of, mismatches, obstacles, queue_obstacles
-from ..domain.patience import expires_if_due_by
+from ..domain.patience import aging_from
+from ..domain.policy import Declaration
 from ..domain.queues import queue_stream
 from ..domain.task import Task
 from ..projections import lanes
@@ -19,6 +20,8 @@ from .meter import Meter
 
 _LANES_AT_ONCE = 20
 _MOST_LANES_AT_ONCE = 2000
+_MOST_DOUBTS = 50
+"""A claim stops once it has put so many tasks in doubt. The next one goes on."""
 
 
 @dataclass(slots=True)
@@ -27,7 +30,8 @@ class _Haul:
 
     tasks: list[Task]
     size: int
-    refills: Iterator[str]
+    refills: list[str]
+    doubts: int = 0
 
 
 @dataclass(slots=True, eq=False)
@@ -40,6 +44,8 @@ class Claim(Command[list[Task]]):
     slots: int | None = None
     start_safe: bool = False
     """Start the idempotent tasks too. Should the reply be lost, running one again does no harm."""
+    declared: Mapping[str, Declaration] = field(default_factory=dict[str, Declaration])
+    """By kind."""
 
     def run(self, batch: Batch) -> list[Task]:
         note_presence(batch, [self])
@@ -47,10 +53,10 @@ class Claim(Command[list[Task]]):
 
     def take(self, batch: Batch, given: Sequence[Task] = (), refills: Sequence[str] = ()) -> list[Task]:
         """Adds to the tasks `given`. The first that it takes are started, with the attempt ids in `refills`."""
-        haul = _Haul(list(given), sum(map(_reply_size, given)), iter(refills))
+        haul = _Haul(list(given), sum(map(_reply_size, given)), list(reversed(refills)))
         spent_lanes: set[int] = set()
         passed_over: set[str] = set()
-        while (room := self.limit - len(haul.tasks)) > 0 and haul.size < PAGE_BYTES:
+        while (room := self.limit - len(haul.tasks)) > 0 and haul.size < PAGE_BYTES and haul.doubts < _MOST_DOUBTS:
             batch.flush_for_dispatch()
             meter = Meter(batch.db, batch.now, batch.look_up)
             found = open_lanes(batch, meter, [self.offer], max(room, _LANES_AT_ONCE), spent_lanes)
@@ -69,7 +75,7 @@ class Claim(Command[list[Task]]):
         return haul.tasks
 
     def _claim(self, batch: Batch, meter: Meter, candidates: Sequence[Candidate], haul: _Haul) -> set[str]:
-        """Returns the ids of those that it claimed."""
+        """Returns the ids of those that have left their lanes."""
         claimed: set[str] = set()
         served: set[Lane] = set()
         now = batch.time
@@ -82,21 +88,24 @@ class Claim(Command[list[Task]]):
             if lane is None or versions[task.id] != task.version:
                 continue
             load = meter.load(lane)
-            expired_if = expires_if_due_by(lane, load.rules, now)  # The watchdog may not have reached it yet.
+            expired_if = meter.expires_if_aging_by(lane, now)  # The watchdog may not have reached it yet.
             if mismatches(lane, self.offer) or obstacles(lane, task.due_at, load, now):
                 continue
-            if expired_if and task.due_at <= expired_if:
+            if expired_if and aging_from(task) <= expired_if:
                 continue
-            refill, stamp = next(haul.refills, None), batch.stamp(self.actor)
-            attempt_id = refill or batch.new_attempt_id()
-            batch.record(attempts.claim(task, self.offer.agent, attempt_id, stamp))
-            if refill or (self.start_safe and task.spec.idempotent):
-                batch.record(attempts.start(batch.task(task.id), attempt_id, stamp))
+            attempt_id, stamp = haul.refills[-1] if haul.refills else batch.new_attempt_id(), batch.stamp(self.actor)
+            batch.record(attempts.claim(task, self.offer.agent, attempt_id, stamp, self.declared.get(lane.kind)))
+            claimed.add(task.id)
+            if (task := batch.task(task.id)).status == "in_doubt":
+                haul.doubts += 1
+                continue
+            if haul.refills or (self.start_safe and task.policy.idempotent):
+                del haul.refills[-1:]
+                batch.record(attempts.start(task, attempt_id, stamp))
             if (breaker := meter.breaker(task.route)) and breaker.held_since:
                 batch.record(let_through(breaker, task.id, attempt_id, stamp))
             meter.take(lane.queue)
             served.add(lane)
-            claimed.add(task.id)
             haul.tasks.append(batch.task(task.id))
             haul.size += _reply_size(task)
             if haul.size >= PAGE_BYTES:

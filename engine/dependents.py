@@ -1,4 +1,4 @@
-"""Tells waiting tasks that those they wait for have ended."""
+"""Tells waiting tasks that those they wait for have ended, or have been resubmitted."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -18,11 +18,11 @@ _AT_ONCE = 500
 
 def tell_dependents(batch: Batch) -> None:
     """In the commit that ends a task, so that a claim right after it finds the next."""
-    ended, batch.ended = batch.ended, []
-    if not ended:
+    ended, resubmitted, batch.ended, batch.resubmitted = batch.ended, batch.resubmitted, [], []
+    if not ended and not resubmitted:
         return
     batch.flush_for_dispatch()
-    waiting = dependencies.awaiting(batch.db, ended, _AT_ONCE + 1) if batch.views_work else []
+    waiting = dependencies.awaiting(batch.db, ended, resubmitted, _AT_ONCE + 1) if batch.views_work else []
     if len(waiting) > _AT_ONCE or not batch.views_work:
         marks.write(batch.db, SWEEP, "")
     _follow(batch, waiting[:_AT_ONCE])
@@ -50,4 +50,4 @@ def _follow(batch: Batch, waiting: Sequence[str]) -> None:
         return
     batch.flush()
     for task in batch.sound_tasks(dependencies.decidable(batch.db, waiting)):
-        batch.record(follow(task, batch.dependencies(task.plan.after), batch.stamp(SYSTEM_ACTOR)))
+        batch.record(follow(task, batch.dependencies, batch.stamp(SYSTEM_ACTOR)))

@@ -15,19 +15,24 @@ _AT_ONCE = 20
 
 class Upstream(NamedTuple):
     id: str
+    """As `after` names it."""
     status: Status
     result: str | None
     omitted: bool
+    resubmitted_as: str | None
 
 
 def upstream_of(db: Connection, task: Task) -> list[Upstream]:
     found: list[Upstream] = []
-    room = MAX_RESULT_BYTES
-    for start in range(0, len(task.plan.after), _AT_ONCE):
-        for other in load_tasks(db, task.plan.after[start : start + _AT_ONCE]):
+    room, pairs = MAX_RESULT_BYTES, list(zip(task.plan.after, task.awaited, strict=True))
+    for start in range(0, len(pairs), _AT_ONCE):
+        some = pairs[start : start + _AT_ONCE]
+        loaded = {each.id: each for each in load_tasks(db, [awaited for _, awaited in some])}
+        for name, other in ((name, loaded[awaited]) for name, awaited in some if awaited in loaded):
             omitted = other.purged or len(other.result or "") > room
             room -= 0 if omitted else len(other.result or "")
-            found.append(Upstream(other.id, other.status, None if omitted else other.result, omitted))
+            successor = other.id if other.id != name else None
+            found.append(Upstream(name, other.status, None if omitted else other.result, omitted, successor))
     return found
 
 

@@ -31,7 +31,7 @@ def keep_lease(leases: LeaseChanges, task: Task, event: Event, now: int, uptime:
 
 def lease_for(task: Task, now: int, uptime: int, lease_end: int) -> Lease:
     """A fresh one for the attempt that holds the task."""
-    attempt, timeout, deadline = task.attempts[-1], task.spec.timeout, None
+    attempt, timeout, deadline = task.attempts[-1], task.policy.timeout, None
     if timeout and attempt.started_at:
         deadline = uptime + int(timeout * SECOND) + min(TIMEOUT_MARGIN, lease_end - uptime)
     state = "running" if attempt.started_at else "claimed"

@@ -74,5 +74,5 @@ def as_dependency(stream: str, found: Aggregate | Damage) -> Dependency:
 def usable_queue(found: Aggregate | Damage | None) -> Queue | None:
     """Limits that cannot be read are not guessed at: nothing runs under them."""
     if isinstance(found, Damage):
-        return Queue(found.stream or "", 0, instant(0), Rules(paused=True, concurrency=0), None)
+        return Queue(found.stream or "", 0, instant(0), Rules(paused=True, concurrency=0), None, ((instant(0), None),))
     return found if isinstance(found, Queue) else None

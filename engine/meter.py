@@ -8,6 +8,7 @@ from functools import cached_property
 from ..domain.aggregates import Aggregate
 from ..domain.breakers import Breaker, holds, route_stream
 from ..domain.matching import Lane, Load
+from ..domain.patience import expires_if_aging_by
 from ..domain.queues import LIMITS_STREAM, NO_RULES, Queue, Rate, Rules, queue_stream
 from ..store import leases, traffic
 from ..store.database import Connection
@@ -32,6 +33,10 @@ class Meter:
     def rules(self, name: str) -> Rules:
         queue = self.queue(name)
         return queue.rules if queue else NO_RULES
+
+    def expires_if_aging_by(self, lane: Lane, now: datetime) -> datetime | None:
+        queue = self.queue(lane.queue)
+        return expires_if_aging_by(lane, queue.rules if queue else NO_RULES, queue.pauses if queue else (), now)
 
     @cached_property
     def global_limit(self) -> int | None:

@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any
 
 from ..domain.event import Event, Stamp
-from ..domain.operating import amend, check_version
+from ..domain.operating import amend, check_version, release
 from ..domain.task import Task, task_stream
 from .batch import Batch
 from .command import Command
@@ -44,5 +44,22 @@ class Amend(Command[Affected]):
         return (task_stream(self.task_id),)
 
     def run(self, batch: Batch) -> Affected:
-        decide = partial(amend, reason=self.reason, changes=self.changes, look_up=batch.dependencies)
+        decide = partial(
+            amend, reason=self.reason, changes=self.changes, look_up=batch.dependencies, pauses_of=batch.pauses
+        )
+        return Operate(self.task_id, decide, self.actor, self.expected_version).run(batch)
+
+
+@dataclass(slots=True)
+class Release(Command[Affected]):
+    task_id: str
+    reason: str | None
+    actor: str
+    expected_version: int | None = None
+
+    def streams(self) -> Iterable[str]:
+        return (task_stream(self.task_id),)
+
+    def run(self, batch: Batch) -> Affected:
+        decide = partial(release, reason=self.reason, pauses_of=batch.pauses)
         return Operate(self.task_id, decide, self.actor, self.expected_version).run(batch)

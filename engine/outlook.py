@@ -10,12 +10,12 @@ from cachetools import LRUCache
 from ..domain.aggregates import Aggregate
 from ..domain.cases import Ahead, Case, Holder
 from ..domain.census import Census, take_census
-from ..domain.dependencies import Dependency
+from ..domain.dependencies import Dependency, latest
 from ..domain.diagnosis import explain
 from ..domain.errors import NotFound
 from ..domain.fleet import Presence, State
 from ..domain.integrity_findings import broken_views
-from ..domain.matching import Lane, lane_of, mismatches, obstacles, queue_obstacles
+from ..domain.matching import SETTLES_A_DOUBT, Lane, lane_of, mismatches, obstacles, queue_obstacles
 from ..domain.queues import queue_stream
 from ..domain.reasons import Reason
 from ..domain.task import Task
@@ -97,8 +97,8 @@ class Outlook:
         case = self._case(lane, task.due_at)._replace(task=task)
         if not task.blocked:
             return case
-        found = self._dependencies(task.plan.after)
-        return case._replace(dependencies=found, stuck_upstream=self._stuck_among(found))
+        found = latest(task.plan.after, self._dependencies)
+        return case._replace(dependencies=found, stuck_upstream=self._stuck_among(list(found.values())))
 
     def _dependencies(self, task_ids: Sequence[str]) -> list[Dependency]:
         missing = [each for each in task_ids if each not in self._known_dependencies]
@@ -113,7 +113,7 @@ class Outlook:
                     return each.id
             fresh = {name for each in frontier for name in each.after} - seen
             seen |= fresh
-            frontier = self._dependencies(sorted(fresh)[:_UPSTREAM_SEARCHED])
+            frontier = list(latest(sorted(fresh)[:_UPSTREAM_SEARCHED], self._dependencies).values())
         return None
 
     def _case(self, lane: Lane, due_at: datetime) -> Case:
@@ -161,7 +161,7 @@ class Outlook:
                 continue
             place = (now + 1, 0) if other.priority > lane.priority else (micros(task.due_at), micros(task.created_at))
             total += waiting.count_before(self.db, row.id, *place, _COUNT_AHEAD_UP_TO - total)
-            top = max(top, other.priority)
+            top = top if other.priority == SETTLES_A_DOUBT else max(top, other.priority)
         return Ahead(total, total >= _COUNT_AHEAD_UP_TO, top)
 
     def load_queues(self, names: Iterable[str]) -> None:

@@ -32,12 +32,12 @@ def list_tasks(
 ) -> tuple[list[Shown], Cursor | None]:
     outlook = Outlook(db, settings)
     task_ids, following = task_view.find(db, _narrowed(outlook, wanted, why), after, limit)
-    return _shown(outlook, load_tasks(db, task_ids)), following
+    return _shown(outlook, load_tasks(db, list(task_ids))), following
 
 
 def select_ids(
     db: Connection, settings: Settings, wanted: TaskFilter, why: Code | None, after: Cursor | None, limit: int
-) -> tuple[list[str], Cursor | None]:
+) -> tuple[dict[str, int], Cursor | None]:
     return task_view.find(db, _narrowed(Outlook(db, settings), wanted, why), after, limit, to_load=False)
 
 

@@ -4,14 +4,16 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import BinaryIO
 
-from ..domain import operating, schedules
+from ..domain import schedules
+from ..domain.restoring import after_restore
 from ..domain.task import Task
-from ..domain.task_events import FINAL
+from ..domain.task_events import Held
 from ..projections.projecting import fill
 from ..store import archive, integrity, log, streams
 from ..store.archive import BadArchive
 from ..store.database import BadDatabase, Connection, Database
 from ..store.integrity import Damage
+from ..store.times import instant
 from .application import Dispatcher
 from .batch import Batch
 from .cache import AggregateCache
@@ -20,7 +22,6 @@ from .settings import Settings
 from .setup import set_up
 
 _SLICE_EVENTS = 2000
-_HOLD_REASON = "Restored from a backup. It may have run since; check before you release it."
 _PAUSE_REASON = "Restored from a backup. It may have fired since; check before you resume it."
 
 
@@ -78,7 +79,7 @@ def _walk(
     filling: bool,
 ) -> None:
     application, after, replayed = Dispatcher(database), "", 0
-    known = {each.position for each in done.damage}
+    known, backed_up_at = {each.position for each in done.damage}, instant(log.read_head(db).at)
     while loaded := streams.load_slice(db, after, _SLICE_EVENTS):
         if filling:
             fill(db, loaded)
@@ -87,9 +88,9 @@ def _walk(
         tasks = [each for each in loaded.values() if isinstance(each, Task)]
         adopt_unleased(batch, tasks)
         for task in tasks:
-            if holder and task.status not in FINAL and not task.spec.idempotent and not task.hold:
-                batch.record(operating.hold(task, batch.stamp(holder), _HOLD_REASON))
-                done.held += 1
+            events = after_restore(task, batch.stamp(holder), backed_up_at) if holder else []
+            batch.record(events)
+            done.held += any(isinstance(each, Held) for each in events)
         for each in loaded.values():
             if holder and isinstance(each, schedules.Schedule) and each.is_active:
                 batch.record(schedules.pause(each, batch.stamp(holder), _PAUSE_REASON))

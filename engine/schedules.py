@@ -55,9 +55,11 @@ class ChangeSchedule(Command[Schedule]):
     change: Change
     reason: str | None
     actor: str
+    expected_version: int | None = None
 
     def run(self, batch: Batch) -> Schedule:
         before = _schedule(batch, self.name)
+        schedules.check_version(before, self.expected_version)
         _change(batch, before, self.change(before, batch.stamp(self.actor), self.reason))
         return batch.find(Schedule, before.stream) or before
 
@@ -69,10 +71,14 @@ class RunSchedule(Command[Affected]):
     name: str
     tick: datetime | None
     actor: str
+    seen: tuple[int, str | None] | None = None
+    """The schedule's version and its newest task, as the person who asks was shown them."""
 
     def run(self, batch: Batch) -> Affected:
         standing = _standing(batch, _schedule(batch, self.name))
         tick = schedule_rules.tick_by_hand(standing.schedule, self.tick, batch.time)
+        if self.seen:
+            schedule_rules.check_unchanged(standing, *self.seen)
         made = _submit(batch, standing.schedule, tick, self.actor)
         if made.is_new:
             busy, stamp = _busy(batch, standing), batch.stamp(self.actor)

@@ -7,6 +7,7 @@ from importlib.resources.abc import Traversable
 from ..projections.projecting import TABLES, create_views
 from ..store import integrity, log, schema
 from ..store.database import BadDatabase, Connection, Database, StoreError
+from .recovery import rebuild
 
 
 def prepare(database: Database) -> None:
@@ -24,6 +25,7 @@ def set_up(db: Connection) -> None:
     if schema.stored_format(db) == 0:
         schema.migrate(db)
         create_views(db)
+        log.write_head(db, log.read_head(db)._replace(views_broken=0))
     schema.require_current(db)
 
 
@@ -48,7 +50,10 @@ def migrate(
                 raise BadDatabase(f"The migration was rolled back, since it changed {', '.join(changed)}. Report this.")
             if missing := integrity.missing_guards(db):
                 raise BadDatabase(f"The migration was rolled back, since the log's guard {missing[0]} is not in place.")
-        return found, schema.stored_format(db)
+        reached = schema.stored_format(db)
+    if 0 < found < reached:
+        rebuild(database, advance)  # If this is cut short, the first server does it.
+    return found, reached
 
 
 def _fingerprint(db: Connection, advance: Callable[[int], None]) -> dict[str, object]:

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from ..domain import submitting
+from ..domain import resubmitting, submitting
 from ..domain.errors import TaskExists
 from ..domain.operating import check_version
 from ..domain.queues import NO_RULES, Queue, queue_stream
@@ -56,18 +56,18 @@ class Resubmit(Command[Affected]):
         if task.successor and self._repeats(task, batch.task(task.successor)):
             return Affected(batch.shown(task.successor), False)
         check_version(task, self.expected_version)
-        new_id = self.new_id or submitting.successor_id(task)
+        new_id = self.new_id or resubmitting.successor_id(task)
         if new_id is None or batch.find(Task, task_stream(new_id)):
             if self.new_id:
                 raise TaskExists(f"The id {new_id} is taken. Give another, or none.", fields=["id"])
             new_id = batch.new_id()
         batch.record(
-            submitting.resubmit(
+            resubmitting.resubmit(
                 task, batch.stamp(self.actor), self.reason, new_id, self.changes, self.force, batch.dependencies
             )
         )
         return Affected(batch.shown(new_id), True)
 
     def _repeats(self, task: Task, successor: Task) -> bool:
-        same = not submitting.differing_fields(submitting.resubmitted_plan(task, self.changes), successor.submitted)
+        same = not submitting.differing_fields(resubmitting.resubmitted_plan(task, self.changes), successor.submitted)
         return same and self.new_id in (None, successor.id)

@@ -15,7 +15,7 @@ from ..domain.reasons import Reason
 from ..projections import alerts, lanes, waiting
 from ..projections.lanes import LaneRow
 from ..store import marks, traffic
-from ..store.times import SECOND, instant, maybe_instant, micros
+from ..store.times import SECOND, instant, maybe_instant, maybe_micros, micros
 from . import routes, schedule_reading
 from .outlook import Outlook
 
@@ -53,7 +53,13 @@ def survey(outlook: Outlook, *, impatient: bool = False) -> Survey:
         _look_at_lanes(outlook, some, impatient, stuck, chores)
         del chores[_MAX_CHORES:]
         time.sleep(0)  # Lets the writer have the interpreter.
-    found = [*_stuck_findings(outlook, stuck), *_failures(outlook), *_stalls(outlook), *_faults(outlook)]
+    found = [
+        *_stuck_findings(outlook, stuck),
+        *_failures(outlook),
+        *_unanswered(outlook),
+        *_stalls(outlook),
+        *_faults(outlook),
+    ]
     found += [
         findings.not_claiming_finding(each, outlook.now) for each, state in outlook.fleet if state == "not_claiming"
     ]
@@ -80,9 +86,9 @@ def _look_at_lanes(
     late: dict[int, list[tuple[LaneRow, Reason]]] = {}
     for row in rows:
         lane, rules = row.lane, outlook.meter.rules(row.lane.queue)
-        expired_if = patience.expires_if_due_by(lane, rules, now)
-        if expired_if and row.next_due <= micros(expired_if):
-            chores.insert(0, Chore(row.id, lane, micros(expired_if), None))
+        expired_if = maybe_micros(outlook.meter.expires_if_aging_by(lane, now))
+        if expired_if and row.next_due <= expired_if and lanes.first_expired(outlook.db, lane, expired_if, 1):
+            chores.insert(0, Chore(row.id, lane, expired_if, None))
         least = 0 if impatient else patience.patience(lane, rules, backlog=False)
         if patience.has_no_age(lane) or row.next_due > micros(patience.aged_if_due_by(lane, least, now)):
             continue
@@ -118,6 +124,13 @@ def _failures(outlook: Outlook) -> Iterator[Finding]:
         if queue and "task_failed" not in outlook.meter.rules(queue).mute:
             sample = waiting.latest_failures(outlook.db, queue, since, findings.SAMPLE)
             yield findings.failed_finding(queue, failures, sample)
+
+
+def _unanswered(outlook: Outlook) -> Iterator[Finding]:
+    since = micros(outlook.now) - findings.READ_BACK_MEMORY * SECOND
+    for queue, tasks in waiting.unanswered(outlook.db, since):
+        if sample := waiting.some_unanswered(outlook.db, queue, since, findings.SAMPLE):
+            yield findings.unanswered_finding(queue, tasks, sample)
 
 
 def _stalls(outlook: Outlook) -> Iterator[Finding]:

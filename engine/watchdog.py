@@ -62,7 +62,10 @@ class DoChores(Command[list[Chore]]):
         outlook = Outlook(batch.db, batch.settings)
         room, left = _TASKS_AT_ONCE, list(self.chores)
         while left and room > 0 and batch.views_work:
-            found = lanes.first_due(batch.db, [left[0].lane_id], left[0].due_by, _TASKS_AT_ONCE)
+            if left[0].flag:
+                found = lanes.first_due(batch.db, [left[0].lane_id], left[0].due_by, _TASKS_AT_ONCE)
+            else:
+                found = lanes.first_expired(batch.db, left[0].lane, left[0].due_by, _TASKS_AT_ONCE)
             task_ids = [each.id for each in found[: fitting(each.size for each in found)]]
             done = _do(batch, outlook, left[0], task_ids)
             room -= max(len(found), 5)
@@ -76,8 +79,12 @@ def _do(batch: Batch, outlook: Outlook, chore: Chore, task_ids: Sequence[str]) -
     lane, rules = chore.lane, outlook.meter.rules(chore.lane.queue)
     if chore.flag and outlook.of_lane(lane)[0].code != chore.flag:
         return 0
-    due_by = instant(chore.due_by) if chore.flag else patience.expires_if_due_by(lane, rules, batch.time)
-    tasks = [each for each in batch.sound_tasks(task_ids) if lane_of(each) == lane and due_by and each.due_at <= due_by]
+    tasks = [each for each in batch.sound_tasks(task_ids) if lane_of(each) == lane]
+    if chore.flag:
+        tasks = [each for each in tasks if each.due_at <= instant(chore.due_by)]
+    else:
+        aging_by = outlook.meter.expires_if_aging_by(lane, batch.time)
+        tasks = [each for each in tasks if aging_by and patience.aging_from(each) <= aging_by]
     for task in tasks:
         reasons, stamp = outlook.why_briefly(task), batch.stamp(SYSTEM_ACTOR)
         if chore.flag:

@@ -1,7 +1,7 @@
 """Publishes each article exactly once, even to a blog that cannot spot a repeat.
 
     BLOG_URL=https://blog.example onward agent publish:agent
-    onward submit publish --id launch-notes --verify --payload '{"title": "Launch", "body": "It is out."}'
+    onward submit publish --id launch-notes --payload '{"title": "Launch", "body": "It is out."}'
 
 The blog takes `POST /posts/KEY`, and answers `GET /posts/KEY` with the post or 404.
 """

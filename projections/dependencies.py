@@ -14,8 +14,8 @@ _NOT_SUCCEEDED = "'failed', 'cancelled', 'reaped'"
 def _rows(task: Task) -> list[Row]:
     if not task.plan.after or task.status in FINAL:
         return []
-    awaited = task.plan.after_mode if task.blocked == "dependency_pending" else None
-    return [(task.id, other, awaited) for other in task.plan.after]
+    awaited = "resubmission" if task.blocked == "dependency_failed" else task.blocked and task.plan.after_mode
+    return [(task.id, other, awaited) for other in sorted(set(task.awaited))]
 
 
 DEPENDENCIES = View(
@@ -35,9 +35,13 @@ def needing(db: Connection, task_id: str) -> list[str]:
     return db.column("SELECT task_id FROM onward_dependencies WHERE after_id = ? LIMIT 5", task_id)
 
 
-def awaiting(db: Connection, ended: Sequence[str], limit: int) -> list[str]:
-    sql = "SELECT DISTINCT task_id FROM onward_dependencies WHERE after_id = ANY(?) AND awaited IS NOT NULL LIMIT ?"
-    return db.column(sql, list(ended), limit)
+def awaiting(db: Connection, ended: Sequence[str], resubmitted: Sequence[str], limit: int) -> list[str]:
+    """The tasks to which this is news."""
+    return db.column(
+        """SELECT DISTINCT task_id FROM onward_dependencies WHERE after_id = ANY(?)
+           AND (awaited <> 'resubmission' OR (awaited IS NOT NULL AND after_id = ANY(?))) LIMIT ?""",
+        *([*ended, *resubmitted], list(resubmitted), limit),
+    )
 
 
 def awaiting_any(db: Connection, after: str, limit: int) -> list[str]:
@@ -53,6 +57,6 @@ def decidable(db: Connection, task_ids: Sequence[str]) -> list[str]:
     return db.column(
         f"""SELECT task_id FROM onward_dependencies JOIN onward_tasks ON id = after_id {where} GROUP BY task_id
             HAVING min(CASE WHEN status IN ('succeeded', {_NOT_SUCCEEDED}) THEN 1 ELSE 0 END) = 1
-                OR max(CASE WHEN awaited = 'succeeded' AND status IN ({_NOT_SUCCEEDED}) THEN 1 END) = 1""",
+                OR max(CASE WHEN awaited <> 'finished' AND status IN ({_NOT_SUCCEEDED}) THEN 1 END) = 1""",
         *where.parameters,
     )

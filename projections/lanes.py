@@ -24,7 +24,7 @@ LANES = Table(
         "assignee": "{key}",
         "label": "{key}",
         "gate": "{key}",
-        "priority": "INTEGER",
+        "priority": "{int}",
         "routing": "TEXT",
         "next_due": "{int}",
     },
@@ -168,6 +168,14 @@ def first_due(db: Connection, lane_ids: Sequence[int], now: int, limit: int) -> 
                   WHERE lane = wanted.value AND due_at <= ? {order}
               ) AS heads {order}"""
     return _candidates(db.rows(sql, list(lane_ids), now, limit, limit))
+
+
+def first_expired(db: Connection, lane: Lane, aging_by: int, limit: int) -> list[Candidate]:
+    """The tasks of a lane whose `expire_after` counts from no later than `aging_by`."""
+    if not lane.excused:
+        return first_due(db, [lane_id(lane)], aging_by, limit)
+    sql = "SELECT id, version, size FROM onward_tasks WHERE lane = ? AND aging_from <= ? ORDER BY aging_from LIMIT ?"
+    return _candidates(db.rows(sql, lane_id(lane), aging_by, limit))
 
 
 def _candidates(rows: list[Row]) -> list[Candidate]:

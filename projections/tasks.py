@@ -8,7 +8,7 @@ from typing import NamedTuple, get_args
 from ..domain.codes import Code
 from ..domain.matching import lane_of
 from ..domain.task import TASK_PREFIX, Task
-from ..domain.task_events import FINAL, Status
+from ..domain.task_events import FINAL, SETTLED, Status
 from ..store.database import Connection, Row, Where
 from ..store.log import fitting
 from ..store.times import micros
@@ -45,6 +45,8 @@ def task_row(task: Task) -> Row:
         lane and micros(task.due_at),
         lane and lane_id(lane),
         task.size,
+        micros(task.aging_from) if lane and lane.excused and task.aging_from else None,
+        micros(task.updated_at) if task.budget.unanswered and status not in SETTLED else None,
     )
 
 
@@ -71,10 +73,14 @@ TASKS = View(
         "due_at": "{int}",
         "lane": "{int}",
         "size": "{int}",
+        "aging_from": "{int}",
+        "unanswered_at": "{int}",
     },
     key="id",
     indexes={
         "waiting": "(lane, due_at, created_at) WHERE lane IS NOT NULL",
+        "aging": "(lane, aging_from) WHERE aging_from IS NOT NULL",
+        "unanswered": "(queue, unanswered_at) WHERE unanswered_at IS NOT NULL",
         "failed": "(failed_at) WHERE failed_at IS NOT NULL",
         "error": "(error, status, created_at) WHERE error IS NOT NULL",
         # A row is written at every step, so only what has ended, and is written once, has the wider indexes.
@@ -131,16 +137,20 @@ Cursor = tuple[int, str]
 
 def find(
     db: Connection, wanted: TaskFilter, after: Cursor | None, limit: int, *, to_load: bool = True
-) -> tuple[list[str], Cursor | None]:
-    """A page of ids, newest first, and where the next begins. Tasks `to_load` are bounded by size too."""
+) -> tuple[dict[str, int], Cursor | None]:
+    """A page of ids with their versions, newest first, and where the next begins.
+
+    Tasks `to_load` are bounded by size too."""
     rows = newest(db, wanted, after, limit + 1)
-    taken = fitting(size or 0 for _, _, size in rows[:limit]) if to_load else limit
+    taken = fitting(size or 0 for _, _, size, _ in rows[:limit]) if to_load else limit
     last = rows[taken - 1] if taken < len(rows) else None
-    return [task_id for _, task_id, _ in rows[:taken]], (last[0], last[1]) if last else None
+    return {task_id: version for _, task_id, _, version in rows[:taken]}, (last[0], last[1]) if last else None
 
 
-def newest(db: Connection, wanted: TaskFilter, after: Cursor | None, limit: int) -> list[tuple[int, str, int | None]]:
-    """The creation time, id and size of each."""
+def newest(
+    db: Connection, wanted: TaskFilter, after: Cursor | None, limit: int
+) -> list[tuple[int, str, int | None, int]]:
+    """The creation time, id, size and version of each."""
     # Each status is one range of an index, so the newest of all are among the newest of each.
     merged = wanted.tag is None and wanted.lanes is None and wanted.id_prefix is None
     statuses = set(wanted.statuses or get_args(Status))
@@ -155,7 +165,7 @@ def newest(db: Connection, wanted: TaskFilter, after: Cursor | None, limit: int)
         if after:
             where.add(f"{created} <= ? AND ({created} < ? OR id < ?)", after[0], *after)
         selects.append(
-            f"SELECT * FROM (SELECT {created} AS created, id, size FROM {source} {where} "
+            f"SELECT * FROM (SELECT {created} AS created, id, size, version FROM {source} {where} "
             f"ORDER BY {created} DESC, id DESC LIMIT {int(limit)}) AS part"
         )
         parameters += where.parameters

@@ -6,7 +6,7 @@ from pydantic import Field, model_validator
 
 from ..domain.task_events import Status
 from . import limits
-from .fields import Flag, Name, Positive, Reply, Request, TaskId, Text
+from .fields import Count, Flag, Name, Positive, Reply, Request, TaskId, Text
 from .submissions import Changes
 
 Verdict = Literal["succeeded", "failed", "retry"]
@@ -35,11 +35,23 @@ class Intervention(Note):
     expected_version: Positive | None = None
 
 
-class Resolution(Intervention):
+class Review(Intervention):
+    """`stage` and `round` say what the decision is about. If the task has moved on, it is refused."""
+
+    stage: Name | None = None
+    """Required if the task has more than one manual stage."""
+    round: Positive | None = None
+
+
+class Resolution(Review):
     outcome: Verdict
+    attempt: Count | None = None
+    """The number of the task's latest attempt, as it was seen. 0 if it has none."""
+    redo: Name | None = None
+    """The stage from which to begin another round. Without it, `failed` is final."""
 
 
-class Rejection(Intervention):
+class Rejection(Review):
     redo: Name | None = None
     """The stage to go back to. Without it, or `on_failure`, the task fails."""
 
@@ -56,11 +68,16 @@ class Resubmission(Intervention):
 
 
 class BulkAction(Note):
-    """One action on many tasks. `outcome`, `changes` and `force` are as for one."""
+    """One action on many tasks. Its other fields are as for one."""
 
     action: Action
     ids: Annotated[list[TaskId], Field(max_length=limits.MAX_BATCH)]
+    expected_versions: Annotated[dict[TaskId, Positive], Field(max_length=limits.MAX_BATCH)] = {}
+    """By id."""
     outcome: Verdict | None = None
+    stage: Name | None = None
+    round: Positive | None = None
+    attempt: Count | None = None
     redo: Name | None = None
     changes: Changes = Changes()
     force: Flag = False
@@ -78,6 +95,8 @@ class Ids(Request):
 
 class Selection(Reply):
     ids: list[str]
+    versions: list[int]
+    """In the order of `ids`."""
     next_cursor: str | None
 
 

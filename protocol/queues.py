@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 
 from pydantic import BeforeValidator, Field
 
+from . import limits
 from .fields import Count, Duration, Flag, Positive, Reply, Request, Seconds, Text
 from .submissions import Retry
 from .tasks import RetryRules
@@ -43,6 +44,14 @@ class QueueChanges(LimitChanges):
     timeout: Duration | None = None
     idempotent: Flag | None = None
     retry: Retry | None = None
+
+
+class ExpiryQuery(Request):
+    expire_after: Annotated[float, Field(gt=0, le=limits.MAX_SECONDS)]
+
+
+class Expiring(Reply):
+    tasks: int
 
 
 class RateSetting(Reply):

@@ -1,10 +1,11 @@
 """Requests that make tasks."""
 
-from typing import Annotated, Any, Literal, cast
+from typing import Annotated, Any, cast
 
 from pydantic import AfterValidator, Field, SkipValidation
 
-from ..domain.spec import AfterMode, RetryPolicy
+from ..domain.policy import RetriedKinds
+from ..domain.spec import AfterMode
 from . import limits
 from .fields import (
     After,
@@ -25,26 +26,31 @@ from .fields import (
 from .windows import Window
 from .wire import JSON_NULL, RawJson
 
-_DEFAULT = RetryPolicy()
-
 
 class Retry(Request):
-    max_attempts: Positive = _DEFAULT.max_attempts
-    backoff: Seconds = _DEFAULT.backoff
-    max_backoff: Seconds = _DEFAULT.max_backoff
-    deadline: Seconds = _DEFAULT.deadline
+    """A field that is left out comes from the handler, or else the queue, or else is the default."""
+
+    max_attempts: Positive | None = None
+    backoff: Seconds | None = None
+    max_backoff: Seconds | None = None
+    deadline: Seconds | None = None
     max_requests: Positive | None = None
-    on: Annotated[tuple[Literal["transient", "unknown"], ...], Field(max_length=2)] = _DEFAULT.on
+    on: Annotated[RetriedKinds, Field(max_length=2)] | None = None
 
 
-class _StageSettable(Request):
-    labels: Labels | None = None
-    assignee: Key | None = None
+class Declaration(Request):
+    """How work may be run. What is left out is unset, which differs from false."""
+
     timeout: Duration | None = None
     idempotent: Flag | None = None
     verify: Flag | None = None
     verify_delay: Seconds | None = None
     retry: Retry | None = None
+
+
+class _StageSettable(Declaration):
+    labels: Labels | None = None
+    assignee: Key | None = None
     route: Name | None = None
 
 

@@ -26,6 +26,8 @@ class AttemptError(Reply):
 class Attempt(Reply):
     number: int
     attempt_id: str
+    key: str
+    """The one that it was given."""
     agent: str
     claimed_at: datetime
     started_at: datetime | None
@@ -140,6 +142,8 @@ class Task(Reply):
     evidence_json: RawJson = Field(JSON_NULL, alias="evidence")
     scheduled_for: datetime | None
     after: list[str]
+    followed: dict[str, str]
+    """Ids in `after`, each with the resubmission that it waits for in that task's place."""
     after_mode: AfterMode
     stages: list[Stage]
     max_rounds: int

@@ -27,6 +27,7 @@ from .fields import (
     TaskId,
 )
 from .problems import ItemResult
+from .submissions import Declaration
 from .tasks import StageRun
 from .wire import JSON_NULL, RawJson
 
@@ -46,6 +47,8 @@ class Asking(Offering):
     limit: Annotated[int, Field(strict=True, ge=1, le=limits.MAX_BATCH)] = 1
     start_idempotent: Flag = False
     """Start idempotent tasks in the same commit. They come back with `started`."""
+    policies: Annotated[dict[Name, Declaration], Field(max_length=limits.MAX_OFFERED)] | None = None
+    """By kind: what the agent's code declares. A task's own values win."""
 
 
 class Claim(Asking):
@@ -61,6 +64,8 @@ class Upstream(Reply):
     result_json: RawJson = Field(JSON_NULL, alias="result")
     omitted: bool = False
     """Its result was purged, or the results together were over 8 MiB."""
+    resubmitted_as: str | None = None
+    """If set, the status and result are those of this resubmission."""
 
     @property
     def result(self) -> Any:

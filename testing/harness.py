@@ -34,7 +34,7 @@ class Harness:
         """`Client.submit`, except that backoff and `verify_delay` default to no wait."""
         retry = options.get("retry") or {}
         asked = retry if isinstance(retry, Mapping) else retry.model_dump(exclude_unset=True)
-        defaults = SubmitOptions(queue=self._queue, verify_delay=0 if options.get("verify") else None)
+        defaults = SubmitOptions(queue=self._queue, verify_delay=0)
         return self.client.submit(kind, payload, **(defaults | options | SubmitOptions(retry={"backoff": 0, **asked})))
 
     def wait(self, id: str | int) -> Task:

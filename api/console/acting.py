@@ -1,68 +1,74 @@
 """Forms that act on tasks: on one at once, and on many after a confirmation."""
 
-from datetime import UTC, datetime
 from typing import Any
 
 from fastapi import APIRouter, Response
 from starlette.datastructures import FormData
 
+from ...domain import decisions
 from ...domain.errors import Invalid
-from ...protocol import limits, wire
-from ...protocol.operations import USUAL_STATUSES, BulkAction, Counts, Selection
+from ...domain.task import Place
+from ...engine import reading
+from ...engine.command import Command
+from ...engine.loading import Affected
+from ...engine.operating import Operate
+from ...protocol import wire
+from ...protocol.operations import USUAL_STATUSES, BulkAction
 from .. import actions
-from ..auth import Context
-from ..queries import FilterQuery, ListQuery
-from ..routes import reading
-from .rendering import answer, go_to, page, task_link
-from .visitors import Order, Viewer, text
+from ..queries import FilterQuery
+from . import selections
+from .rendering import go_to, page, task_link
+from .visitors import Order, Viewer, edited, number, text
 
 router = APIRouter()
-
 _NAMED = 10
 
 
 @router.post("/act")
 async def act(context: Viewer, form: Order) -> Response:
-    order = _order(form, [str(form.get("id", ""))])
-    outcome = await context.engine.run(actions.command(order.action, order.ids[0], order, context.actor))
+    order = _order(form, {str(form.get("id", "")): number(form, "version")})
+    outcome = await context.engine.run(_command(order, order.ids[0], context.actor))
     return go_to(task_link(outcome.shown.task.id), "done")
 
 
 @router.post("/confirm")
 async def confirm(context: Viewer, form: Order) -> Response:
-    order = _order(form, [] if "all" in form else list(map(str, form.getlist("id"))))
-    if "all" not in form:
-        return _ask(context, form, order, None, len(order.ids), order.ids)
-    wanted = _wanted(form)
-    # Tasks that arrive from here on are not among those that were counted.
-    latest = min(filter(None, (wanted.created_before, datetime.now(UTC))))
-    wanted = wanted.model_copy(
-        update={"created_before": latest, "status": wanted.status or USUAL_STATUSES[order.action]}
+    ticked = map(str, () if "all" in form else form.getlist("id"))
+    order = _order(form, {each: number(form, f"version:{each}") for each in ticked})
+    versions, wanted, more = order.expected_versions, None, False
+    if "all" in form:
+        wanted = FilterQuery.model_validate_json(text(form, "filter") or "{}")
+        wanted = wanted.model_copy(update={"status": wanted.status or USUAL_STATUSES[order.action]})
+        engine, most = context.engine, selections.MAX_TASKS
+        found, more = await engine.read(reading.select_ids, engine.settings, wanted.wanted(), wanted.why, None, most)
+        versions = dict(reversed(found.items()))
+    steps, total = selections.packed(versions)
+    return page(
+        context.request,
+        "confirm.html",
+        form=form,
+        order=order,
+        wanted=wanted and wanted.model_dump(mode="json", exclude_defaults=True),
+        steps=steps,
+        total=total,
+        is_cut=bool(more) or total < len(versions),
+        some=list(versions)[: min(_NAMED, total)],
     )
-    return await _ask_about_filter(context, form, order, wanted)
 
 
 @router.post("/act-on-many")
 async def act_on_many(context: Viewer, form: Order) -> Response:
     """A step at a time, so that a large job shows its progress and can be left."""
-    order, cursor = _order(form, list(map(str, form.getlist("id")))), None
-    total, done, refused = (
-        int(n) if (n := text(form, name) or "").isdecimal() else 0 for name in ("total", "done", "refused")
-    )
-    if "filter" in form:
-        wanted = _wanted(form)
-        if not text(form, "cursor") and (await answer(Counts, reading.count_tasks(wanted, context))).total > total:
-            return await _ask_about_filter(context, form, order, wanted)
-        query = ListQuery(**vars(wanted), limit=limits.MAX_BATCH, cursor=text(form, "cursor"))
-        selection = await answer(Selection, reading.select_tasks(query, context))
-        order, cursor = order.model_copy(update={"ids": selection.ids[::-1]}), selection.next_cursor
-    refusals = [each for each in await actions.act_on_many(context, order) if not each.ok]
+    steps = list(map(str, form.getlist("step")))
+    order = _order(form, selections.unpacked(steps[0]) if steps else {})
+    total, done, refused = (int(number(form, name) or 0) for name in ("total", "done", "refused"))
+    refusals = [each for each in await actions.act_on_many(context, order, _command) if not each.ok]
     return page(
         context.request,
         "acted.html",
         form=form,
         order=order,
-        cursor=cursor,
+        steps=steps[1:],
         total=total,
         done=done + len(order.ids) - len(refusals),
         refused=refused + len(refusals),
@@ -70,30 +76,30 @@ async def act_on_many(context: Viewer, form: Order) -> Response:
     )
 
 
-async def _ask_about_filter(context: Context, form: FormData, order: BulkAction, wanted: FilterQuery) -> Response:
-    total = (await answer(Counts, reading.count_tasks(wanted, context))).total
-    some = await answer(Selection, reading.select_tasks(ListQuery(**vars(wanted), limit=_NAMED), context))
-    return _ask(context, form, order, wanted.model_dump_json(exclude_defaults=True), total, some.ids)
+def _command(order: BulkAction, task_id: str, actor: str) -> Command[Affected]:
+    version, approved = order.expected_versions.get(task_id), order.action == "approve"
+    if version is None or order.action not in ("approve", "reject"):
+        return actions.command(order.action, task_id, order, actor)
+    # The version says which stage was on screen, so the person need not name it.
+    return Operate(
+        task_id,
+        lambda task, stamp: decisions.review(task, stamp, order.reason, approved, order.redo, Place(task.stage)),
+        actor,
+        version,
+    )
 
 
-def _ask(
-    context: Context, form: FormData, order: BulkAction, wanted: str | None, total: int, ids: list[str]
-) -> Response:
-    return page(context.request, "confirm.html", form=form, order=order, wanted=wanted, total=total, some=ids[:_NAMED])
-
-
-def _wanted(form: FormData) -> FilterQuery:
-    return FilterQuery.model_validate_json(text(form, "filter") or "{}")
-
-
-def _order(form: FormData, ids: list[str]) -> BulkAction:
+def _order(form: FormData, versions: dict[str, Any]) -> BulkAction:
     action, _, outcome = (text(form, "action") or "").partition(":")
+    # One form has several buttons, and only these two use its choice of a stage.
+    redo = text(form, "redo") if action == "reject" or outcome == "redo" else None
     return BulkAction.of(
         action=action,
-        ids=ids,
+        ids=list(versions),
+        expected_versions={task_id: version for task_id, version in versions.items() if version is not None},
         reason=text(form, "reason"),
-        outcome=outcome or None,
-        redo=text(form, "redo"),
+        outcome="failed" if outcome == "redo" else outcome or None,
+        redo=redo,
         force="force" in form,
         changes=_changes(form),
     )
@@ -104,18 +110,14 @@ def _changes(form: FormData) -> Any:
     try:
         if "changes" in form:
             return wire.decode(text(form, "changes") or "")
-        edited = {
-            name: text(form, name)
-            for name in form
-            if f"was_{name}" in form and text(form, name) != text(form, f"was_{name}")
-        }
-        changes: dict[str, Any] = dict(edited)
-        if payload := edited.get("payload"):
+        typed = {name: text(form, name) for name in form if f"was_{name}" in form and edited(form, name)}
+        changes: dict[str, Any] = dict(typed)
+        if payload := typed.get("payload"):
             changes["payload"] = wire.RawJson.parse(payload)
     except ValueError as error:
         raise Invalid("payload", f"it is not valid JSON: {error}") from None
-    if labels := edited.get("labels"):
+    if labels := typed.get("labels"):
         changes["labels"] = [each for each in labels.split(",") if each.strip()]
-    if (priority := edited.get("priority")) and priority.removeprefix("-").isdecimal() and len(priority) < 20:
+    if (priority := typed.get("priority")) and priority.removeprefix("-").isdecimal() and len(priority) < 20:
         changes["priority"] = int(priority)
     return changes

@@ -15,15 +15,15 @@ class Cure(NamedTuple):
 
 def cure_for(task: Task, reason: Reason) -> Cure | None:
     def amend(label: str, **changes: object) -> Cure:
-        return Cure(label, "act", {"action": "amend", "id": task.id, "changes": json.dumps(changes)})
+        return Cure(label, "act", {"action": "amend", **seen, "changes": json.dumps(changes)})
 
     def set_queue(label: str, **settings: object) -> Cure:
         return Cure(label, "queues", {"name": facts["queue"] or "", **settings})
 
-    facts = reason.evidence
+    facts, seen = reason.evidence, {"id": task.id, "version": task.version}
     match reason.code if reason.fix else None:
         case "on_hold":
-            return Cure("Release it", "act", {"action": "release", "id": task.id})
+            return Cure("Release it", "act", {"action": "release", **seen})
         case "not_due":
             return amend("Make it due now", not_before=None)
         case "outside_window":
@@ -40,9 +40,12 @@ def cure_for(task: Task, reason: Reason) -> Cure | None:
         case "queue_paused":
             return set_queue(f"Resume queue {facts['queue']}", paused="false")
         case "concurrency_limit":
-            return set_queue(f"Raise the limit to {facts['held'] + 1}", concurrency=facts["held"] + 1)
+            limit = facts["held"] + 1
+            return set_queue(f"Raise the limit to {limit}", concurrency=limit, was_concurrency=facts["limit"])
         case "rate_limit":
-            return set_queue("Remove the rate limit", rate="")
+            return set_queue(
+                "Remove the rate limit", rate="", was_rate=facts["rate"]["limit"], was_per=facts["rate"]["per"]
+            )
         case "route_held":
             return Cure("Switch the breaker off", "routes", {"name": facts["route"], "breaker": "false"})
         case _:

@@ -11,6 +11,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from pydantic import BaseModel
 
 from ...domain.access import GRANTS
+from ...domain.codes import RANK
 from ...domain.text import count, inert, moment, span
 from ...protocol import wire
 from .visitors import csrf_token
@@ -48,7 +49,14 @@ _TEMPLATES = Environment(
     lstrip_blocks=True,
     finalize=_blank_if_none,
 )
-_HELPERS: dict[str, Any] = {"link": link, "task_link": task_link, "count": count, "span": span, "moment": moment}
+_HELPERS: dict[str, Any] = {
+    "link": link,
+    "task_link": task_link,
+    "count": count,
+    "span": span,
+    "moment": moment,
+    "codes": RANK,
+}
 _FILTERS: dict[str, Any] = {"inert": inert, "json": _json, "number": "{:,}".format}
 _TEMPLATES.filters.update(_FILTERS)  # pyright: ignore[reportUnknownMemberType]
 _TEMPLATES.globals.update(_HELPERS)  # pyright: ignore[reportUnknownMemberType]

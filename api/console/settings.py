@@ -7,16 +7,19 @@ from pydantic import TypeAdapter
 from starlette.datastructures import FormData
 
 from ...domain.errors import Invalid
+from ...domain.queues import LIMITS_STREAM, queue_stream
+from ...domain.schedules import pause, resume
+from ...engine.queues import would_expire
+from ...engine.schedules import ChangeSchedule, RunSchedule
 from ...protocol.fields import Key, Name
 from ...protocol.operations import Note
 from ...protocol.queues import LimitChanges, QueueChanges
 from ...protocol.routes import BreakerChange
 from ...protocol.schedules import Schedules
-from ...protocol.tasks import Task
 from .. import reports
 from ..routes import diagnosing, queues, route_health, schedules
 from .rendering import answer, go_to, page, task_link
-from .visitors import Order, Viewer, text
+from .visitors import Order, Viewer, edited, number, text
 
 router = APIRouter()
 
@@ -30,20 +33,23 @@ async def queue_list(context: Viewer) -> Response:
 
 @router.post("/queues")
 async def set_queue(context: Viewer, form: Order) -> Response:
-    """A field that is sent empty goes back to its default. With no name, it is the global limit."""
-    changes: dict[str, Any] = {
-        name: _number(form, name) for name in ("concurrency", "rate", "alert_after", "expire_after") if name in form
-    }
-    if changes.get("rate") is not None:
-        changes["rate"] = {"limit": changes["rate"], "per": _number(form, "per") or 1}
+    """A field that is emptied goes back to its default. With no name, it is the global limit."""
+    engine, name = context.engine, text(form, "name")
+    names = [each for each in ("concurrency", "alert_after", "expire_after") if edited(form, each)]
+    names += ["rate"] if edited(form, "rate") or edited(form, "per") else []
+    changes: dict[str, Any] = {each: _setting(form, each) for each in names}
     if "paused" in form:
         changes["paused"] = text(form, "paused") == "true"
-    if name := text(form, "name"):
-        await queues.set_queue(
-            _KEY.validate_python(name), QueueChanges(**changes, reason=text(form, "reason")), context
-        )
+    if name is None:
+        command = queues.configure(LIMITS_STREAM, LimitChanges(**changes), context.actor)
     else:
-        await queues.set_limits(LimitChanges(**changes), context)
+        name, body = _KEY.validate_python(name), QueueChanges(**changes, reason=text(form, "reason"))
+        limit = None if "confirmed" in form else body.expire_after
+        if limit and (reaped := await engine.read(would_expire, engine.settings, name, limit)):
+            return page(context.request, "confirm_expiry.html", form=form, name=name, limit=limit, reaped=reaped)
+        command = queues.configure(queue_stream(name), body, context.actor)
+    command.seen = {each: _setting(form, each, "was_") for each in names if f"was_{each}" in form}
+    await engine.run(command)
     return go_to(text(form, "back"), "done")
 
 
@@ -57,11 +63,13 @@ async def schedule_list(context: Viewer) -> Response:
 @router.post("/schedules")
 async def change_schedule(context: Viewer, form: Order) -> Response:
     name, action = _KEY.validate_python(text(form, "name")), text(form, "action")
+    version = None if (seen := number(form, "version")) is None else int(seen)
     if action == "run":
-        return go_to(task_link((await answer(Task, schedules.run_schedule(name, context))).id), "done")
+        run = RunSchedule(name, None, context.actor, (version, text(form, "last_task")) if version else None)
+        return go_to(task_link((await context.engine.run(run)).shown.task.id), "done")
     if action not in ("pause", "resume"):
         raise Invalid("action", "must be run, pause or resume")
-    await (schedules.pause_schedule if action == "pause" else schedules.resume_schedule)(name, context)
+    await context.engine.run(ChangeSchedule(name, pause if action == "pause" else resume, None, context.actor, version))
     return go_to(text(form, "back"), "done")
 
 
@@ -89,9 +97,6 @@ async def acknowledge(context: Viewer, form: Order) -> Response:
     return go_to(text(form, "back"), "done")
 
 
-def _number(form: FormData, name: str) -> float | None:
-    written = text(form, name)
-    try:
-        return None if written is None else int(written) if written.isdecimal() else float(written)
-    except ValueError:
-        raise Invalid(name, "must be a number") from None
+def _setting(form: FormData, name: str, prefix: str = "") -> object:
+    value = number(form, prefix + name)
+    return {"limit": value, "per": number(form, f"{prefix}per") or 1} if name == "rate" and value is not None else value

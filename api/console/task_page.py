@@ -48,10 +48,13 @@ async def task_page(
     after: Annotated[Position | None, Query()] = None,
 ) -> Response:
     engine = context.engine
-    why = await engine.read(reports.why, engine.settings, id)
     try:
         latest = await answer(Task, reading.get_task(id, TaskQuery(), context))
     except LogDamaged:
+        latest = None
+    # It is read second, so that the version in the forms is never newer than the reasons beside them.
+    why = await engine.read(reports.why, engine.settings, id)
+    if latest is None:
         history = await answer(EventPage, reading.history(id, HistoryQuery(), context))
         return page(context.request, "set_aside.html", why=why, history=history)
     is_past = version is not None and version != latest.version

@@ -1,6 +1,7 @@
 """Who is at the console, and whether a form really came from it."""
 
 import hmac
+import math
 from hashlib import sha256
 from typing import Annotated
 from urllib.parse import parse_qsl
@@ -8,6 +9,7 @@ from urllib.parse import parse_qsl
 from fastapi import Depends, Request
 from starlette.datastructures import FormData
 
+from ...domain.errors import Invalid
 from ...domain.text import storable
 from ...protocol import limits
 from ...store import sessions, tokens
@@ -81,3 +83,18 @@ Order = Annotated[FormData, Depends(_order)]
 
 def text(form: FormData, name: str) -> str | None:
     return str(form.get(name, "")).strip() or None
+
+
+def number(form: FormData, name: str) -> float | None:
+    written = text(form, name)
+    try:
+        if written is None or math.isfinite(float(written)):
+            return None if written is None else int(written) if written.isdecimal() else float(written)
+    except ValueError:
+        pass
+    raise Invalid(name, "must be a number")
+
+
+def edited(form: FormData, name: str) -> bool:
+    """Whether the person changed a field. A form sends what each one `was` beside it."""
+    return name in form and (f"was_{name}" not in form or text(form, name) != text(form, f"was_{name}"))

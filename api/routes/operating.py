@@ -3,7 +3,16 @@
 from fastapi import APIRouter, Response
 
 from ...protocol.fields import TaskId
-from ...protocol.operations import Action, Amendment, BulkAction, Intervention, Rejection, Resolution, Resubmission
+from ...protocol.operations import (
+    Action,
+    Amendment,
+    BulkAction,
+    Intervention,
+    Rejection,
+    Resolution,
+    Resubmission,
+    Review,
+)
 from ...protocol.problems import Results
 from ...protocol.tasks import Task
 from .. import actions, presenting
@@ -13,7 +22,8 @@ from ..bodies import JsonRoute, reply
 router = APIRouter(route_class=JsonRoute, tags=["Operating"])
 
 _NO_REASON = Intervention()
-_FOR_GOOD = Rejection()
+_APPROVAL = Review()
+_REJECTION = Rejection()
 _AS_IT_WAS = Resubmission()
 
 
@@ -25,7 +35,7 @@ async def cancel(id: TaskId, context: Operator, body: Intervention = _NO_REASON)
 
 @router.post("/v1/tasks/{id}/resolve", response_model=Task)
 async def resolve(id: TaskId, body: Resolution, context: Operator) -> Response:
-    """Settle a task that is in doubt."""
+    """Settle a task that is in doubt. A repeat changes nothing."""
     return await _act(context, "resolve", id, body)
 
 
@@ -54,13 +64,13 @@ async def resubmit(id: TaskId, context: Operator, body: Resubmission = _AS_IT_WA
 
 
 @router.post("/v1/tasks/{id}/approve", response_model=Task)
-async def approve(id: TaskId, context: Operator, body: Intervention = _NO_REASON) -> Response:
+async def approve(id: TaskId, context: Operator, body: Review = _APPROVAL) -> Response:
     """Pass a manual stage, or grant one more round to a task that has used its rounds."""
     return await _act(context, "approve", id, body)
 
 
 @router.post("/v1/tasks/{id}/reject", response_model=Task)
-async def reject(id: TaskId, context: Operator, body: Rejection = _FOR_GOOD) -> Response:
+async def reject(id: TaskId, context: Operator, body: Rejection = _REJECTION) -> Response:
     """Turn down a manual stage, and perhaps send the task back to an earlier one."""
     return await _act(context, "reject", id, body)
 

@@ -1,11 +1,14 @@
 """Queues and limits."""
 
-from fastapi import APIRouter, Response
+from typing import Annotated, Any
 
-from ...domain.queues import LIMITS_STREAM, queue_stream
+from fastapi import APIRouter, Query, Response
+
+from ...domain.policy import retry_policy
+from ...domain.queues import LIMITS_STREAM, Rules, queue_stream
 from ...engine import queues
 from ...protocol.fields import Key
-from ...protocol.queues import LimitChanges, Limits, Queue, QueueChanges, Queues, QueueSettings
+from ...protocol.queues import Expiring, ExpiryQuery, LimitChanges, Limits, Queue, QueueChanges, Queues, QueueSettings
 from ..auth import Context, Operator, Reader
 from ..bodies import JsonRoute, reply
 
@@ -28,7 +31,14 @@ async def get_queue(name: Key, context: Reader) -> Response:
 async def set_queue(name: Key, body: QueueChanges, context: Operator) -> Response:
     """What is left out stays as it is, and null restores the default."""
     rules = await context.engine.run(configure(queue_stream(name), body, context.actor))
-    return reply(QueueSettings(name=name, **rules.model_dump()))
+    return reply(QueueSettings(name=name, **_settings(rules)))
+
+
+@router.get("/v1/queues/{name}/expiring", response_model=Expiring)
+async def count_expiring(name: Key, query: Annotated[ExpiryQuery, Query()], context: Reader) -> Response:
+    """How many tasks would be reaped at once, were the queue to have this `expire_after`. Nothing is changed."""
+    engine = context.engine
+    return reply(Expiring(tasks=await engine.read(queues.would_expire, engine.settings, name, query.expire_after)))
 
 
 @router.get("/v1/limits", response_model=Limits)
@@ -51,5 +61,9 @@ def configure(stream: str, body: LimitChanges, actor: str) -> queues.Configure:
 
 async def read_queues(context: Context, only: str | None = None) -> Queues:
     states, limit = await context.engine.read(queues.list_queues, context.engine.settings, only)
-    items = [Queue.model_validate({**each._asdict(), **each.rules.model_dump()}) for each in states]
+    items = [Queue.model_validate({**each._asdict(), **_settings(each.rules)}) for each in states]
     return Queues(items=items, concurrency=limit)
+
+
+def _settings(rules: Rules) -> dict[str, Any]:
+    return rules.model_dump() | {"retry": rules.retry and retry_policy(rules.retry).model_dump()}

@@ -35,12 +35,12 @@ async def list_tasks(query: Annotated[ListQuery, Query()], context: Reader) -> R
 
 @router.get("/v1/tasks:select", response_model=Selection)
 async def select_tasks(query: Annotated[ListQuery, Query()], context: Reader) -> Response:
-    """As the list, but only the ids."""
+    """As the list, but only the ids and versions."""
     engine, after = context.engine, read_cursor(query.cursor)
     ids, following = await engine.read(
         reading.select_ids, engine.settings, query.wanted(), query.why, after, query.limit
     )
-    return reply(Selection(ids=ids, next_cursor=write_cursor(following)))
+    return reply(Selection(ids=list(ids), versions=list(ids.values()), next_cursor=write_cursor(following)))
 
 
 @router.get("/v1/tasks:count", response_model=Counts)

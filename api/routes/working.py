@@ -12,6 +12,7 @@ from ...domain import attempts
 from ...domain.access import Caller
 from ...domain.classifying import classify
 from ...domain.matching import Offer
+from ...domain.policy import Declaration
 from ...domain.task import Task as DomainTask
 from ...domain.task_events import Failure
 from ...engine import claiming, heartbeats, reporting
@@ -127,7 +128,11 @@ def _offered(body: work.Offering) -> dict[str, frozenset[str]]:
 
 
 def _claim(agent: str, body: work.Asking, actor: str) -> claiming.Claim:
-    return claiming.Claim(Offer(agent, **_offered(body)), body.limit, actor, body.slots, body.start_idempotent)
+    offered = _offered(body)
+    declared = {kind: Declaration(**each.model_dump()) for kind, each in (body.policies or {}).items()}
+    if verified := {kind for kind, each in declared.items() if each.verify}:
+        offered["verifies"] = offered.get("verifies", frozenset()) | verified
+    return claiming.Claim(Offer(agent, **offered), body.limit, actor, body.slots, body.start_idempotent, declared)
 
 
 def _finish(task_id: str, body: work.Finish, caller: Caller) -> reporting.Finish:
@@ -139,7 +144,7 @@ def _finish(task_id: str, body: work.Finish, caller: Caller) -> reporting.Finish
     if body.outcome != "failed":
         return reporting.Finish(task_id, body.attempt_id, caller, report)
     error = body.error or work.Error(message="It failed, and gave no error.")
-    kind, cause = classify(error.kind, error.http_status, error.type)
+    kind, cause = classify(error.kind, error.http_status, error.type, body.read_back)
     date, seconds = (error.retry_after, None) if isinstance(error.retry_after, datetime) else (None, error.retry_after)
     reported = error.model_dump(include={"effects", "type", "http_status", "requests"})
     failure = Failure(kind=kind, cause=cause, retry_after=seconds, **reported)

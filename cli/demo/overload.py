@@ -20,7 +20,7 @@ def play(stage: Stage) -> None:
 def _overload(stage: Stage, blog: Blog) -> None:
     client = stage.client
     blog.refusals.append(Refusal(503, retry_after="1"))
-    client.submit("publish", {"blog": blog.url}, id="monday", route="blog", retry={"backoff": 0.1})
+    client.submit("publish", {"blog": blog.url}, id="monday", route="blog", verify=False, retry={"backoff": 0.1})
     stage.until(lambda: client.get("monday").status == "retrying" or blog.writes, "the blog refuses")
     route = client.route("blog")
     say(f"Route blog: {route.verdict}. {route.message}")
@@ -37,8 +37,8 @@ def _lost_reply(stage: Stage, blog: Blog) -> None:
         "The task tuesday reads its target back, and wednesday does not."
     )
     blog.loses_replies = True
-    client.submit("publish", {"blog": blog.url}, id="tuesday", route="blog", verify=True)
-    client.submit("publish", {"blog": blog.url}, id="wednesday", route="blog")
+    client.submit("publish", {"blog": blog.url}, id="tuesday", route="blog")
+    client.submit("publish", {"blog": blog.url}, id="wednesday", route="blog", verify=False)
     ended = [client.wait(each, 60) for each in ("tuesday", "wednesday")]
     stage.check([task.status for task in ended] == ["succeeded", "in_doubt"], "only a read-back should settle it")
     say(f"tuesday succeeded, on the evidence {ended[0].evidence_json.text}")

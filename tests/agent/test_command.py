@@ -92,7 +92,7 @@ def test_a_revoked_token_ends_the_agent_and_its_script(start_server, start_agent
     [
         ([], "Say what to run"),
         (["--run", "python job.py"], "takes KIND=COMMAND"),
-        (["--run", "a=x", "--run", "a=y"], "two commands for a"),
+        (["--run", "a=x", "--run", "a=y"], "given twice for a"),
         (["--run", "a=x", "--slots", "0"], "slots must be from 1"),
         (["--run", "a=x", "--name", ""], "must not be empty"),
         (["--run", "a=x", "--encoding", "utf-16"], "utf-16-le"),

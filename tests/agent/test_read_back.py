@@ -10,7 +10,12 @@ from onward.protocol.work import Ending
 from onward.testing import serving
 from support.waiting import until
 
-ONCE = {"verify": True, "retry": {"max_attempts": 1}}
+ONCE = {"retry": {"max_attempts": 1, "backoff": 0.01}}
+SLOWLY = {"retry": {"backoff": 600}}
+
+
+def first_reported(client, task_id):
+    return until(lambda: (task := client.get(task_id)).attempts and task.attempts[0].outcome and task)
 
 
 def scripted(answers, run):
@@ -37,13 +42,21 @@ BLIND = OSError("no answer")
     ("answers", "run", "status", "runs", "result", "errors"),
     [
         (["seen"], 7, "succeeded", 0, None, [None]),
-        ([BLIND], 7, "in_doubt", 0, None, [("cannot_tell", "none")]),
-        ([[]], 7, "in_doubt", 0, None, [("cannot_tell", "none")]),
-        ([object()], 7, "in_doubt", 0, None, [("cannot_tell", "none")]),
+        ([BLIND, None, "seen"], 7, "succeeded", 1, 7, [("cannot_tell", "none"), None]),
+        ([[], "seen"], 7, "succeeded", 0, None, [("cannot_tell", "none"), None]),
+        ([object(), "seen"], 7, "succeeded", 0, None, [("cannot_tell", "none"), None]),
         ([None, "seen"], 7, "succeeded", 1, 7, [None]),
         ([False, "seen"], KeyError(), "succeeded", 1, None, [None]),
-        ([None, BLIND], 7, "in_doubt", 1, 7, [("cannot_tell", "unknown")]),
-        ([None, BLIND], KeyError(), "in_doubt", 1, None, [("KeyError", "unknown")]),
+        (
+            [None, BLIND, BLIND, "seen"],
+            7,
+            "succeeded",
+            1,
+            7,
+            [("cannot_tell", "unknown"), ("cannot_tell", "none"), None],
+        ),
+        ([None, None, "seen"], 7, "succeeded", 1, 7, [("no_evidence", "unknown"), None]),
+        ([None, BLIND, None], KeyError(), "failed", 1, None, [("KeyError", "unknown"), ("no_evidence", "none")]),
         ([None, BLIND], TryLater(nothing_written=True), "failed", 1, None, [("TryLater", "none")]),
         ([None, None, None], 7, "failed", 1, ..., [("no_evidence", "unknown"), ("no_evidence", "none")]),
         ([None, None, "seen"], KeyError(), "succeeded", 1, None, [("KeyError", "unknown"), None]),
@@ -58,12 +71,12 @@ def test_the_read_back_decides(answers, run, status, runs, result, errors):
     assert result in (..., task.result)
 
 
-def test_only_verify_tasks_are_read_back_and_only_where_there_is_a_read_back():
+def test_a_task_can_refuse_a_read_back_and_can_require_one():
     agent, ran = scripted([], 7)
     agent.task("blind")(lambda: 1)
     with serving(agent) as onward:
         onward.submit("blind", id="t", verify=True)
-        assert (onward.run("job").status, ran) == ("succeeded", [1])
+        assert (onward.run("job", verify=False).status, ran) == ("succeeded", [1])
         assert onward.client.why("t").reasons[0].code == "no_matching_agent"
 
 
@@ -72,8 +85,8 @@ def test_a_hung_function_cannot_tell(cleanup):
     cleanup.callback(never.set)
     agent.task("job", verify=lambda: never.wait())(lambda: 1)
     with serving(agent) as onward:
-        task = onward.run("job", **ONCE)
-    assert task.status == "in_doubt"
+        task = first_reported(onward.client, onward.submit("job", **SLOWLY).id)
+    assert task.status == "retrying"
     assert "no answer within 0.1s" in task.attempts[0].error.message
 
 
@@ -101,19 +114,19 @@ def test_a_scripts_exit_and_output_are_its_answer(python, tmp_path, monkeypatch)
     agent.script("absent", "echo done > post", verify="cat post")
 
     with serving(agent) as onward:
-        ids = [onward.submit(str(n), {"a": 1}, id=n, **ONCE).id for n in range(len(found) + len(unclear))]
-        tasks = [onward.wait(each) for each in ids]
+        ids = [onward.submit(str(n), {"a": 1}, id=n, **SLOWLY).id for n in range(len(found) + len(unclear))]
+        tasks = [first_reported(onward.client, each) for each in ids]
         assert onward.run("absent", **ONCE).evidence == "done"
 
     assert [task.evidence for task in tasks[: len(found)]] == list(found.values())
-    assert [task.status for task in tasks] == ["succeeded"] * len(found) + ["in_doubt"] * len(unclear)
+    assert [task.status for task in tasks] == ["succeeded"] * len(found) + ["retrying"] * len(unclear)
     assert not (tmp_path / "ran").exists()
 
 
 def test_the_command_takes_a_read_back_and_ends_a_hung_one(sqlite_server, start_agent):
     start_agent(sqlite_server, "--run", "job=true", "--verify", "job=sleep 120", "--verify-timeout", "200ms")
-    task = sqlite_server.client.wait(sqlite_server.client.submit("job", verify=True).id, 30)
-    assert (task.status, task.attempts[0].error.effects) == ("in_doubt", "none")
+    task = first_reported(sqlite_server.client, sqlite_server.client.submit("job").id)
+    assert (task.status, task.attempts[0].error.effects) == ("retrying", "none")
 
 
 def test_an_agent_that_leaves_during_a_read_back_raises_no_doubt(sqlite_server, start_agent, log_of):

@@ -47,14 +47,31 @@ def test_a_script_gets_its_ids_and_no_secret(run_script, python, monkeypatch, tm
         ("exit 75", "retrying", "transient", "none", "try later"),
         ("seq 1 500; echo oops >&2; exit 3", "failed", "unknown", "unknown", "status 3.\n492\n493\n"),
         ("no-such-program", "failed", "unknown", "unknown", "no-such-program"),
-        ("kill -9 $$", "failed", "unknown", "unknown", "ended by signal 9"),
-        ("kill 0", "failed", "unknown", "unknown", "ended by signal 15"),
+        ("exit 128", "failed", "unknown", "unknown", "status 128."),
+        ("exit 255", "failed", "unknown", "unknown", "status 255."),
     ],
 )
 def test_the_exit_status_decides(run_script, command, status, kind, effects, message):
     task = run_script(command)
     error = task.attempts[0].error
     assert (task.status, error.type, error.kind, error.effects) == (status, "exit_status", kind, effects)
+    assert message in error.message
+
+
+@pytest.mark.parametrize(
+    ("command", "message"),
+    [
+        ("kill -9 $$", "ended by signal 9"),
+        ("kill 0", "ended by signal 15"),
+        ("sh -c 'kill -9 $$'; exit $?", "status 137, as a shell does"),
+        ("""echo '{"error": {"effects": "none"}}' > "$ONWARD_RESULT_FILE"; kill -9 $$""", "signal 9"),
+        ("""echo '{"resu' > "$ONWARD_RESULT_FILE"; kill -9 $$""", "signal 9"),
+    ],
+)
+def test_a_script_that_a_signal_ends_may_have_had_its_effect(run_script, command, message):
+    task = run_script(command)
+    error = task.attempts[0].error
+    assert (task.status, error.type, error.effects) == ("in_doubt", "killed", "unknown")
     assert message in error.message
 
 

@@ -25,7 +25,8 @@ API = {
         GET /v1/tasks/{id}/history  GET /v1/tasks/{id}/logs  GET /v1/tasks/{id}/why  GET /v1/tasks/{id}/diff
         GET /v1/tasks/{id}/artifacts  GET /v1/tasks/{id}/artifacts/{attempt}/{name:path}
         GET /v1/pending  GET /v1/agents  GET /v1/doctor  GET /v1/alerts  GET /v1/events  GET /v1/audit  GET /metrics
-        GET /v1/queues  GET /v1/queues/{name}  GET /v1/limits  GET /v1/routes  GET /v1/routes/{name:path}
+        GET /v1/queues  GET /v1/queues/{name}  GET /v1/queues/{name}/expiring
+        GET /v1/limits  GET /v1/routes  GET /v1/routes/{name:path}
         GET /v1/schedules  GET /v1/schedules/{name}  POST /v1/schedules:preview  POST /v1/sign-in-links""",
     "submit": "POST /v1/tasks  POST /v1/tasks:batch",
     "work": """

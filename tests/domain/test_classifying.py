@@ -1,8 +1,8 @@
 import pytest
 
 from onward.domain.classifying import classify
+from onward.domain.policy import RetryPolicy
 from onward.domain.retrying import backoff
-from onward.domain.spec import RetryPolicy
 
 
 @pytest.mark.parametrize(

@@ -7,11 +7,11 @@ from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
 
-from onward.domain import attempts, dependencies, operating, stages, submitting
+from onward.domain import attempts, decisions, dependencies, operating, submitting
 from onward.domain.aggregates import replay
 from onward.domain.errors import Refusal, StaleAttempt
 from onward.domain.event import Stamp
-from onward.domain.spec import NO_DEFAULTS
+from onward.domain.policy import NO_DEFAULTS
 from onward.domain.task_events import FINAL, Failure, Finished, Resolved, Started
 from onward.store.codec import to_draft, to_event
 
@@ -76,11 +76,11 @@ class OneTask(RuleBasedStateMachine):
 
     @rule(status=st.sampled_from(["succeeded", "succeeded", "failed"]))
     def the_dependency_ends(self, status):
-        self.do(lambda stamp: dependencies.follow(self.task, self.look_up(None, status), stamp))
+        self.do(lambda stamp: dependencies.follow(self.task, partial(self.look_up, status=status), stamp))
 
     @rule(approved=st.booleans(), redo=st.sampled_from([None, "dev", "review"]))
     def review(self, approved, redo):
-        self.do(lambda stamp: stages.review(self.task, stamp, "seen", approved, redo))
+        self.do(lambda stamp: decisions.review(self.task, stamp, "seen", approved, redo))
 
     @rule(outcome=st.sampled_from(["succeeded", "succeeded", "rejected"]))
     def run_a_stage(self, outcome):
@@ -129,7 +129,7 @@ class OneTask(RuleBasedStateMachine):
 
     @rule(outcome=st.sampled_from(["retry", "retry", "succeeded", "failed"]))
     def resolve(self, outcome):
-        self.do(lambda stamp: operating.resolve(self.task, stamp, "checked", outcome))
+        self.do(lambda stamp: decisions.resolve(self.task, stamp, "checked", outcome))
 
     @rule(
         act=st.sampled_from([operating.hold, operating.release])
@@ -145,7 +145,7 @@ class OneTask(RuleBasedStateMachine):
         may_have_written = False
         for event in self.events:
             if isinstance(event, Started):
-                assert self.task.spec.idempotent or not may_have_written
+                assert self.task.policy.idempotent or not may_have_written
                 may_have_written = True
             wrote_nothing = isinstance(event, Finished) and event.error and event.error.effects == "none"
             if wrote_nothing or isinstance(event, Resolved) or getattr(event, "next_stage", None):

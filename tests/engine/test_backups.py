@@ -63,7 +63,7 @@ def test_a_bad_export_is_refused_and_leaves_nothing(bench, target):
     for bad, words in [
         (b"", "does not begin"),
         (b"id,kind\n", "Line 1 is not a JSON object"),
-        (good.replace(b'"onward_export":1', b'"onward_export":2'), "format 2"),
+        (good.replace(b'"onward_export":2', b'"onward_export":3'), "format 3"),
         (b"".join(lines[:-1]), "cut short"),
         (good[:-30], "Line 7"),
         (good + lines[1], "lines were added"),
@@ -93,7 +93,7 @@ def test_a_restores_holds_do_not_expire_and_are_told_from_others(bench):
     restoring.make_safe(bench.database, "local/ann")
     bench.clock.advance(60), bench.watch()
     assert bench.task("stale").status == "pending"
-    assert bench.read(find, TaskFilter(held_by="local/ann"), None, 9)[0] == ["stale", "running"]
+    assert list(bench.read(find, TaskFilter(held_by="local/ann"), None, 9)[0]) == ["stale", "running"]
 
 
 def test_an_export_that_windows_has_saved_is_the_same(bench, target):
@@ -132,12 +132,12 @@ def test_a_purge_erases_content_and_keeps_identity(bench, dialect):
 def test_a_migration_that_changes_what_is_stored_is_rolled_back(bench, tmp_path):
     write_log(bench, bench.running("a"), "output")
     source = shutil.copytree(schema.MIGRATIONS, tmp_path / "migrations")
-    second = source / "0002_next.sql"
+    second = source / "0003_next.sql"
     second.write_text("ALTER TABLE onward_agents ADD COLUMN extra TEXT;\nDELETE FROM onward_logs;\n")
     with pytest.raises(BadDatabase, match=r"rolled back.*onward_logs \(1 before, 0 after\)"):
         setup.migrate(bench.database, source=source)
-    assert setup.migrate(bench.database) == (1, 1)
+    assert setup.migrate(bench.database) == (2, 2)
 
     second.write_text("ALTER TABLE onward_agents ADD COLUMN extra TEXT;\n")
-    assert setup.migrate(bench.database, source=source) == (1, 2)
+    assert setup.migrate(bench.database, source=source) == (2, 3)
     assert sql(bench.url, "SELECT count(*) FROM onward_logs") == [(1,)]

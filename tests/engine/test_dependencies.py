@@ -4,6 +4,7 @@ from onward.domain.dependencies import in_order
 from onward.domain.errors import Invalid
 from onward.domain.operating import cancel
 from onward.engine import dependents, recovery
+from onward.engine.handover import upstream_of
 from onward.engine.purging import purge_all
 from onward.engine.submitting import Resubmit
 from support.sql import sql
@@ -27,7 +28,7 @@ def test_a_task_waits_for_all_and_ages_only_once_it_is_free(bench):
     assert purge_all(bench.database, "a", None, "ann", preview=False).tasks == 1
 
 
-def test_a_failed_dependency_alerts_at_once_and_an_amendment_frees_it(bench):
+def test_a_failed_dependency_alerts_at_once_and_its_resubmission_frees_it(bench):
     a = bench.running("a")
     bench.submit("b", after=("a",)), bench.submit("c", after=("b",))
     bench.submit("teardown", after=("a",), after_mode="finished")
@@ -39,8 +40,8 @@ def test_a_failed_dependency_alerts_at_once_and_an_amendment_frees_it(bench):
 
     assert bench.why("b")[0].fix == "onward resubmit a"
     bench.run(Resubmit("a", None, {}, False, None, "ann"))
-    assert bench.why("b")[0].fix == "onward amend b --after 'a~2'"
-    bench.amend("b", after=("a~2",))
+    assert (bench.why("b")[0].evidence, bench.task("b").followed) == ({"pending": ["a~2"]}, (("a", "a~2"),))
+    assert "dependency_failed" not in [each.reason for each in bench.watch()]
     assert [bench.finish(bench.start_next()).id for _ in range(3)] == ["a~2", "b", "c"]
 
 
@@ -88,3 +89,45 @@ def test_a_long_chain_is_ordered_and_only_a_cycle_is_left_out():
     order, cycles = in_order([*chain, ("x", ["y"]), ("y", ["x"]), (None, ["0"])])
     assert order == [*range(4999, -1, -1), 5002]
     assert {str(why)[-11:] for why in cycles.values()} == {"x -> y -> x"} and set(cycles) == {5000, 5001}
+
+
+def test_after_follows_each_resubmission_and_hands_over_its_result(bench):
+    a, b = bench.running("a"), bench.running("b")
+    bench.submit("c", after=("a", "b")), bench.submit("teardown", after=("a", "b"), after_mode="finished")
+    bench.fail(a), bench.resubmit("a"), bench.fail(b)
+    bench.fail(bench.start_next()), bench.finish(bench.start_next())
+    bench.resubmit("a~2"), bench.submit("late", after=("a",))
+    assert (bench.codes("c")[0], bench.task("late").awaited) == ("dependency_failed", ("a~3",))
+    bench.resubmit("b")
+    assert bench.codes("c")[0] == "dependency_pending"
+    bench.finish(bench.start_next(), result="3"), bench.finish(bench.start_next(), result="2")
+    given = bench.read(upstream_of, bench.task("c"))
+    assert [(each.id, each.resubmitted_as, each.result) for each in given] == [("a", "a~3", "3"), ("b", "b~2", "2")]
+    assert purge_all(bench.database, "a~3", None, "ann", preview=False).refusals
+    assert sorted(bench.claimed_ids(limit=9)) == ["c", "late"] and bench.verify().ok
+
+
+def test_a_task_that_succeeded_is_not_waited_for_again(bench):
+    bench.finish(bench.running("a"))
+    bench.resubmit("a", force=True, labels=("gpu",))
+    assert bench.submit("b", after=("a",)).blocked is None
+
+
+def test_a_cycle_through_a_resubmission_is_refused(bench):
+    bench.submit("a"), bench.submit("b", after=("a",)), bench.operate("a", cancel)
+    for after in ("a", "b"):
+        with pytest.raises(Invalid, match="wait for each other"):
+            bench.resubmit("a", after=(after,))
+    bench.resubmit("a")
+    for after, path in (("a", "a~2 -> a -> a~2"), ("b", "a~2 -> b -> a~2")):
+        with pytest.raises(Invalid, match=path):
+            bench.amend("a~2", after=(after,))
+
+
+def test_a_resubmission_frees_more_dependents_than_one_commit_takes(bench, monkeypatch):
+    monkeypatch.setattr(dependents, "_AT_ONCE", 3)
+    bench.submit("root"), bench.operate("root", cancel)
+    for number in range(10):
+        bench.submit(str(number), after=("root",))
+    bench.resubmit("root"), bench.finish(bench.start_next()), sweep(bench)
+    assert len(bench.claim(limit=99)) == 10

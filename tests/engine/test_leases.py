@@ -1,7 +1,8 @@
 import pytest
 
+from onward.domain.decisions import resolve
 from onward.domain.errors import Conflict, StaleAttempt
-from onward.domain.operating import cancel, resolve
+from onward.domain.operating import cancel
 from onward.engine.heartbeats import Reap
 
 

@@ -47,10 +47,10 @@ def test_a_rate_holds_over_any_period(bench):
 
 def test_a_queues_defaults_are_recorded_and_do_not_spoil_a_repeat(bench):
     bench.configure(timeout=60, idempotent=True, retry={"backoff": 1})
-    spec = bench.submit("a", retry={"max_attempts": 9}).spec
+    spec = bench.submit("a", retry={"max_attempts": 9}).policy
     assert (spec.timeout, spec.idempotent, spec.retry.backoff, spec.retry.max_attempts) == (60, True, 1, 9)
-    assert bench.submit("b", idempotent=False).spec.idempotent is False
+    assert bench.submit("b", idempotent=False).policy.idempotent is False
     bench.configure(timeout=None, idempotent=None, retry=None)
-    assert bench.submit("a", retry={"max_attempts": 9}).spec == spec
+    assert bench.submit("a", retry={"max_attempts": 9}).policy == spec
     with pytest.raises(TaskExists, match="timeout"):
         bench.submit("a", retry={"max_attempts": 9}, timeout=5)

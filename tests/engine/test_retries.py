@@ -40,7 +40,11 @@ def next_attempt(bench, task):
         ({"idempotent": True}, {}, "failed"),
         ({"idempotent": True, "retry": {"on": ("unknown",)}}, {}, "retrying"),
         ({"retry": {"on": ("unknown",)}}, {}, "in_doubt"),
-        ({"verify": True}, {"read_back": "cannot_tell", "effects": "none"}, "in_doubt"),
+        ({"verify": True}, {"read_back": "cannot_tell", "effects": "none"}, "retrying"),
+        ({}, {"type": "killed"}, "in_doubt"),
+        ({}, {"type": "stopped"}, "in_doubt"),
+        ({"idempotent": True}, {"type": "killed"}, "retrying"),
+        ({"verify": True}, {"type": "killed"}, "retrying"),
     ],
 )
 def test_the_decision(bench, fields, error, status):
@@ -110,14 +114,15 @@ def test_absent_permits_a_run_after_a_lost_attempt_only_if_idempotent(bench, ide
         assert bench.fail(task, read_back="absent", effects="none").status == "in_doubt"
 
 
-def test_read_backs_that_are_lost_end_in_doubt(bench):
-    bench.submit("a", verify=True, verify_delay=0)
-    statuses = []
-    for _ in range(4):
-        bench.start_next(**CAN_VERIFY)
+def test_read_backs_that_are_lost_end_in_doubt_at_the_deadline(bench):
+    bench.submit("a", verify=True, verify_delay=0, retry={"deadline": 100, "backoff": 20, "max_backoff": 20})
+    began = bench.start_next(**CAN_VERIFY).updated_at
+    bench.lose_leases()
+    while (task := bench.task("a")).status == "retrying":
+        assert next_attempt(bench, task).if_absent == "in_doubt"
         bench.lose_leases()
-        statuses.append(bench.task("a").status)
-    assert statuses == ["retrying"] * 3 + ["in_doubt"]
+    assert (task.status, task.budget.runs) == ("in_doubt", 1)
+    assert 100 < (task.updated_at - began).total_seconds() < 110
 
 
 def test_neither_amend_nor_resubmit_skips_the_verify_delay(bench):

@@ -1,8 +1,8 @@
 import pytest
 
+from onward.domain.decisions import resolve, review
 from onward.domain.errors import Conflict, Invalid, StaleAttempt
-from onward.domain.operating import cancel, resolve
-from onward.domain.stages import review
+from onward.domain.operating import cancel
 from onward.engine import pending
 from onward.engine.submitting import Resubmit
 
@@ -126,4 +126,7 @@ def test_rework_is_read_back_by_a_key_of_its_own_even_once_resubmitted(bench):
     second = bench.start_next(verifies=["job"])
     bench.fail(second, http_status=400)
     again = bench.run(Resubmit("t", None, {}, False, None, "ann")).shown.task
-    assert [each.work_key for each in (first, second, again)] == ["t", "t~round-2", "t~round-2"]
+    keys = [each.attempts[-1].key for each in (first, second)]
+    bench.clock.advance(61)
+    assert (keys[0] != keys[1], again.round) == (True, 2)
+    assert bench.start_next(verifies=["job"]).attempts[-1].key == keys[1]

@@ -1,6 +1,7 @@
 from datetime import timedelta
 
-from onward.domain.operating import cancel, resolve
+from onward.domain.decisions import resolve
+from onward.domain.operating import cancel
 from onward.engine import doctor, reporting, watchdog
 from onward.engine.alerts import Acknowledge, ReconcileAlerts, list_alerts
 from onward.engine.submitting import Resubmit, Submit

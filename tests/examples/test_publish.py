@@ -5,6 +5,7 @@ import pytest
 
 from onward.cli.demo.blog import Blog, Refusal
 from onward.testing import serving
+from support.waiting import until
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "publish.py"
 ARTICLE = {"title": "Launch", "body": "It is out."}
@@ -38,7 +39,10 @@ def test_it_publishes_once_through_an_overload_and_a_lost_reply(onward, blog):
 def test_it_publishes_nothing_without_a_body_or_a_read_back(onward, blog):
     incomplete = onward.run("publish", {"title": "Launch"}, verify=True)
     blog.outage = Refusal(500)
-    blind = onward.run("publish", ARTICLE, verify=True)
+    blind = onward.submit("publish", ARTICLE).id
+    until(lambda: any(each.error for each in onward.client.get(blind).attempts))
 
-    assert (incomplete.status, blind.status, blog.requests) == ("failed", "in_doubt", {})
+    assert (incomplete.status, blog.requests) == ("failed", {})
+    blog.outage = None
+    assert (onward.wait(blind).status, blog.writes) == ("succeeded", {blind: 1})
     assert "payload.body: is required" in incomplete.attempts[0].error.message

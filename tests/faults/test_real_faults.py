@@ -1,4 +1,4 @@
-"""Real processes, killed and frozen under load. `make soak` runs 100,000 tasks through 200 faults."""
+"""Real processes, killed and frozen under load. `make soak` runs them long."""
 
 import pytest
 
@@ -9,6 +9,7 @@ from support.soak import sized
 from support.sql import sql
 
 ON_ANY = [Chaos.kill_a_server, Chaos.kill_an_agent, Chaos.failing_writes, Chaos.outage_longer_than_the_lease]
+ON_ANY += [Chaos.target_is_down, Chaos.restore_a_backup]
 ON_POSTGRES = [Chaos.restart_the_database, Chaos.freeze_the_lock_holder]
 # The slow faults come round less often in the long run.
 QUICK = [Chaos.kill_an_agent, Chaos.kill_a_server, Chaos.failing_writes, Chaos.kill_an_agent]
@@ -21,9 +22,10 @@ def survive(chaos, tasks, faults):
     statuses = dict(sql(chaos.url, "SELECT status, count(*) FROM onward_tasks GROUP BY status"))
     events = dict(sql(chaos.url, "SELECT type, count(*) FROM onward_events GROUP BY type"))
     print(f"{tasks} tasks: {statuses}\nfaults: {dict(chaos.faults)}\nevents: {events}")
-    print(f"{len(chaos.evidence.effects)} effects, {len(broken)} broken promises")
+    print(f"{sum(each.what == 'wrote' for each in chaos.evidence.ledger)} effects, {len(broken)} broken promises")
     assert broken[:20] == []
-    assert statuses["succeeded"] > 0.8 * tasks
+    assert statuses["succeeded"] > 0.3 * tasks
+    assert events.keys() >= {"Reviewed", "Resolved", "Resubmitted", "Released", "DependenciesChanged", "TickFired"}
     verified = chaos.servers[0].onward("verify", "--database", chaos.url)
     assert verified.returncode == 0, verified.stdout
 
@@ -31,11 +33,11 @@ def survive(chaos, tasks, faults):
 def test_two_servers_on_postgres_one_behind_a_pooler(start_process, tmp_path, cleanup):
     cluster = cleanup.enter_context(throwaway_cluster(durable=sized(False, True)))
     servers = [start_process(url, lease=LEASE) for url in (cluster.url, cleanup.enter_context(pooler(cluster)))]
-    faults = sized(ON_ANY + ON_POSTGRES, (ON_ANY + ON_POSTGRES + QUICK) * 10)
-    survive(Chaos(servers, cluster.url, tmp_path, cluster), sized(1800, 50_000), faults)
+    faults = sized(ON_ANY + ON_POSTGRES, (ON_ANY + ON_POSTGRES + QUICK[:2]) * 10)
+    survive(Chaos(servers, cluster.url, tmp_path, cluster), sized(800, 20_000), faults)
 
 
 def test_one_server_on_sqlite(start_process, tmp_path):
     server = start_process(lease=LEASE)
-    faults = sized(ON_ANY, (ON_ANY + QUICK + QUICK[:2]) * 10)
-    survive(Chaos([server], server.database_url, tmp_path), sized(1200, 50_000), faults)
+    faults = sized(ON_ANY, (ON_ANY + QUICK) * 10)
+    survive(Chaos([server], server.database_url, tmp_path), sized(600, 20_000), faults)

@@ -4,11 +4,12 @@ import os
 import sys
 from collections import Counter
 from contextlib import contextmanager, suppress
+from functools import partial
 
 import pytest
 
-from onward.domain import attempts, matching, retrying
-from onward.domain.task_events import Decision
+from onward.agent import scripts
+from onward.domain import attempts, decisions, matching, restoring, resubmitting, retrying, stages
 from onward.engine import survey
 from onward.projections import projecting, tasks
 from support import simulation
@@ -23,17 +24,17 @@ SEEDS = [int(os.environ["ONWARD_SEED"])] if "ONWARD_SEED" in os.environ else ran
 def test_the_promises_hold_through_storms(new_database, dialect):
     faults, tasks, refills = Counter(), 0, 0
     for seed in SEEDS if dialect == "sqlite" else SEEDS[: sized(1, 20)]:
-        world = World(new_database(dialect), seed)
+        world = World(partial(new_database, dialect), seed)
         assert world.run(STEPS) == [], f"seed {seed}"
         faults, tasks, refills = faults + world.faults, tasks + len(world.task_ids), refills + world.refills
     print(f"{dialect}: {tasks} tasks, {refills} refills, {faults.total()} faults: {dict(faults)}")
-    assert len(faults) >= 8 and refills
+    assert len(+faults) >= 11 and refills
 
 
 def test_a_seed_gives_the_same_history_again(new_database):
     def history():
-        World(url := new_database("sqlite"), 7).run(50)
-        return sql(url, "SELECT stream, version, type, at, data FROM onward_events ORDER BY position")
+        (world := World(partial(new_database, "sqlite"), 7)).run(50)
+        return sql(world.bench.url, "SELECT stream, version, type, at, data FROM onward_events ORDER BY position")
 
     assert history() == history()
 
@@ -57,7 +58,8 @@ def reply_before_the_commit(monkeypatch):
 
 
 def rerun_of_unsafe_work(monkeypatch):
-    monkeypatch.setattr(retrying, "_doubt", lambda setback: Decision(status="retrying"))
+    for module in (retrying, attempts):
+        monkeypatch.setattr(module, "may_run", lambda effect, policy: "run")
 
 
 def no_limits(monkeypatch):
@@ -76,6 +78,47 @@ def a_wrong_view(monkeypatch):
     monkeypatch.setattr(projecting, "task_row", task_row)
 
 
+def stages_share_one_key(monkeypatch):
+    monkeypatch.setattr(attempts, "stage_key", lambda key, stage, round: f"{key}~round-{round}" if round > 1 else key)
+
+
+def restore_looks_only_at_the_current_stage(monkeypatch):
+    monkeypatch.setattr(restoring, "stages_ahead", lambda task: [task.stage])
+
+
+def resubmission_looks_under_another_key(monkeypatch):
+    real = resubmitting.resubmit
+
+    def resubmit(task, *arguments):
+        link, submitted = real(task, *arguments)
+        forgotten = {"effects": (), "rounds_before": 0} if task.status == "succeeded" else {}
+        return [link, submitted.model_copy(update=forgotten)]
+
+    monkeypatch.setattr(resubmitting, "resubmit", resubmit)
+
+
+def a_signal_is_an_ordinary_failure(monkeypatch):
+    monkeypatch.setattr(scripts, "_signal_of", lambda status: None)
+
+
+def giving_up_follows_on_failure(monkeypatch):
+    real = decisions.resolve
+
+    def resolve(task, *arguments, **options):
+        events = real(task, *arguments, **options)
+        if events and events[0].status == "failed" and not task.impasse:
+            return [events[0].model_copy(update=vars(stages.after_stage(task, "failed")))]
+        return events
+
+    monkeypatch.setattr(decisions, "resolve", resolve)
+
+
+def decisions_land_anywhere(monkeypatch):
+    monkeypatch.setattr(decisions, "_is_repeat", lambda *_: False)
+    monkeypatch.setattr(decisions, "_check_place", lambda *_: None)
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("plant", "kind"),
     [
@@ -85,8 +128,15 @@ def a_wrong_view(monkeypatch):
         (no_limits, "limit"),
         (no_alerts, "silent"),
         (a_wrong_view, "view"),
+        (stages_share_one_key, "empty"),
+        (restore_looks_only_at_the_current_stage, "twice"),
+        (resubmission_looks_under_another_key, "twice"),
+        (a_signal_is_an_ordinary_failure, "twice"),
+        (giving_up_follows_on_failure, "twice"),
+        (decisions_land_anywhere, "unseen"),
     ],
 )
 def test_the_checker_catches_a_planted_fault(new_database, monkeypatch, plant, kind):
     plant(monkeypatch)
-    assert any(each.startswith(kind) for seed in range(10) for each in World(new_database("sqlite"), seed).run(80))
+    worlds = (World(partial(new_database, "sqlite"), seed) for seed in range(40))
+    assert any(each.startswith(kind) for world in worlds for each in world.run(STEPS))

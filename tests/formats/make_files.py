@@ -7,11 +7,12 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from onward.api.temporary import temporary_server
-from onward.domain import operating, schedules, stages
+from onward.domain import decisions, operating, schedules
 from onward.domain.errors import StaleAttempt
 from onward.domain.event import following
 from onward.domain.task import Task
 from onward.domain.task_events import FINAL, SetAside
+from onward.engine import restoring
 from onward.engine.alerts import Acknowledge
 from onward.engine.importing import Import
 from onward.engine.operating import Operate
@@ -38,18 +39,21 @@ def tasks(bench):
     bench.submit("staged", after=("done",), stages=[{"name": "dev"}, {"name": "review", "manual": True}])
     bench.finish(done, result="[1.10]")
     bench.finish(bench.start_next())
-    bench.operate("staged", stages.review, approved=True)
+    bench.operate("staged", decisions.review, approved=True)
 
     lost = bench.running("lost", queue="q", payload='"erased"')
     bench.lose_leases()
-    bench.operate("lost", operating.resolve, outcome="failed")
+    bench.operate("lost", decisions.resolve, outcome="failed")
     with suppress(StaleAttempt):
         bench.finish(lost)
-    bench.run(Resubmit("lost", None, {"payload": "2"}, False, "again", "ann")), bench.run(Purge("lost", "asked", "ann"))
+    bench.run(Resubmit("lost", None, {"payload": "2"}, True, "again", "ann")), bench.run(Purge("lost", "asked", "ann"))
     bench.operate("lost~2", operating.hold), bench.operate("lost~2", operating.release)
     bench.amend("lost~2", window={"start": "22:00", "end": "06:00", "timezone": "Asia/Tokyo"}, payload="3")
     bench.operate("lost~2", operating.cancel)
     bench.run(Operate("lost~2", lambda task, stamp: [SetAside(**following(task, stamp))], "onward"))
+    bench.submit("deployed")
+    bench.fail(bench.start_next(declares={"idempotent": True, "retry": {"backoff": 0}}), http_status=503)
+    restoring.make_safe(bench.database, "ann"), bench.claim(), bench.operate("deployed", operating.cancel)
     for status in ("pending", "succeeded"):
         record = {"kind": "job", "status": status, "source": "old.csv", "source_rows": json.dumps([status])}
         bench.run(Import("imported", record, "ann"))
@@ -79,7 +83,7 @@ def ticks(bench):
 
 folder = Path(__file__).with_name(str(schema.latest_format()))
 if folder.exists():
-    sys.exit(f"{folder} exists. A format's files are written once.")
+    sys.exit(f"{folder} exists. Delete it first, unless its format is released: those files are never written again.")
 with TemporaryDirectory() as scratch, closing(Workbench(f"sqlite:///{scratch}/a.db")) as bench:
     tasks(bench), alerts_and_routes(bench), ticks(bench)
     folder.mkdir()

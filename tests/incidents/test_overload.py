@@ -116,7 +116,7 @@ def test_a_target_that_shows_its_writes_late_gets_one(onward, blog, loses_replie
 
 def test_a_resubmission_finds_the_first_tasks_write_by_its_key(onward, blog):
     blog.loses_replies = True
-    assert onward.run("publish", blog.url, id="t").status == "in_doubt"
+    assert onward.run("publish", blog.url, id="t", verify=False).status == "in_doubt"
     onward.client.resolve("t", "failed", "It looked lost.")
 
     again = onward.wait(onward.client.resubmit("t", changes={"verify": True, "verify_delay": 0}).id)
@@ -146,7 +146,7 @@ def test_a_lasting_outage_opens_one_alert_and_closes_it_on_recovery(onward, blog
     blog.outage = Refusal(503)
     retry = {"backoff": 0.2, "max_backoff": 0.2, "max_attempts": 500}
     for task_id in "abc":
-        onward.submit("publish", blog.url, id=task_id, route="blog", idempotent=True, retry=retry)
+        onward.submit("publish", blog.url, id=task_id, route="blog", idempotent=True, verify=False, retry=retry)
 
     [alert] = until(lambda: route_alerts(client))
     seen = blog.requests.total()
@@ -158,3 +158,31 @@ def test_a_lasting_outage_opens_one_alert_and_closes_it_on_recovery(onward, blog
     until(lambda: not route_alerts(client))
     assert [each.id for each in route_alerts(client, closed=True)] == [alert.id]
     assert blog.writes == dict.fromkeys("abc", 1)
+
+
+def test_a_target_that_is_down_puts_nothing_in_doubt_and_its_route_in_outage(blog):
+    exec(JOBS, jobs := {})
+    agent = Agent(slots=20)
+    agent.task("publish", verify=jobs["find"], retry={"max_attempts": 1})(jobs["publish"])
+    blog.outage = Refusal(503)
+
+    with serving(agent) as onward:
+        client = onward.client
+        client.set_breaker("publish", True, probe_interval=0.2)
+        ids = [onward.submit("publish", blog.url).id for _ in range(100)]
+        until(lambda: client.route("publish").held_since)
+        until(
+            lambda: (
+                {each.reason or each.type for each in client.alerts().items} >= {"read_back_failing", "route_outage"}
+            )
+        )
+        assert (client.route("publish").verdict, list(client.tasks(status="in_doubt")), blog.writes) == (
+            "outage",
+            [],
+            {},
+        )
+        blog.outage = None
+
+        assert {onward.wait(each).status for each in ids} == {"succeeded"}
+        until(lambda: not client.alerts().items)
+    assert blog.writes == dict.fromkeys(ids, 1)

@@ -1,5 +1,7 @@
 """Real servers and agents under load, and the real faults that are done to them. All of it is on loopback."""
 
+import json
+import os
 import signal
 import subprocess
 import sys
@@ -12,11 +14,16 @@ from random import Random
 
 from onward.client import Client, Unavailable
 
-from .history_checker import Ack, Effect, Evidence, Sighting, check
+from . import mix
+from .effect_checker import Entry
+from .history_checker import Ack, Evidence, Sighting, abandon, check
 from .sql import DatabaseError, sql
 from .waiting import until
 
 LEASE = 2
+TIMING = {"retry": {"backoff": 0.1, "max_backoff": 1, "max_attempts": 8, "deadline": 30}, "verify_delay": 0.1}
+AT_WORK = "(status IN ('claimed', 'running') OR lane IN (SELECT id FROM onward_lanes WHERE gate = ''))"
+EXPIRING = "SELECT id FROM onward_lanes WHERE gate = 'dependency_failed' AND routing LIKE '%expire_after%'"
 FAILING_WRITES = {
     "postgres": (
         "ALTER TABLE onward_events ADD CONSTRAINT failing CHECK (position % 3 <> 0) NOT VALID",
@@ -37,27 +44,38 @@ class Chaos:
         self.servers, self.url, self.cluster, self.random = servers, url, cluster, Random(seed)
         self.ledger, self.evidence, self.faults = folder / "ledger", Evidence(), Counter()
         self.agents, self.allowed, self.submitted = [], 0, 0
-        self.stopping = threading.Event()
+        self.stopping, self.operating, self.folder = threading.Event(), True, folder
+        self.people = [threading.Lock() for _ in range(3)]
+        """Each is held through one turn of a submitter, an observer or an operator."""
+        (folder / "target").mkdir()
 
     def run(self, tasks, faults):
         """Does the faults in turn, with the tasks spread among them. Returns the broken promises."""
         client = self.servers[0].client
-        client.set_queue("narrow", concurrency=10, alert_after=1)
-        client.set_queue("default", alert_after=1)
+        for name, settings in mix.QUEUES.items():
+            client.set_queue(name, **settings)
+        client.set_breaker("post", True, probe_interval=0.2)
+        self.evidence.asked[mix.SCHEDULE] = mix.work(self.random, TIMING)
+        client.set_schedule(mix.SCHEDULE, "*/3 * * * * *", self.evidence.asked[mix.SCHEDULE], overlap="allow")
         with ExitStack() as stack:
             self.agents += (self._agent(index) for index in range(2))
             stack.callback(lambda: [(each.kill(), each.wait()) for each in self.agents])
-            for work in (self._submit, self._observe):
-                (thread := threading.Thread(target=work)).start()
+            for work, turn in zip((self._submit, self._observe, self._operate), self.people, strict=True):
+                (thread := threading.Thread(target=self._take_turns, args=(work, turn))).start()
                 stack.callback(thread.join)
             stack.callback(self.stopping.set)
             for number, fault in enumerate(faults, 1):
                 self._under_load(tasks * number // len(faults))
                 fault(self)
                 self.faults[fault.__name__] += 1
-            until(lambda: self.submitted == tasks and not self._ids("status <> 'in_doubt'"), 300, "all to settle")
+            backlog = f"({AT_WORK} OR held_by IS NOT NULL)"
+            until(lambda: self.submitted == tasks and len(self._ids(backlog)) < 50, 300, "the backlog to end")
+            with self.people[2]:
+                self.operating = False
+            client.remove_schedule(mix.SCHEDULE)
+            until(lambda: not self._ids(AT_WORK), 300, "all to settle")
             self._note_the_end()
-        self.evidence.effects = [Effect(*line.split()) for line in self.ledger.read_text().splitlines()]
+        self.evidence.ledger = [_entry(*line.split()) for line in self.ledger.read_text().splitlines()]
         return check(self.url, self.evidence)
 
     def kill_a_server(self):
@@ -82,6 +100,32 @@ class Chaos:
         self._sql(add)
         time.sleep(0.3)  # The fault itself.
         self._sql(remove)
+
+    def target_is_down(self):
+        (marker := self.folder / "target" / "is down").touch()
+        time.sleep(1)  # The outage itself.
+        marker.unlink()
+
+    def restore_a_backup(self):
+        """Work goes on after the backup, and the restore loses all record of it."""
+        server, backup = self.servers[0], self.folder / "backup.jsonl"
+        assert server.onward("export", backup, "--database", self.url).returncode == 0
+        with backup.open() as lines:
+            position = json.loads(next(lines))["events"]
+        until(lambda: self.submitted == self.allowed and self._position()[0][0] > position, 120, "work after a backup")
+        with self.people[0], self.people[1], self.people[2]:
+            for each in self.servers:
+                each.kill()
+            abandon(self.url, self.evidence, position)
+            if self.cluster:
+                self._sql("DROP SCHEMA public CASCADE"), self._sql("CREATE SCHEMA public")
+            for file in [] if self.cluster else Path(path := self.url.removeprefix("sqlite:///")).parent.glob("*.db*"):
+                assert str(file).startswith(path)
+                file.unlink()
+            assert server.onward("restore", backup, "--database", self.url).returncode == 0
+            for each in self.servers:
+                each.start()
+            server.client.resume_schedule(mix.SCHEDULE)
 
     def restart_the_database(self):
         self.cluster.stop()
@@ -109,49 +153,75 @@ class Chaos:
 
     def _under_load(self, allowed):
         """Lets more tasks in, and returns once agents are at work on them."""
-        until(lambda: self.submitted == self.allowed and len(self._ids("status = 'pending'")) < 2000, 120)
+        until(lambda: self.submitted == self.allowed and len(self._ids(AT_WORK)) < 2000, 120)
         effects = self.ledger.stat().st_size if self.ledger.exists() else 0
         self.allowed = allowed
         until(lambda: self.ledger.exists() and self.ledger.stat().st_size > effects, 120, "agents to be at work")
 
-    def _submit(self):
-        with (
-            Client(self.servers[0].url, self.servers[0].token) as one,
-            Client(self.servers[-1].url, self.servers[0].token) as two,
-        ):
-            while not self.stopping.wait(0.02):
-                numbers = range(self.submitted, min(self.allowed, self.submitted + 50))
-                with suppress(Unavailable):
-                    results = (two if self.submitted % 100 else one).submit_many(map(_task, numbers))
-                    self.evidence.acks += [Ack(each.id, "Submitted") for each in results if each.ok]
-                    self.submitted += len(numbers) if all(each.ok for each in results) else 0
+    def _take_turns(self, work, turn):
+        with ExitStack() as stack:
+            clients = [stack.enter_context(Client(each.url, each.token, timeout=5)) for each in self.servers]
+            random, memory = Random(work.__name__), []
+            while not self.stopping.wait(0.03):
+                with turn, suppress(Unavailable):
+                    work(random.choice(clients), random, memory)
 
-    def _observe(self):
-        """Reads the newest tasks through each server in turn, as one reader."""
-        while not self.stopping.wait(0.1):
-            for server in self.servers:
-                with suppress(Unavailable), Client(server.url, server.token, timeout=1) as client:
-                    for task in client.list_tasks(limit=20).items:
-                        times = (task.created_at, task.started_at, task.finished_at)
-                        self.evidence.sightings.append(Sighting("observer", task.id, task.version, task.status, times))
+    def _submit(self, client, random, unanswered):
+        numbers = range(self.submitted, min(self.allowed, self.submitted + 50))
+        unanswered += [] if unanswered else [mix.submission(random, number, TIMING) for number in numbers]
+        self.evidence.asked |= {each["id"]: each for each in unanswered}
+        results = client.submit_many(unanswered)
+        self.evidence.acks += [Ack(each.id, "Submitted") for each in results if each.ok]
+        if all(each.status < 500 for each in results):  # One that names a task which a restore has lost gets 422.
+            self.submitted += len(unanswered)
+            unanswered.clear()
+
+    def _observe(self, client, random, _):
+        """Reads the newest tasks through either server, as one reader."""
+        for task in client.list_tasks(limit=10).items if random.random() < 0.3 else ():
+            times = (task.created_at, task.started_at, task.finished_at)
+            self.evidence.sightings.append(Sighting("observer", task.id, task.version, task.status, times))
+
+    def _operate(self, client, random, orders):
+        if not self.operating:
+            return
+        sent = [random.choice(orders[-30:])] if orders else []  # A repeat, which may be stale by now.
+        for condition, chance in mix.ATTENTION:
+            found = (
+                self._sql(f"{mix.TASKS_WHERE} {condition} ORDER BY random() LIMIT 5")
+                if random.random() < chance
+                else ()
+            )
+            for (task_id,) in found:
+                orders.append((task_id, mix.order(random, client.get(task_id).model_dump())))
+                sent.append(orders[-1])
+        for task_id, order in sent:
+            self.evidence.note_order(task_id, order)
+            client.act(ids=[task_id], **order)
 
     def _note_the_end(self):
         client = self.servers[0].client
+
+        def is_explained():
+            """A task that expires, or that an agent's last report frees, changes what waits."""
+            waiting = self._ids("1 = 1")
+            self.evidence.reasons = {each: [r.code for r in client.why(each).reasons] for each in waiting}
+            self.evidence.alerted = {each.reason for each in client.alerts().items}
+            decisive = {each[0] for each in self.evidence.reasons.values() if each and "dependency_pending" not in each}
+            return decisive <= self.evidence.alerted and not self._ids(AT_WORK) and waiting == self._ids("1 = 1")
+
+        until(lambda: not self._ids(f"({AT_WORK} OR lane IN ({EXPIRING}))"), 120, "the last tasks to expire")
+        with suppress(AssertionError):  # If an alert never comes, the checker says so.
+            until(is_explained, 120)
         for agent in self.agents:
             agent.terminate(), agent.wait()
-        self.evidence.reasons = {each: [r.code for r in client.why(each).reasons] for each in self._ids("1 = 1")}
-        with suppress(AssertionError):  # If the alert never comes, the checker says so.
-            until(
-                lambda: (
-                    not self.evidence.reasons or any(each.reason == "needs_decision" for each in client.alerts().items)
-                )
-            )
-        self.evidence.alerted = {each.reason for each in client.alerts().items}
 
     def _agent(self, index):
         script, server = Path(__file__).with_name("ledger_agent.py"), self.servers[index % len(self.servers)]
         quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
-        return subprocess.Popen([sys.executable, "-P", script, self.ledger], env=server.environment, **quiet)
+        command = [sys.executable, "-P", script, self.ledger, self.folder / "target"]
+        environment = server.environment | {"PYTHONPATH": os.fspath(script.parents[1])}
+        return subprocess.Popen(command, env=environment, **quiet)
 
     def _ids(self, condition):
         final = "status IN ('succeeded', 'failed', 'cancelled', 'reaped')"
@@ -168,9 +238,5 @@ class Chaos:
         return until(rows, what=statement)[0]
 
 
-def _task(number):
-    fields = {"id": f"t{number}", "kind": "job", "payload": number, "idempotent": number % 2 == 0}
-    return fields | {
-        "queue": "narrow" if number % 25 == 0 else "default",
-        "retry": {"backoff": 0.1, "max_attempts": 20},
-    }
+def _entry(what, task, attempt, key, idempotent, read_back):
+    return Entry(what, task, attempt, key, {"True": True, "False": False}.get(idempotent), read_back == "True")

@@ -1,22 +1,24 @@
 """Checks the five promises from the outside. It imports nothing of Onward, and knows only the documented formats."""
 
 import json
-from collections import Counter, defaultdict
+from collections import Counter
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from .effect_checker import FINAL, check_effects
 from .sql import sql
 
-FINAL = {"succeeded", "failed", "cancelled", "reaped"}
 MAY_FOLLOW = {
     "Claimed": {"pending", "retrying"},
     "Started": {"claimed"},
     "Finished": {"running", "in_doubt"},
     "Reaped": {"pending", "retrying", "claimed", "running"},
     "Resolved": {"in_doubt", "pending"},
+    "Reviewed": {"pending"},
+    "Doubted": {"pending", "retrying"},
     "Cancelled": {"pending", "retrying", "claimed", "running", "in_doubt"},
 }
-LEADS_TO = {"Claimed": "claimed", "Started": "running", "Cancelled": "cancelled"}
+LEADS_TO = {"Claimed": "claimed", "Started": "running", "Cancelled": "cancelled", "Doubted": "in_doubt"}
 
 
 class Ack(NamedTuple):
@@ -37,57 +39,83 @@ class Sighting(NamedTuple):
     times: tuple
 
 
-class Effect(NamedTuple):
-    task: str
-    attempt: str
-
-
 @dataclass
 class Evidence:
     acks: list = field(default_factory=list)
     sightings: list = field(default_factory=list)
-    effects: list = field(default_factory=list)
+    ledger: list = field(default_factory=list)
+    asked: dict = field(default_factory=dict)
+    """Each submission, by its id or its schedule's name."""
+    decisions: set = field(default_factory=set)
+    """What operators have decided on: a task, stage, round and, for a doubt, an attempt."""
+    abandoned: list = field(default_factory=list)
+    broken: list = field(default_factory=list)
     reasons: dict = field(default_factory=dict)
     """At the end, the codes that `why` gave for each unfinished task."""
     alerted: set = field(default_factory=set)
     """At the end, the reason codes of the open alerts."""
 
+    def note_order(self, task_id, order):
+        if order["action"] in ("approve", "reject", "resolve"):
+            self.decisions.add((task_id, order["stage"], order["round"], order.get("attempt")))
+
 
 @dataclass
 class Replayed:
     queue: str
-    idempotent: bool
+    after: list
+    after_mode: str
     status: str = "pending"
     version: int = 0
     at: int = 0
     holder: str | None = None
-    may_start: bool = True
-    retries_granted: int = 0
+    held: bool = False
+    successor: str | None = None
     statuses: list = field(default_factory=list)
 
 
 def check(database_url, evidence):
     """Every broken promise, in words that begin with its kind."""
+    log, tasks, found = _check_log(database_url, evidence)
+    for name, task in tasks.items():
+        reasons = evidence.reasons.get(name) or [None]
+        # The task that it waits for answers for both.
+        explained = reasons[0] in evidence.alerted or (
+            "dependency_pending" in reasons and _may_be_stuck_behind(task, tasks)
+        )
+        if task.status not in FINAL and not explained:
+            found.append(f"silent: {name} is {task.status}, with the reasons {reasons} and no alert")
+    return evidence.broken + found + check_effects([*evidence.abandoned, (log, None)], evidence)
+
+
+def abandon(database_url, evidence, backup_position):
+    """Checks a log that is about to be replaced by its backup. What it acknowledged since then is lost with it."""
+    log, _, found = _check_log(database_url, evidence)
+    evidence.broken += found
+    evidence.abandoned.append((log, backup_position))
+    evidence.acks, evidence.sightings = [], []
+
+
+def _check_log(database_url, evidence):
     columns = "position, stream, version, type, at, data"
-    log = sql(database_url, f"SELECT {columns} FROM onward_events ORDER BY position")
+    log = [
+        (*row[:-1], json.loads(row[-1])) for row in sql(database_url, f"SELECT {columns} FROM onward_events ORDER BY 1")
+    ]
     rows = sql(database_url, "SELECT id, status, version FROM onward_tasks")
     tasks, logged, found = _replay(log)
     found += [f"lost: {ack} was acknowledged, and is not in the log" for ack in evidence.acks if ack not in logged]
     found += _steps_back(evidence.sightings, tasks)
-    found += _effects(evidence.effects, tasks, logged)
-    for name, task in tasks.items():
-        reasons = evidence.reasons.get(name)
-        if task.status not in FINAL and not (reasons and reasons[0] in evidence.alerted):
-            found.append(f"silent: {name} is {task.status}, with the reasons {reasons} and no alert")
     replayed = {(name, task.status, task.version) for name, task in tasks.items()}
-    return found + [f"view: {row} is in only one of the view and a replay" for row in replayed ^ set(rows)]
+    found += [f"view: {row} is in only one of the view and a replay" for row in replayed ^ set(rows)]
+    events = [(stream[5:] if stream.startswith("task/") else None, kind, data) for _, stream, _, kind, _, data in log]
+    return events, tasks, found
 
 
 def _replay(log):
     tasks, logged, found = {}, set(), []
     limits, holding = {}, Counter()
-    for expected, (position, stream, version, kind, at, text) in enumerate(log, 1):
-        data, (family, _, name) = json.loads(text), stream.partition("/")
+    for expected, (position, stream, version, kind, at, data) in enumerate(log, 1):
+        family, _, name = stream.partition("/")
         if position != expected:
             return tasks, logged, [*found, f"lost: the log has no position {expected}"]
         if kind == "Configured":
@@ -95,9 +123,13 @@ def _replay(log):
         if family != "task":
             continue
         if kind == "Submitted":
-            tasks.setdefault(name, Replayed(data.get("queue", "default"), data.get("idempotent", False)))
+            tasks.setdefault(
+                name, Replayed(data.get("queue", "default"), data.get("after", []), data.get("after_mode"))
+            )
         task, attempt = tasks[name], data.get("attempt_id")
         logged.add(Ack(name, kind, attempt))
+        if kind == "Claimed" and (early := _waits_for(task, tasks)):
+            found.append(f"early: {name} was claimed before {early}")
         held_before = task.status in ("claimed", "running")
         found += [f"{problem}, at version {version} of {name}" for problem in _step(task, kind, version, at, data)]
         change = (task.status in ("claimed", "running")) - held_before
@@ -116,20 +148,18 @@ def _step(task, kind, version, at, data):
         yield f"{'holder' if kind == 'Claimed' else 'back'}: {kind} followed {task.status}"
     if kind in ("Started", "Finished", "Reaped") and attempt not in (None, task.holder):
         yield f"holder: {kind} came from {attempt}, while {task.holder} held the task"
-    if kind == "Started" and not (task.may_start or task.idempotent):
-        yield "twice: an unsafe task started again without leave"
+    if task.held and (kind == "Claimed" or data.get("cause") == "expired"):
+        yield f"held: {kind} came while it was on hold"
 
     task.version, task.at = version, at
     task.status = LEADS_TO.get(kind) or (data["status"] if kind in MAY_FOLLOW else task.status)
     task.statuses.append(task.status)
     if kind == "Claimed":
         task.holder = attempt
-    elif kind == "Started":
-        task.may_start = False
-    elif kind == "Resolved" and data["outcome"] == "retry":
-        task.may_start, task.retries_granted = True, task.retries_granted + 1
-    elif kind == "Finished" and data.get("error", {}).get("effects") == "none":
-        task.may_start = True
+    elif kind in ("Held", "Released"):
+        task.held = kind == "Held"
+    elif kind == "Resubmitted":
+        task.successor = data["successor"]
 
 
 def _steps_back(sightings, tasks):
@@ -147,16 +177,19 @@ def _steps_back(sightings, tasks):
     return found
 
 
-def _effects(effects, tasks, logged):
-    by_task, found = defaultdict(list), []
-    for effect in effects:
-        by_task[effect.task].append(effect.attempt)
-        if Ack(effect.task, "Started", effect.attempt) not in logged:
-            found.append(f"holder: {effect} was done by an attempt that never started")
-    for name, task in tasks.items():
-        done = by_task[name]
-        if len(done) > len(set(done)) or (not task.idempotent and len(done) > 1 + task.retries_granted):
-            found.append(f"twice: {name} had its effect {len(done)} times")
-        if task.status == "succeeded" and not done:
-            found.append(f"lost: {name} succeeded with no effect")
-    return found
+def _waits_for(task, tasks):
+    """The tasks in its `after` that have not ended as it needs, in any of their resubmissions."""
+
+    def is_met(name):
+        other = tasks[name]
+        ended_well = other.status == "succeeded" or (other.status in FINAL and task.after_mode == "finished")
+        return ended_well or (other.successor is not None and is_met(other.successor))
+
+    return [name for name in task.after if not is_met(name)]
+
+
+def _may_be_stuck_behind(task, tasks):
+    def last(name):
+        return last(tasks[name].successor) if tasks[name].successor else tasks[name]
+
+    return any(last(name).status not in FINAL for name in task.after)

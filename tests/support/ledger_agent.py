@@ -1,21 +1,58 @@
-"""An agent whose every task leaves a line in a ledger: the side effect that must not happen twice."""
+"""An agent for the mix, whose every attempt notes in a ledger what it really did. Its target is a folder of keys."""
 
 import asyncio
 import os
+import shlex
 import sys
+from pathlib import Path
+from random import Random
 
-from onward.agent import Agent, Context, TryLater
+from onward.agent import Agent, Context, GiveUp, Reject, TryLater
+from support import mix
 
-agent = Agent(slots=40)
+agent, target = Agent(slots=40), Path(sys.argv[2])
 ledger = os.open(sys.argv[1], os.O_WRONLY | os.O_APPEND | os.O_CREAT)
+read_back = set()
 
 
-@agent.task("job")
-async def job(number: int, context: Context):
-    if number % 17 == 0 and context.attempt == 1:
-        raise TryLater("busy", nothing_written=True)
-    os.write(ledger, f"{context.id} {context.attempt_id}\n".encode())
-    await asyncio.sleep(0.2 if number % 50 == 0 else 0)
+def note(what, context):
+    facts = (mix.HANDLERS[context.kind].get("idempotent"), context.attempt_id in read_back)
+    os.write(ledger, " ".join(map(str, (what, context.id, context.attempt_id, context.key, *facts))).encode() + b"\n")
 
 
+async def find(context: Context):
+    if (target / "is down").exists():
+        raise ConnectionError("The target is down.")
+    read_back.add(context.attempt_id)
+    return "seen" if (target / context.key).exists() else None
+
+
+async def work(context: Context):
+    random = Random(context.attempt_id)
+    writes, how = mix.behaviour(random, context.kind, context.stage)
+    if writes:
+        note("wrote", context)
+        (target / context.key).touch()
+    await asyncio.sleep(0.2 if random.random() < 0.02 else 0)
+    if how in ("busy", "lost_reply"):
+        raise TryLater(how, nothing_written=how == "busy")
+    if how == "rejected":
+        note(how, context)
+        raise Reject(redo=mix.redo(random, context.stage))
+    if how != "succeeded":
+        note("failed", context)
+        raise GiveUp(how) if how == "refused" else ValueError(how)
+
+
+# A quarter of the attempt ids end in one of these digits.
+SCRIPT = f"""
+echo "wrote $ONWARD_TASK_ID $ONWARD_ATTEMPT_ID $ONWARD_TASK_KEY None False" >> {shlex.quote(sys.argv[1])}
+case $ONWARD_ATTEMPT_ID in *[01]) kill -9 $$ ;; *[23]) exit 137 ;; esac
+"""
+
+for kind, declared in mix.HANDLERS.items():
+    if kind == "script":
+        agent.script(kind, SCRIPT)
+    else:
+        agent.task(kind, idempotent=declared.get("idempotent"), verify=find if declared.get("verify") else None)(work)
 agent.run()

@@ -4,9 +4,9 @@ from contextlib import suppress
 
 from hypothesis import strategies as st
 
-from onward.domain import operating, schedules
+from onward.domain import decisions, operating, schedules
+from onward.domain.decisions import review
 from onward.domain.errors import Refusal
-from onward.domain.stages import review
 from onward.engine.purging import Purge
 from onward.engine.routes import SetBreaker
 from onward.engine.schedules import ChangeSchedule, RunSchedule
@@ -82,7 +82,7 @@ STEPS = st.one_of(
         st.sampled_from([operating.cancel, operating.hold, operating.release]),
     ),
     st.tuples(st.just(lambda bench, task_id, changes: bench.amend(task_id, **changes)), IDS, FIELDS),
-    st.tuples(st.just(lambda bench, task_id: bench.operate(task_id, operating.resolve, outcome="retry")), IDS),
+    st.tuples(st.just(lambda bench, task_id: bench.operate(task_id, decisions.resolve, outcome="retry")), IDS),
     st.tuples(st.just(lambda bench, task_id: bench.run(Resubmit(task_id, None, {}, True, "again", "ann"))), IDS),
     st.tuples(st.just(lambda bench, task_id: bench.run(Purge(task_id, None, "ann"))), IDS),
     st.tuples(

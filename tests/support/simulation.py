@@ -1,27 +1,34 @@
 """The real engine on a real database, under a fake clock and a network that a seed controls."""
 
+import io
 from collections import Counter
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from random import Random
 
-from onward.domain import attempts, operating
+from onward.api import actions, presenting
+from onward.domain import schedules
 from onward.domain.errors import Refusal
-from onward.domain.task_events import FINAL, Failure
+from onward.domain.task_events import FINAL
+from onward.engine import dependents, reading, restoring
 from onward.engine.application import Dispatcher
-from onward.engine.claiming import Claim
 from onward.engine.committer import Committer
-from onward.engine.heartbeats import Heartbeat, Reap
-from onward.engine.operating import Operate
-from onward.engine.refilling import Refill
-from onward.engine.reporting import Finish, Start
+from onward.engine.heartbeats import Reap
+from onward.engine.routes import SetBreaker
+from onward.engine.schedules import ChangeSchedule, Fire, RunSchedule, SetSchedule
 from onward.engine.submitting import Submit
+from onward.protocol.operations import BulkAction
+from onward.protocol.submissions import Submission, spec_fields
+from onward.store import archive, log
 from onward.store.database import DatabaseUnavailable
 
-from .history_checker import Ack, Effect, Evidence, Sighting, check
+from . import mix
+from .history_checker import Ack, Evidence, Sighting, abandon, check
+from .simulated_agent import Agent, Target
 from .sql import sql
-from .workbench import ADMIN, Workbench, offer
+from .workbench import Workbench
 
-SLOTS = 3
+TIMING = {"retry": {"backoff": 0.5, "max_backoff": 2, "deadline": 20}, "timeout": 5, "verify_delay": 1.5}
+AT_WORK = "status IN ('claimed', 'running') OR lane IN (SELECT id FROM onward_lanes WHERE gate = '' AND label = '')"
 
 
 class FlakyDatabase:
@@ -43,94 +50,24 @@ class FlakyDatabase:
             raise DatabaseUnavailable("the connection broke")
 
 
-class Agent:
-    """It runs nothing until a start is acknowledged, and repeats each request until it is answered."""
-
-    def __init__(self, name, world):
-        self.name, self.world = name, world
-        self.held = {}
-        self.refilling = set()
-        self.paused_for = 0
-
-    def act(self):
-        world = self.world
-        if self.paused_for:
-            self.paused_for -= 1
-            return
-        world.send(Heartbeat(self.name, list(self.held), slots=SLOTS), self._told_to_stop)
-        if len(self.held) < SLOTS:
-            claim = Claim(offer(self.name), SLOTS - len(self.held), self.name, SLOTS, world.random.random() < 0.5)
-            world.send(claim, self._claimed)
-        for attempt_id, (task_id, state) in list(self.held.items()):
-            if state == "claimed":
-                world.send(Start(task_id, attempt_id, ADMIN), lambda reply, a=attempt_id: self._started(a, reply))
-            elif state == "started":
-                self.held[attempt_id] = (task_id, self._work(task_id, attempt_id))
-            elif world.random.random() < 0.5:
-                self.refilling.add(attempt_id)
-                finish, claim = Finish(task_id, attempt_id, ADMIN, state), Claim(offer(self.name), 1, self.name, SLOTS)
-                refill = Refill(self.name, [attempt_id], claim if len(self.held) <= SLOTS else None)
-                world.send_together([finish, refill], lambda replies, a=attempt_id: self._refilled(a, *replies))
-            elif attempt_id not in self.refilling:
-                world.send(
-                    Finish(task_id, attempt_id, ADMIN, state), lambda reply, a=attempt_id: self._reported(a, reply)
-                )
-
-    def _work(self, task_id, attempt_id):
-        how = self.world.random.choice(["succeeds"] * 5 + ["is busy", "loses its reply", "breaks"])
-        if how != "is busy":
-            self.world.evidence.effects.append(Effect(task_id, attempt_id))
-        if how == "succeeds":
-            return attempts.Finish(attempt_id, "succeeded")
-        error = Failure(
-            kind="unknown" if how == "breaks" else "transient", effects="none" if how == "is busy" else "unknown"
-        )
-        return attempts.Finish(attempt_id, "failed", error=error, message=how)
-
-    def _claimed(self, tasks):
-        for task in tasks:
-            attempt = task.attempts[-1]
-            self.world.acknowledge(task, "Claimed", attempt.attempt_id)
-            self.held[attempt.attempt_id] = (task.id, "started" if attempt.started_at else "claimed")
-
-    def _started(self, attempt_id, reply):
-        task_id, state = self.held.get(attempt_id, (None, None))
-        if state == "claimed" and isinstance(reply, Refusal):
-            del self.held[attempt_id]
-        elif state == "claimed":
-            self.world.acknowledge(reply.task, "Started", attempt_id)
-            self.held[attempt_id] = (task_id, "started")
-
-    def _reported(self, attempt_id, reply):
-        self.held.pop(attempt_id, None)
-        if not isinstance(reply, Refusal):
-            self.world.acknowledge(reply.task, "Finished", attempt_id)
-
-    def _refilled(self, attempt_id, reply, tasks):
-        if self.held.pop(attempt_id, None) is None:
-            return  # The answer to a request that it had given up on.
-        if not isinstance(reply, Refusal):
-            self.world.evidence.acks.append(Ack(reply.task.id, "Finished", attempt_id))
-        self.world.refills += sum(task.attempts[-1].attempt_id == attempts.refill_id(attempt_id) for task in tasks)
-        self._claimed(tasks)
-
-    def _told_to_stop(self, attempt_ids):
-        for attempt_id in attempt_ids:
-            if self.held.get(attempt_id, (None, None))[1] == "started":
-                del self.held[attempt_id]
-
-
 class World:
-    def __init__(self, url, seed):
-        self.random, self.evidence, self.faults = Random(seed), Evidence(), Counter()
-        self.bench = Workbench(url, seed=seed)
-        self.database = FlakyDatabase(self.bench.database)
-        self.servers = [self._server(), self._server()]
-        self.agents = [Agent(f"agent-{number}", self) for number in range(3)]
-        self.in_flight, self.task_ids, self.stormy, self.refills = [], [], True, 0
-        self.bench.configure("narrow", concurrency=2, alert_after=5)
-        self.bench.configure("default", alert_after=5)
-        self.bench.configure(None, concurrency=6)
+    def __init__(self, new_url, seed):
+        """`new_url` makes an empty database: the first, and one for each restore."""
+        self.random, self.evidence, self.faults, self.new_url = Random(seed), Evidence(), Counter(), new_url
+        self._open(Workbench(new_url(), seed=seed))
+        self.target, self.handlers = Target(self.bench.clock, self.random), dict(mix.HANDLERS)
+        # Each deployment changes what one kind declares, and is never undone.
+        self.deployments = [("safe", {}), ("plain", {"idempotent": True}), ("script", {"verify": True})]
+        self.random.shuffle(self.deployments)
+        self.agents = [Agent(f"agent-{number}", self) for number in range(4)]
+        self.task_ids, self.orders, self.stormy, self.refills, self.backup = [], [], True, 0, None
+        for name, settings in mix.QUEUES.items():
+            self.bench.configure(name, **settings)
+        self.bench.configure(None, concurrency=12)
+        self.bench.run(SetBreaker("post", True, 1, None, "ann"))
+        task = self.evidence.asked[mix.SCHEDULE] = mix.work(self.random, TIMING)
+        definition = schedules.Definition(cron="* * * * *", timezone="UTC", task=task, overlap="allow")
+        self.bench.run(SetSchedule(mix.SCHEDULE, definition, None, None, "ann"))
 
     def run(self, steps):
         """A storm, then calm until all has settled. Returns the broken promises."""
@@ -139,13 +76,18 @@ class World:
                 self._people()
                 self._mishaps()
                 self._step()
-            self.stormy = False
-            while self._unfinished("status IN ('claimed', 'running') OR (status <> 'in_doubt' AND labels = '[]')"):
+            self.stormy = self.target.is_down = False
+            for step in range(10 * steps):  # After that, the checker will name what is stuck.
                 self._step()
-                steps -= 0.1
-                if steps < 0:
-                    break  # The checker will name what is stuck.
+                if step % 5 == 0:
+                    self._maintain()
+                    if not self.in_flight and not self._unfinished(AT_WORK):
+                        break
             self.bench.clock.advance(60)
+            self.bench.watch(), self._maintain()  # What expires now may free others.
+            while self._unfinished(AT_WORK) and (steps := steps - 1) > 0:
+                self._step(), self._maintain()
+            self.bench.clock.advance(2)
             self.evidence.alerted = {finding.reason for finding in self.bench.watch()}
             self.evidence.reasons = {each: self.bench.codes(each) for each in self._unfinished("1 = 1")}
             return check(self.bench.url, self.evidence) + ([] if self.bench.verify().ok else ["view: verify fails"])
@@ -191,22 +133,42 @@ class World:
                 on_replies(replies)
 
     def _people(self):
-        if self.random.random() < 0.7:
-            number = len(self.task_ids)
-            self.task_ids.append(f"t{number}")
-            asked = {"kind": "job", "queue": "narrow" if number % 3 else "default", "idempotent": number % 2 == 0}
-            asked |= {"retry": {"backoff": 0.5}, "timeout": 4, "labels": ("gpu",) if number % 29 == 1 else ()}
-            self.send(Submit(f"t{number}", asked, "ann"), lambda reply: self.acknowledge(reply.shown.task, "Submitted"))
-        if self.task_ids and self.random.random() < 0.08:
-            cancel = Operate(self.random.choice(self.task_ids[-6:]), lambda t, s: operating.cancel(t, s, None), "ann")
-            self.send(
-                cancel, lambda reply: isinstance(reply, Refusal) or self.acknowledge(reply.shown.task, "Cancelled")
+        random = self.random
+        if random.random() < 0.5:
+            asked = mix.submission(random, len(self.task_ids), TIMING)
+            asked |= {"labels": ["gpu"]} if len(self.task_ids) % 29 == 1 else {}
+            self.task_ids.append(asked["id"])
+            self.evidence.asked[asked["id"]] = asked
+            self.send(Submit(asked["id"], spec_fields(Submission(**asked)), "ann"), self._answered("Submitted"))
+        for condition, chance in mix.ATTENTION:
+            found = (
+                sql(self.bench.url, f"{mix.TASKS_WHERE} {condition} ORDER BY id") if random.random() < chance else ()
             )
-        if self.random.random() < 0.03:
-            for task_id in self._unfinished("status = 'in_doubt'")[:1]:
-                with suppress(Refusal):
-                    self.bench.operate(task_id, operating.resolve, outcome="retry")
-            self.bench.watch()
+            if found:
+                (task_id,) = random.choice(found)
+                seen = presenting.task(self.bench.read(reading.show_task, self.bench.settings, task_id))
+                self.orders.append((task_id, mix.order(random, seen)))
+                self._order(*self.orders[-1])
+        if self.orders and self._happens("repeated or stale decision", 0.4):
+            self._order(*random.choice(self.orders[-15:]))
+        if random.random() < 0.03:
+            self.send(RunSchedule(mix.SCHEDULE, None, "ann"), lambda _: None)
+        if random.random() < 0.1:
+            self.send(Fire(mix.SCHEDULE), lambda _: None)
+            self._maintain()
+
+    def _order(self, task_id, order):
+        self.evidence.note_order(task_id, order)
+        command = actions.command(order["action"], task_id, BulkAction.of(ids=[task_id], **order), "ann")
+        self.send(command, self._answered("Cancelled") if order["action"] == "cancel" else lambda _: None)
+
+    def _answered(self, event):
+        return lambda reply: isinstance(reply, Refusal) or self.acknowledge(reply.shown.task, event)
+
+    def _maintain(self):
+        self.bench.watch()
+        if self.bench.read(dependents.needs_sweep):
+            self.bench.run(dependents.Sweep())
 
     def _mishaps(self):
         index = self.random.randrange(len(self.agents))
@@ -214,10 +176,36 @@ class World:
             self.agents[index].paused_for = self.random.randint(3, 25)
         if self._happens("restarted agent", 0.02):
             self.agents[index] = Agent(self.agents[index].name, self)
+        if self.deployments and self._happens("deployment", 0.02):
+            self.handlers.update([self.deployments.pop()])
+            for agent in self.agents:
+                agent.stop()
+            self.agents = [Agent(agent.name, self) for agent in self.agents]
         if self._happens("restarted server", 0.03):
             self.servers[index % 2] = self._server()
         if self._happens("clock jump", 0.02):
             self.bench.clock.advance(self.random.choice([-20, -2, 30, 86400]))
+            self.target.shows_at = dict.fromkeys(self.target.shows_at, 0)
+        if self._happens("target down or back", 0.15 if self.target.is_down else 0.02):
+            self.target.is_down = not self.target.is_down
+        if self.backup and self._happens("restore", 0.05):
+            self._restore(*self.backup)
+        elif not self.backup and self.random.random() < 0.04:
+            self.bench.read(archive.write, export := io.BytesIO(), lambda _: None)
+            self.backup = export.getvalue(), self.bench.read(log.read_head).position
+
+    def _restore(self, export, position):
+        abandon(self.bench.url, self.evidence, position)
+        self.bench.close()
+        self._open(Workbench(self.new_url(), self.bench.clock, self.random.random()))
+        restoring.restore(self.bench.database, io.BytesIO(export), "local/ann")
+        self.bench.clock.advance(2)  # Or a tick by hand could take the id of one that was lost.
+        self.bench.run(ChangeSchedule(mix.SCHEDULE, schedules.resume, None, "ann"))
+        self.backup = None
+
+    def _open(self, bench):
+        self.bench, self.database, self.in_flight = bench, FlakyDatabase(bench.database), []
+        self.servers = [self._server(), self._server()]
 
     def _happens(self, fault, chance):
         happens = self.stormy and self.random.random() < chance

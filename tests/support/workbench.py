@@ -6,6 +6,7 @@ from onward.domain import attempts
 from onward.domain.access import Caller
 from onward.domain.classifying import classify
 from onward.domain.matching import Offer
+from onward.domain.policy import Declaration
 from onward.domain.queues import LIMITS_STREAM, queue_stream
 from onward.domain.task_events import Failure
 from onward.engine import auditing, explaining, loading, reporting, scrubbing
@@ -14,12 +15,12 @@ from onward.engine.application import Dispatcher
 from onward.engine.claiming import Claim
 from onward.engine.committer import Committer
 from onward.engine.heartbeats import Heartbeat, Reap
-from onward.engine.operating import Amend, Operate
+from onward.engine.operating import Amend, Operate, Release
 from onward.engine.queues import Configure
 from onward.engine.routes import FollowVerdicts
 from onward.engine.settings import Settings
 from onward.engine.setup import prepare
-from onward.engine.submitting import Submit
+from onward.engine.submitting import Resubmit, Submit
 from onward.engine.watchdog import DoChores, look
 from onward.projections.verifying import verify
 from onward.store.opening import open_database
@@ -71,8 +72,11 @@ class Workbench:
     def submit(self, task_id=None, kind="job", **fields):
         return self.run(Submit(task_id, {"kind": kind, **fields}, "admin")).shown.task
 
-    def claim(self, agent="worker", limit=1, slots=None, **sets):
-        return self.run(Claim(offer(agent, **sets), limit, "admin", slots))
+    def claim(self, agent="worker", limit=1, slots=None, declares=None, **sets):
+        """`declares` is what the agent's code says of the kind job."""
+        declared = {"job": Declaration(**declares)} if declares else {}
+        sets |= {"verifies": ["job"]} if declares and declares.get("verify") else {}
+        return self.run(Claim(offer(agent, **sets), limit, "admin", slots, declared=declared))
 
     def claimed_ids(self, *arguments, **options):
         return [task.id for task in self.claim(*arguments, **options)]
@@ -95,7 +99,7 @@ class Workbench:
         ).task
 
     def fail(self, task, kind=None, read_back=None, **error):
-        kind, cause = classify(kind, error.get("http_status"), error.get("type"))
+        kind, cause = classify(kind, error.get("http_status"), error.get("type"), read_back)
         failure = Failure(kind=kind, cause=cause, **error)
         return self.finish(task, "failed", error=failure, message="It broke.", read_back=read_back)
 
@@ -109,6 +113,12 @@ class Workbench:
 
     def amend(self, task_id, **changes):
         return self.run(Amend(task_id, changes, "test", "operator")).shown.task
+
+    def release(self, task_id):
+        return self.run(Release(task_id, "test", "operator")).shown.task
+
+    def resubmit(self, task_id, force=False, **changes):
+        return self.run(Resubmit(task_id, None, changes, force, None, "operator")).shown.task
 
     def live(self, seconds, each_tick=lambda: None):
         """Let time pass with the server up."""

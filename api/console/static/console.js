@@ -124,7 +124,23 @@ function applyPreferences() {
   showTimes(document);
 }
 
-document.addEventListener("click", ({ target }) => {
+// A form that has been typed in keeps the version, and the earlier values, that it was typed over.
+document.addEventListener("input", ({ target }) => {
+  if (target.form?.querySelector("[name=version][type=hidden], [name^=was_]")) target.form.toggleAttribute("data-keep", true);
+});
+
+// Closing a drawer abandons what was typed in it.
+document.addEventListener("toggle", ({ target }) => {
+  for (const form of target.open ? [] : target.querySelectorAll("form[data-keep]")) {
+    form.reset();
+    form.removeAttribute("data-keep");
+  }
+}, true);
+
+document.addEventListener("click", (event) => {
+  const { target } = event;
+  // The second half of a double click may land on the next page's button, which nobody has read.
+  if (event.detail > 1 && target.closest("form[method=post] button")) return event.preventDefault();
   if (target.matches("[data-back]")) history.back();
   if (target.matches("[data-select-all]")) {
     for (const box of main.querySelectorAll("input[name=id]")) box.checked = target.checked;

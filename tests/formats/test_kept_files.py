@@ -1,4 +1,4 @@
-"""What format 1 stored must open, whole, in every later release. Never edit the files in `1/`."""
+"""What each format stored must open, whole, in every later release. Never edit a released format's files."""
 
 import json
 import shutil
@@ -12,27 +12,28 @@ from onward.engine import recovery, restoring, setup
 from onward.store import schema
 from onward.store.opening import open_database
 
-KEPT = Path(__file__).with_name("1")
+FOLDERS = [Path(__file__).with_name(str(number + 1)) for number in range(schema.latest_format())]
 
 
-def from_the_file(url):
-    shutil.copy(KEPT / "onward.sqlite", url.removeprefix("sqlite:///"))
+def from_the_file(kept, url):
+    shutil.copy(kept / "onward.sqlite", url.removeprefix("sqlite:///"))
     with closing(open_database(url)) as database:
         setup.migrate(database)
         recovery.rebuild(database)
 
 
-def from_the_export(url):
-    with closing(open_database(url)) as database, (KEPT / "export.jsonl").open("rb") as export:
+def from_the_export(kept, url):
+    with closing(open_database(url)) as database, (kept / "export.jsonl").open("rb") as export:
         restoring.restore(database, export, "test", source_stopped=True)
 
 
 @pytest.mark.parametrize(
     ("dialect", "load"), [("sqlite", from_the_file), ("sqlite", from_the_export), ("postgres", from_the_export)]
 )
-def test_it_opens_whole(database_url, load, start_server):
-    load(database_url)
-    server, expected = start_server(database_url), json.loads((KEPT / "expected.json").read_text(encoding="utf-8"))
+@pytest.mark.parametrize("kept", FOLDERS, ids=lambda folder: folder.name)
+def test_it_opens_whole(database_url, load, kept, start_server):
+    load(kept, database_url)
+    server, expected = start_server(database_url), json.loads((kept / "expected.json").read_text(encoding="utf-8"))
     events = server.client.events(limit=len(expected["events"])).items
     assert [[each.stream, each.type] for each in events] == expected["events"]
     assert not any(isinstance(each.data.get("damaged"), str) for each in events)
@@ -45,5 +46,5 @@ def test_it_opens_whole(database_url, load, start_server):
 
 
 def test_the_files_of_the_latest_format_hold_every_type_of_event():
-    lines = (KEPT.with_name(str(schema.latest_format())) / "export.jsonl").read_text(encoding="utf-8").split("\n")
+    lines = (FOLDERS[-1] / "export.jsonl").read_text(encoding="utf-8").split("\n")
     assert {json.loads(line).get("type") for line in lines if line} >= set(EVENT_TYPES)

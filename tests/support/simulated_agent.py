@@ -1,0 +1,163 @@
+"""The simulation's agent, and the outside service that it writes to."""
+
+from pathlib import Path
+from types import SimpleNamespace
+
+from onward.agent import scripts
+from onward.api import presenting
+from onward.api.routes import working
+from onward.domain import attempts
+from onward.domain.errors import Refusal
+from onward.domain.policy import Declaration
+from onward.engine.claiming import Claim
+from onward.engine.heartbeats import Heartbeat
+from onward.engine.refilling import Refill
+from onward.engine.reporting import Start
+from onward.protocol import work
+
+from . import mix
+from .effect_checker import Entry
+from .history_checker import Ack
+from .workbench import ADMIN, offer
+
+SLOTS = 4
+LAG = 1_000_000
+"""The longest that the target takes to show a write, in microseconds."""
+ERRORS = {
+    "busy": {"http_status": 429, "effects": "none"},
+    "lost_reply": {"type": "ReadTimeout"},
+    "failed": {},
+    "refused": {"http_status": 400},
+}
+
+
+class Target:
+    def __init__(self, clock, random):
+        self.clock, self.random, self.shows_at, self.is_down = clock, random, {}, False
+
+    def write(self, key):
+        self.shows_at.setdefault(key, self.clock.now + self.random.choice([0, 0, LAG]))
+
+    def read(self, key):
+        if self.is_down:
+            return "cannot_tell"
+        return "found" if self.shows_at.get(key, self.clock.now + 1) <= self.clock.now else "absent"
+
+
+def failure(read_back=None, **error):
+    return {"outcome": "failed", "error": {"message": "It broke.", **error}, "read_back": read_back}
+
+
+class Agent:
+    """It runs nothing until a start is acknowledged, and repeats each request until it is answered."""
+
+    def __init__(self, name, world):
+        self.name, self.world, self.handlers = name, world, dict(world.handlers)
+        self.declared = {kind: Declaration(**each) for kind, each in self.handlers.items() if each}
+        self.offer = offer(name, verifies=[kind for kind, each in self.handlers.items() if each.get("verify")])
+        self.held, self.refilling, self.paused_for = {}, set(), 0
+
+    def act(self):
+        world = self.world
+        if self.paused_for:
+            self.paused_for -= 1
+            return
+        world.send(Heartbeat(self.name, list(self.held), slots=SLOTS), self._told_to_stop)
+        if len(self.held) < SLOTS:
+            world.send(self._claim(SLOTS - len(self.held), world.random.random() < 0.5), self._claimed)
+        for attempt_id, (given, state) in list(self.held.items()):
+            if state == "claimed":
+                world.send(Start(given.id, attempt_id, ADMIN), lambda reply, a=attempt_id: self._started(a, reply))
+            elif state in ("started", "running"):
+                self.held[attempt_id] = (given, self._read_first(given) if state == "started" else self._run(given))
+            elif world.random.random() < 0.5:
+                self.refilling.add(attempt_id)
+                refill = Refill(self.name, [attempt_id], self._claim(1) if len(self.held) <= SLOTS else None)
+                finish = self._finish(given, state)
+                world.send_together([finish, refill], lambda replies, a=attempt_id: self._refilled(a, *replies))
+            elif attempt_id not in self.refilling:
+                world.send(self._finish(given, state), lambda reply, a=attempt_id: self._reported(a, reply))
+
+    def stop(self):
+        """As in a deployment: it ends its work, and says so once."""
+        for given, state in self.held.values():
+            if state == "running":
+                self._note("wrote", given) if self.world.random.random() < 0.5 else None
+                self.world.send(self._finish(given, failure(type="agent_stopped")), lambda _: None)
+        self.held = {}
+
+    def _claim(self, limit, start_safe=False):
+        return Claim(self.offer, limit, self.name, SLOTS, start_safe, self.declared)
+
+    def _finish(self, given, ending):
+        return working._finish(given.id, work.Finish.of(attempt_id=given.attempt_id, **ending), ADMIN)
+
+    def _read_first(self, given):
+        answer = self.world.target.read(given.key) if given.verify else "absent"
+        if answer == "found":
+            return {"outcome": "succeeded", "evidence": "seen"}
+        if answer == "cannot_tell":
+            return failure(answer, type="cannot_tell", effects="none")
+        return "running" if given.may_run else failure(answer, type="no_evidence", effects="none")
+
+    def _run(self, given):
+        random = self.world.random
+        writes, how = mix.behaviour(random, given.kind, given.stage)
+        if writes:
+            self._note("wrote", given)
+        if how == "rejected":
+            self._note(how, given)
+            return {"outcome": how, "redo": mix.redo(random, given.stage)}
+        if how in ("failed", "refused"):
+            self._note("failed", given)
+        ending = {"outcome": how} if how == "succeeded" else failure(**ERRORS.get(how) or {})
+        if how == "killed":
+            ending = dict(scripts._ending(random.choice([-9, 137]), Path("/no/result"), SimpleNamespace(after=str)))
+        answer = self.world.target.read(given.key) if given.verify else None
+        if answer == "found":
+            return {"outcome": "succeeded", "evidence": "seen"}
+        if answer and how == "succeeded":
+            return failure(answer, type="no_evidence" if answer == "absent" else answer)
+        return ending if how == "busy" and answer == "cannot_tell" else ending | {"read_back": answer}
+
+    def _note(self, what, given):
+        declared = self.handlers[given.kind].get("idempotent")
+        self.world.evidence.ledger.append(Entry(what, given.id, given.attempt_id, given.key, declared, given.verify))
+        if what == "wrote":
+            self.world.target.write(given.key)
+
+    def _claimed(self, tasks):
+        for task in tasks:
+            given = work.Assignment.model_validate(presenting.assignment(task))
+            self.world.acknowledge(task, "Claimed", given.attempt_id)
+            self.held[given.attempt_id] = (given, "started" if given.started else "claimed")
+
+    def _started(self, attempt_id, reply):
+        given, state = self.held.get(attempt_id, (None, None))
+        if state == "claimed" and isinstance(reply, Refusal):
+            del self.held[attempt_id]
+        elif state == "claimed":
+            self.world.acknowledge(reply.task, "Started", attempt_id)
+            self.held[attempt_id] = (given, "started")
+
+    def _reported(self, attempt_id, reply):
+        self.held.pop(attempt_id, None)
+        if not isinstance(reply, Refusal):
+            self.world.acknowledge(reply.task, "Finished", attempt_id)
+
+    def _refilled(self, attempt_id, reply, tasks):
+        if self.held.pop(attempt_id, None) is None:
+            return  # The answer to a request that it had given up on.
+        if not isinstance(reply, Refusal):
+            self.world.evidence.acks.append(Ack(reply.task.id, "Finished", attempt_id))
+        self.world.refills += sum(task.attempts[-1].attempt_id == attempts.refill_id(attempt_id) for task in tasks)
+        self._claimed(tasks)
+
+    def _told_to_stop(self, attempt_ids):
+        for attempt_id in attempt_ids:
+            given, state = self.held.get(attempt_id, (None, None))
+            if state == "started":
+                del self.held[attempt_id]
+            elif state == "running" and self.world.random.random() < 0.5:
+                self._note("wrote", given)
+                self.held[attempt_id] = (given, failure(type="stopped"))
