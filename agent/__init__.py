@@ -2,11 +2,11 @@
 
 from .agent import Agent
 from .attempt import Attempt, Runner, failure
-from .context import Context
-from .errors import GiveUp, Reject, RequestsSpent, TryLater
+from .handlers.context import Context
+from .handlers.errors import GiveUp, Reject, RequestsSpent, TryLater
 from .read_back import Verified
-from .script_reader import ScriptReader
-from .scripts import Script
+from .scripts.reader import ScriptReader
+from .scripts.script import Script
 from .signals import run_until_stopped
 from .worker import Worker
 

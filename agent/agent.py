@@ -15,13 +15,13 @@ from ..domain.text import inert, near_miss
 from ..protocol.fields import field_errors
 from ..protocol.submissions import Declaration, Retry
 from .attempt import Runner
-from .handlers import FunctionReader, Handler, VerifiedHandler
+from .handlers.handler import FunctionReader, Handler, VerifiedHandler
+from .handlers.threads import CountingExecutor
 from .journal import journal, print_journal
 from .read_back import VERIFY_TIMEOUT, Verified
-from .script_reader import ScriptReader
-from .scripts import Script
+from .scripts.reader import ScriptReader
+from .scripts.script import Script
 from .signals import run_until_stopped
-from .threads import CountingExecutor
 from .worker import Worker
 
 F = TypeVar("F", bound=Callable[..., Any])

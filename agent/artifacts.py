@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
 from ..client import Refused, Unavailable
-from ..domain.artifacts import MAX_FILES, name_problem, size_problem
+from ..domain.task.artifacts import MAX_FILES, name_problem, size_problem
 from ..domain.text import count, inert
 from ..protocol.work import Assignment
 from .link import Link, backoff

@@ -8,7 +8,7 @@ from typing import Generic, Protocol, TypeVar
 
 from pydantic import ValidationError
 
-from ..domain.task_events import Effects, ErrorKind
+from ..domain.task.events import Effects, ErrorKind
 from ..protocol.fields import field_errors
 from ..protocol.work import Assignment, Ending, Error, Progress
 from .artifacts import Artifacts

@@ -16,7 +16,7 @@ from ..client.work_calls import OfferOptions
 from ..protocol.work import Host
 from .attempt import Attempt, failure
 from .link import LONGEST_PAUSE, Link, backoff
-from .waiting import wait_at_most
+from .waits import wait_at_most
 
 BEATS_PER_LEASE = 3
 SHORTEST_PATIENCE = 2.0

@@ -7,12 +7,12 @@ from contextlib import suppress
 from functools import partial
 
 from ..client import RawJson, Refused
-from ..domain.attempts import MAX_LOG_BYTES
+from ..domain.task.attempts import MAX_LOG_BYTES
 from ..domain.text import storable
 from ..protocol import limits
 from ..protocol.work import Assignment
 from .link import Link
-from .waiting import wait_at_most
+from .waits import wait_at_most
 
 GATHER = 0.2
 """Seconds between requests, so that a script that prints line by line does not send each one."""

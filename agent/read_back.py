@@ -3,7 +3,7 @@
 import asyncio
 from typing import NamedTuple, Protocol
 
-from ..domain.task_events import Effects, ReadBack
+from ..domain.task.events import Effects, ReadBack
 from ..domain.text import span
 from ..protocol.wire import RawJson
 from ..protocol.work import Assignment, Ending, Error

@@ -17,12 +17,12 @@ from ..protocol.problems import ItemResult
 from ..protocol.submissions import Declaration
 from ..protocol.work import Assignment, Claim, Ending, TaskFinish, TaskStart
 from .attempt import Attempt, Runner, failure
-from .courier import INVALID, Courier
-from .describing import redacted
+from .handlers.exceptions import redacted
 from .heartbeat import Heart
 from .link import Link
+from .poller import INVALID, Courier
 from .read_back import Verified
-from .waiting import wait_at_most
+from .waits import wait_at_most
 
 MAX_SLOTS = 10 * limits.MAX_BATCH
 """As many attempts as one heartbeat can list."""

@@ -4,12 +4,12 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from ..domain import decisions, operating
-from ..domain.task import Place
-from ..engine.command import Command
-from ..engine.loading import Affected
-from ..engine.operating import Amend, Operate, Release
-from ..engine.submitting import Resubmit
+from ..domain.task import actions, decisions
+from ..domain.task.aggregate import Place
+from ..engine.commands.actions import Amend, Operate, Release
+from ..engine.commands.submissions import Resubmit
+from ..engine.repository import Affected
+from ..engine.writer.command import Command
 from ..protocol.operations import Action, BulkAction, Note
 from ..protocol.problems import ItemResult
 from ..protocol.submissions import Changes, spec_fields
@@ -17,7 +17,7 @@ from .auth import Context
 from .bulk import Result
 from .problems import refused_item
 
-_PLAIN = {"cancel": operating.cancel, "hold": operating.hold}
+_PLAIN = {"cancel": actions.cancel, "hold": actions.hold}
 
 
 def command(action: Action, task_id: str, body: Note, actor: str) -> Command[Affected]:

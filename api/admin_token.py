@@ -3,7 +3,7 @@
 import os
 from pathlib import Path
 
-from ..engine.tokens import new_secret
+from ..engine.commands.tokens import new_secret
 
 
 def load_or_create(path: Path) -> str:

@@ -10,9 +10,9 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from ..domain.access import ADMIN_ACTOR, Caller, Permission
 from ..engine.engine import Engine
-from ..engine.writer import Overloaded
-from ..store import tokens
+from ..engine.writer.writer import Overloaded
 from ..store.database import StoreError
+from ..store.tables import tokens
 from .bodies import header
 from .problems import HttpProblem, response_for
 

@@ -8,7 +8,7 @@ from typing import Any, Generic, TypeVar, cast
 
 from pydantic import BaseModel, ValidationError
 
-from ..engine.command import Command
+from ..engine.writer.command import Command
 from .problems import refused_item
 
 M = TypeVar("M", bound=BaseModel)

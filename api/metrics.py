@@ -10,14 +10,15 @@ from prometheus_client import CollectorRegistry, Metric, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 from prometheus_client.registry import Collector
 
-from ..domain.alerts import AlertType
-from ..domain.fleet import State
-from ..engine.alerts import list_alerts
+from ..domain.alerts.alert import AlertType
+from ..domain.dispatch.agents import State
+from ..engine.commands.alerts import list_alerts
 from ..engine.engine import Engine
-from ..engine.outlook import Outlook
-from ..engine.pending import pending_groups
-from ..store import event_counts, log, outbox
+from ..engine.queries.dispatch_snapshot import Outlook
+from ..engine.queries.pending import pending_groups
+from ..store import event_counts, log
 from ..store.database import Connection
+from ..store.tables import outbox
 
 MAX_QUEUES = 100
 OTHER_QUEUES = "/other"

@@ -13,7 +13,7 @@ from starlette.routing import Match, Route
 
 from ..domain.errors import Conflict, Forbidden, Invalid, NotFound, Refusal
 from ..domain.text import storable
-from ..engine.writer import Overloaded
+from ..engine.writer.writer import Overloaded
 from ..protocol import wire
 from ..protocol.fields import field_errors
 from ..protocol.problems import ItemResult, Problem

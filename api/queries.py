@@ -6,12 +6,12 @@ from typing import Annotated, Any
 from pydantic import AfterValidator, BeforeValidator, Field, TypeAdapter
 
 from ..domain.aggregates import EVENT_TYPES
-from ..domain.codes import Code
 from ..domain.errors import Invalid
-from ..domain.task import task_stream
-from ..domain.task_events import ErrorKind, Status
+from ..domain.task.aggregate import task_stream
+from ..domain.task.events import ErrorKind, Status
 from ..domain.text import near_miss
-from ..engine.auditing import Search
+from ..domain.why.codes import Code
+from ..engine.queries.audit import Search
 from ..projections.tasks import Cursor, TaskFilter
 from ..protocol import limits
 from ..protocol.fields import Instant, Name, Request, TaskId

@@ -2,11 +2,13 @@
 
 from collections import Counter
 
-from ..domain import alerts as domain
-from ..domain.messages import own_message
-from ..engine import alerts, doctor, explaining, pending
-from ..engine.outlook import Outlook
-from ..engine.routes import list_routes
+from ..domain.alerts import alert as domain
+from ..domain.task.messages import own_message
+from ..engine.commands import alerts
+from ..engine.commands.routes import list_routes
+from ..engine.queries import doctor, pending
+from ..engine.queries import why as querie_why
+from ..engine.queries.dispatch_snapshot import Outlook
 from ..engine.settings import Settings
 from ..protocol import diagnosis
 from ..protocol.routes import Route, Routes
@@ -14,7 +16,7 @@ from ..store.database import Connection
 
 
 def why(db: Connection, settings: Settings, task_id: str, agent: str | None = None) -> diagnosis.Why:
-    task, reasons = explaining.why(db, settings, task_id, agent)
+    task, reasons = querie_why.why(db, settings, task_id, agent)
     return diagnosis.Why(
         id=task_id,
         status=task and task.status,
@@ -24,7 +26,7 @@ def why(db: Connection, settings: Settings, task_id: str, agent: str | None = No
 
 
 def comparison(db: Connection, task_id: str, other_id: str | None = None) -> diagnosis.Comparison:
-    others, found = explaining.compare(db, task_id, other_id)
+    others, found = querie_why.compare(db, task_id, other_id)
     differences = [
         diagnosis.Difference(
             field=each.field,

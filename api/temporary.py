@@ -4,11 +4,11 @@ from collections.abc import Generator, Sequence
 from contextlib import closing, contextmanager
 from typing import NamedTuple
 
-from ..engine.duties import standard_duties
+from ..engine.commands.tokens import new_secret
 from ..engine.engine import Duty, Engine
+from ..engine.maintenance.jobs import standard_duties
 from ..engine.settings import Settings
 from ..engine.setup import prepare
-from ..engine.tokens import new_secret
 from ..protocol.local import DEFAULT_HOST
 from ..store.database import Clock
 from ..store.opening import open_database

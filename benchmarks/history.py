@@ -3,13 +3,13 @@
 import json
 from contextlib import closing
 
-from onward.domain import attempts
 from onward.domain.access import Caller
-from onward.engine.batch import Batch
-from onward.engine.command import Command
-from onward.engine.committer import Committer
-from onward.engine.reporting import Finish, Start
-from onward.engine.submitting import Submit
+from onward.domain.task import attempts
+from onward.engine.commands.attempts import Finish, Start
+from onward.engine.commands.submissions import Submit
+from onward.engine.writer.command import Command
+from onward.engine.writer.committer import Committer
+from onward.engine.writer.unit_of_work import Batch
 from onward.store.opening import open_database
 
 from .harness import BATCH, payload

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 import typer
 
 from .common import BadUse, Duration, Token, Url
-from .fields import json_option
+from .tasks.fields import json_option
 
 
 def agent(
@@ -74,7 +74,7 @@ def agent(
 
     from ..agent import Agent
     from ..agent.journal import print_journal
-    from ..agent.loading import load_agent
+    from ..agent.loader import load_agent
 
     chosen = (Agent() if handlers is None else load_agent(handlers)).using(
         name=name,

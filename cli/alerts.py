@@ -6,8 +6,8 @@ import typer
 
 from ..client import Client
 from .common import AsJson, Reason, Token, Url, say
-from .diagnosing import print_finding
 from .output import age, print_json, when
+from .tasks.diagnosis import print_finding
 
 app = typer.Typer(invoke_without_command=True)
 

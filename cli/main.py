@@ -12,62 +12,43 @@ import typer
 
 from ..client import OnwardError, Refused
 from ..domain.errors import Refusal
-from ..importer.databases import without_password
-from ..importer.source import SourceError
+from ..importer.sources.databases import without_password
+from ..importer.sources.source import SourceError
 from ..store.database import StoreError
-from . import (
-    agent,
-    alerts,
-    artifacts,
-    audit,
-    backup,
-    console,
-    diagnosing,
-    importing,
-    inspect,
-    operating,
-    purge,
-    queues,
-    reading,
-    reconcile,
-    routes,
-    schedules,
-    serve,
-    submit,
-    tokens,
-    verifying,
-    webhooks,
-)
+from . import agent, alerts, console, queues, routes, schedules, serve, tokens, webhooks
 from .common import BadUse, say, warn
+from .database import backup, purge, verify
 from .demo.command import demo
+from .tables import imports, inspect, reconcile
+from .tasks import actions, artifacts, audit, diagnosis, show, submit
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 
 _COMMANDS = {
     "Run": {"serve": serve.serve, "agent": agent.agent, "submit": submit.submit, "demo": demo},
     "Look": {
-        "list": reading.list_tasks,
-        "show": reading.show,
-        "history": reading.history,
+        "list": show.list_tasks,
+        "show": show.show,
+        "history": show.history,
         "open": console.open_console,
-        "logs": reading.logs,
+        "logs": show.logs,
         "artifacts": artifacts.artifacts,
         "audit": audit.audit,
     },
-    "Diagnose": {name: getattr(diagnosing, name) for name in ("why", "doctor", "pending", "diff", "agents")},
+    "Diagnose": {name: getattr(diagnosis, name) for name in ("why", "doctor", "pending", "diff", "agents")},
     "Act": {
-        name: getattr(operating, name)
+        name: getattr(actions, name)
         for name in ("cancel", "resolve", "amend", "resubmit", "hold", "release", "approve", "reject")
     },
     "On other systems' tables": {
         "inspect": inspect.inspect,
         "reconcile": reconcile.reconcile,
-        "import": importing.import_tasks,
+        "import": imports.import_tasks,
     },
     "On the database": {
-        "verify": verifying.verify,
-        "rebuild": verifying.rebuild,
-        "migrate": verifying.migrate,
+        "verify": verify.verify,
+        "rebuild": verify.rebuild,
+        "migrate": verify.migrate,
         "export": backup.export,
         "restore": backup.restore,
         "after-restore": backup.after_restore,

@@ -9,9 +9,9 @@ from ..domain.text import count, near_miss, span
 from ..protocol import wire
 from ..protocol.queues import QueueChanges, QueueSettings
 from .common import AsJson, BadUse, Duration, Reason, Token, Url, agrees, say, warn
-from .fields import Clear, Policy, cleared, duration, option
-from .groups import with_groups
+from .option_groups import with_groups
 from .output import print_fields, print_json, print_table
+from .tasks.fields import Clear, Policy, cleared, duration, option
 
 app = typer.Typer(invoke_without_command=True)
 

@@ -6,16 +6,16 @@ from typing import Annotated, Any
 import typer
 
 from ..client import Client
-from ..domain.schedule_rules import MAX_COUNTED
-from ..domain.schedules import Missed, Overlap
+from ..domain.schedules.due_ticks import MAX_COUNTED
+from ..domain.schedules.schedule import Missed, Overlap
 from ..domain.text import count
 from ..protocol import wire
 from ..protocol.schedules import Schedule, ScheduleSummary, Tick
 from .common import AsJson, Reason, Token, Url, parse_time, say
-from .fields import Fields, json_option, option
-from .groups import with_groups
+from .option_groups import with_groups
 from .output import clipped, print_fields, print_json, print_table, when
-from .waiting import wait_for
+from .tasks.fields import Fields, json_option, option
+from .tasks.wait import wait_for
 
 app = typer.Typer(invoke_without_command=True)
 

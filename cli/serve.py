@@ -12,7 +12,7 @@ from typing import Annotated
 import typer
 
 from ..engine.settings import Settings
-from ..importer.databases import without_password
+from ..importer.sources.databases import without_password
 from ..protocol.local import DEFAULT_HOST, DEFAULT_PORT, admin_token_file
 from ..store.database import StoreError
 from ..store.opening import DEFAULT_DATABASE
@@ -52,13 +52,13 @@ def serve(
 
 def _serve(database: str, host: str, port: int, settings: Settings, log_format: LogFormat) -> None:
     from ..api.server import Server, listen
-    from ..engine.committer import Committer
-    from ..engine.duties import standard_duties
+    from ..engine.commands.sessions import OpenSession
     from ..engine.engine import Engine
-    from ..engine.sessions import OpenSession
+    from ..engine.maintenance.jobs import standard_duties
     from ..engine.setup import prepare
+    from ..engine.writer.committer import Committer
     from ..store.opening import open_database
-    from ..store.tokens import hashed
+    from ..store.tables.tokens import hashed
 
     if not 0.1 <= settings.lease <= 86400:
         raise BadUse("--lease must be between 0.1s and 24h.")

@@ -5,8 +5,8 @@ from typing import Annotated
 import typer
 
 from ..client import Client
+from ..domain.alerts.webhooks import Format
 from ..domain.text import count
-from ..domain.webhooks import Format
 from ..protocol.webhooks import Webhook
 from .common import AsJson, Token, Url, say, warn
 from .output import Cell, print_json, print_table, when

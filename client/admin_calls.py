@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from ..domain.access import Role
-from ..domain.webhooks import Format
+from ..domain.alerts.webhooks import Format
 from ..protocol.tokens import NewToken, SignInLink, Token, TokenRequest, Tokens
 from ..protocol.webhooks import SavedWebhook, Trial, Webhook, WebhookRequest, Webhooks
 from .connection import Call, segment

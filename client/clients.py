@@ -14,7 +14,7 @@ from ..protocol.problems import ItemResult
 from ..protocol.tasks import Task
 from .admin_calls import AdminCalls
 from .artifact_calls import AwaitingTransfers, BlockingTransfers
-from .batching import Submissions, batch_calls
+from .batches import Submissions, batch_calls
 from .connection import Call, Connection, FixedCall, R, Stream
 from .decision_calls import DecisionCalls
 from .diagnosis_calls import DiagnosisCalls

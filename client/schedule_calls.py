@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from datetime import datetime
 from typing import Any
 
-from ..domain.schedules import Missed, Overlap
+from ..domain.schedules.schedule import Missed, Overlap
 from ..protocol.schedules import Note, Preview, PreviewRequest, RunRequest, Schedule, ScheduleRequest, Schedules
 from ..protocol.tasks import Task
 from .connection import Call, segment

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from datetime import datetime
 from typing import Any, TypedDict, Unpack
 
-from ..domain.spec import AfterMode
+from ..domain.task.spec import AfterMode
 from ..protocol.operations import Counts, Ids, Selection
 from ..protocol.submissions import Retry, Submission
 from ..protocol.tasks import EventPage, LogPage, Standings, Task, TaskPage

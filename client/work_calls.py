@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, TypedDict, Unpack
 
-from ..domain.task_events import Outcome, ReadBack
+from ..domain.task.events import Outcome, ReadBack
 from ..protocol.submissions import Declaration
 from ..protocol.tasks import Task
 from ..protocol.work import (

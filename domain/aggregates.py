@@ -3,26 +3,29 @@
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from . import alerts, breakers, folding, queues, schedule_ticks, schedules
+from .alerts import alert
+from .dispatch import breakers, queues
 from .errors import IllegalHistory
 from .event import Event
-from .task import Task
-from .task_events import TASK_EVENTS
+from .schedules import schedule, ticks
+from .task import state_machine
+from .task.aggregate import Task
+from .task.events import TASK_EVENTS
 
-Aggregate = Task | queues.Queue | alerts.Alert | breakers.Breaker | schedules.Schedule | schedule_ticks.Tick
+Aggregate = Task | queues.Queue | alert.Alert | breakers.Breaker | schedule.Schedule | ticks.Tick
 
 EVENT_TYPES: dict[str, type[Event]] = {
-    each.type: each for each in (*TASK_EVENTS, queues.Configured, *alerts.ALERT_EVENTS, *breakers.BREAKER_EVENTS)
-} | {each.type: each for each in (*schedules.SCHEDULE_EVENTS, *schedule_ticks.TICK_EVENTS)}
+    each.type: each for each in (*TASK_EVENTS, queues.Configured, *alert.ALERT_EVENTS, *breakers.BREAKER_EVENTS)
+} | {each.type: each for each in (*schedule.SCHEDULE_EVENTS, *ticks.TICK_EVENTS)}
 
 _EVOLVERS: dict[str, Callable[[Any, Event], Aggregate]] = {
-    "task": folding.evolve,
+    "task": state_machine.evolve,
     "queue": queues.evolve,
     "limits": queues.evolve,
     "route": breakers.evolve,
-    "alert": alerts.evolve,
-    "schedule": schedules.evolve,
-    "tick": schedule_ticks.evolve,
+    "alert": alert.evolve,
+    "schedule": schedule.evolve,
+    "tick": ticks.evolve,
 }
 
 

@@ -9,16 +9,16 @@ from contextlib import asynccontextmanager, suppress
 from typing import Any, Concatenate, ParamSpec, TypeVar, cast
 
 from ..domain.errors import Refusal
-from ..domain.task import Task
+from ..domain.task.aggregate import Task
 from ..projections.view import ViewsBroken
 from ..store.database import Connection, Database, DatabaseUnavailable, Rejected
 from .application import Dispatcher
-from .claiming import Claim
-from .command import Command
-from .committer import BlameViews, Committer, unwrapped
+from .dispatch.claims import Claim
 from .outages import Outages
 from .settings import Settings
-from .writer import Answers, Job, Overloaded, Writer
+from .writer.command import Command
+from .writer.committer import BlameViews, Committer, unwrapped
+from .writer.writer import Answers, Job, Overloaded, Writer
 
 log = logging.getLogger("onward.engine")
 

@@ -4,10 +4,10 @@ from collections.abc import Callable
 from hashlib import sha256
 from importlib.resources.abc import Traversable
 
-from ..projections.projecting import TABLES, create_views
+from ..projections.projector import TABLES, create_views
 from ..store import integrity, log, schema
 from ..store.database import BadDatabase, Connection, Database, StoreError
-from .recovery import rebuild
+from .maintenance.rebuild import rebuild
 
 
 def prepare(database: Database) -> None:

@@ -7,8 +7,8 @@ from typing import Self, cast, get_args
 
 from ..domain.text import near_miss
 from ..protocol import limits
-from .cells import column_form
-from .source import SourceError
+from .sources.cells import column_form
+from .sources.source import SourceError
 from .vocabulary import COLUMNS, HOME_MADE, ROUTING, STATUSES, SYSTEMS, TIMES, State, System, plain
 
 _WITH_DEFAULTS = (*ROUTING, "status", "tags", "priority", "trigger")

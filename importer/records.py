@@ -10,10 +10,10 @@ from typing import Any
 import msgspec
 
 from . import values
-from .cells import as_json, as_text
 from .findings import Finding, Progress, short
 from .mapping import Layout
-from .source import Cell, Row, Source, SourceError
+from .sources.cells import as_json, as_text
+from .sources.source import Cell, Row, Source, SourceError
 from .times import TimeReader
 from .vocabulary import TIMES, State
 

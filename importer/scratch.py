@@ -4,7 +4,7 @@ import sqlite3
 from collections.abc import Generator
 from contextlib import closing, contextmanager
 
-from .source import SourceError
+from .sources.source import SourceError
 
 _CACHE_KIB = 48_000
 

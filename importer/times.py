@@ -8,7 +8,7 @@ from zoneinfo import ZoneInfo
 
 from dateutil import parser
 
-from .source import Cell, SourceError
+from .sources.source import Cell, SourceError
 
 _ISO = re.compile(r"\d{4}-\d\d-\d\d(?:[T ]\d\d:|$)|\d{8}T")
 _NUMBER = re.compile(r"\d+(?:\.\d+)?")

@@ -7,12 +7,12 @@ from datetime import datetime
 from typing import Any
 
 from ..client import Client, Refused, Task
-from ..client.batching import in_batches
+from ..client.batches import in_batches
 from ..domain.json_text import same_value
-from ..domain.task_events import FINAL
+from ..domain.task.events import FINAL
 from ..protocol.wire import JSON_NULL
 from .findings import Finding, Progress, short
-from .planning import Plan
+from .plan import Plan
 from .values import IMPORT_TAG
 from .vocabulary import TIMES
 

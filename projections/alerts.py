@@ -1,6 +1,6 @@
 """`onward_alerts`: which alerts are open."""
 
-from ..domain.alerts import ALERT_PREFIX, Alert
+from ..domain.alerts.alert import ALERT_PREFIX, Alert
 from ..store.database import Connection, Row
 from ..store.times import maybe_micros, micros
 from .view import View

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from operator import attrgetter
 
-from ..domain.task import TASK_PREFIX, Task
-from ..domain.task_events import FINAL
+from ..domain.task.aggregate import TASK_PREFIX, Task
+from ..domain.task.events import FINAL
 from ..store.database import Connection, Row, Where
 from .view import View
 

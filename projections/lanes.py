@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 import msgspec
 
-from ..domain.matching import Lane, Offer, lane_of
-from ..domain.task import Task
-from ..domain.windows import Window
+from ..domain.dispatch.lanes import Lane, Offer, lane_of
+from ..domain.dispatch.windows import Window
+from ..domain.task.aggregate import Task
 from ..store.database import Connection, Row, Where
 from ..store.times import micros
 from .view import Table, ViewsBroken

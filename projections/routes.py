@@ -4,8 +4,8 @@ from collections.abc import Iterable
 from datetime import datetime
 from operator import attrgetter
 
-from ..domain.route_health import Call
-from ..domain.task import TASK_PREFIX, Task
+from ..domain.dispatch.route_health import Call
+from ..domain.task.aggregate import TASK_PREFIX, Task
 from ..store.database import Connection, Row, replacing
 from ..store.times import instant, micros
 from .view import Table, View

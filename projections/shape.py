@@ -1,7 +1,7 @@
 """Whether the views' tables are as they were made."""
 
 from ..store.database import Connection
-from .projecting import TABLES
+from .projector import TABLES
 from .view import Table
 
 _POSTGRES_COLUMNS = """

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from operator import attrgetter
 from typing import NamedTuple, get_args
 
-from ..domain.codes import Code
-from ..domain.matching import lane_of
-from ..domain.task import TASK_PREFIX, Task
-from ..domain.task_events import FINAL, SETTLED, Status
+from ..domain.dispatch.lanes import lane_of
+from ..domain.task.aggregate import TASK_PREFIX, Task
+from ..domain.task.events import FINAL, SETTLED, Status
+from ..domain.why.codes import Code
 from ..store.database import Connection, Row, Where
 from ..store.log import fitting
 from ..store.times import micros

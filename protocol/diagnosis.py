@@ -5,11 +5,11 @@ from typing import Annotated, Any
 
 from pydantic import BeforeValidator
 
-from ..domain.alerts import AlertType
-from ..domain.checklist import Scope
-from ..domain.codes import Code
-from ..domain.fleet import State
-from ..domain.task_events import Status
+from ..domain.alerts.alert import AlertType
+from ..domain.alerts.checklist import Scope
+from ..domain.dispatch.agents import State
+from ..domain.task.events import Status
+from ..domain.why.codes import Code
 from .fields import Reply
 from .wire import RawJson
 

@@ -4,7 +4,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
-from ..domain.task_events import Status
+from ..domain.task.events import Status
 from . import limits
 from .fields import Count, Flag, Name, Positive, Reply, Request, TaskId, Text
 from .submissions import Changes

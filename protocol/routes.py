@@ -3,7 +3,7 @@
 from datetime import datetime
 from typing import Any
 
-from ..domain.route_health import Verdict
+from ..domain.dispatch.route_health import Verdict
 from .diagnosis import Facts
 from .fields import Duration, Flag, Message, Reply, Request
 from .operations import Note

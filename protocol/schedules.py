@@ -5,10 +5,10 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, Field, ValidationInfo, field_validator
 
-from ..domain.cron import cron_line
-from ..domain.schedule_ticks import SkipCause
-from ..domain.schedules import Missed, Overlap
-from ..domain.task_events import Status
+from ..domain.schedules.cron import cron_line
+from ..domain.schedules.schedule import Missed, Overlap
+from ..domain.schedules.ticks import SkipCause
+from ..domain.task.events import Status
 from .fields import Flag, Instant, Reply, Request, Text
 from .submissions import Submission
 from .windows import TimeZone

@@ -4,8 +4,8 @@ from typing import Annotated, Any, cast
 
 from pydantic import AfterValidator, Field, SkipValidation
 
-from ..domain.policy import RetriedKinds
-from ..domain.spec import AfterMode
+from ..domain.task.policy import RetriedKinds
+from ..domain.task.spec import AfterMode
 from . import limits
 from .fields import (
     After,

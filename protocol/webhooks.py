@@ -7,9 +7,9 @@ from typing import Annotated
 import httpx
 from pydantic import AfterValidator, ConfigDict, Field, ValidationInfo, field_validator
 
-from ..domain.alerts import AlertType
-from ..domain.webhook_formats import signing_key
-from ..domain.webhooks import Format, check_host
+from ..domain.alerts.alert import AlertType
+from ..domain.alerts.webhook_formats import signing_key
+from ..domain.alerts.webhooks import Format, check_host
 from .fields import Reply, Request
 
 

@@ -7,8 +7,8 @@ from zoneinfo import available_timezones
 
 from pydantic import AfterValidator, BeforeValidator, Field
 
+from ..domain.dispatch.windows import DAYS, Day
 from ..domain.text import near_miss
-from ..domain.windows import DAYS, Day
 from .fields import Name, Request
 
 _DAY_NAMES = ("monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday")

@@ -7,7 +7,7 @@ from typing import Annotated, Any, Self
 
 from pydantic import BeforeValidator, Field, SkipValidation, model_validator
 
-from ..domain.task_events import Effects, ErrorKind, Outcome, ReadBack, Status
+from ..domain.task.events import Effects, ErrorKind, Outcome, ReadBack, Status
 from . import limits
 from .fields import (
     Count,

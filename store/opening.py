@@ -19,7 +19,7 @@ def open_database(url: str, clock: Clock | None = None, *, create: bool = True) 
             raise BadDatabase(f"There is no database at {path}. Name yours with --database.")
         return Sqlite(path, clock)
     if url.startswith(("postgresql://", "postgres://")) or ("=" in url and "://" not in url):
-        from .postgres import Postgres
+        from .postgres.database import Postgres
 
         return Postgres(url, clock)
     if "://" not in url and "@" not in url:  # With an @ it may hold a password, and is not repeated.

@@ -7,7 +7,7 @@ from pydantic import ValidationError
 
 from ..domain.aggregates import Aggregate, apply
 from ..domain.errors import IllegalHistory
-from ..domain.task_events import Purged
+from ..domain.task.events import Purged
 from . import log
 from .codec import to_event
 from .database import Connection, Row, Where

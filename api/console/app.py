@@ -9,8 +9,8 @@ from starlette.types import Message, Receive, Scope, Send
 
 from .. import problems
 from ..direct import Direct
-from . import acting, overview, settings, signing_in, system, task_list, task_page
-from .rendering import ROOT, page
+from . import actions, overview, settings, sign_in, system, task_list, task_page
+from .pages import ROOT, page
 from .visitors import SignedOut
 
 _SHORTCUTS = {"/": f"{ROOT}/", ROOT: f"{ROOT}/", "/docs": f"{ROOT}/api"}
@@ -32,7 +32,7 @@ class WithConsole:
         self._console = console = FastAPI(openapi_url=None)
         console.state = api.state
         console.state.api = api
-        for module in (signing_in, overview, task_list, task_page, acting, settings, system):
+        for module in (sign_in, overview, task_list, task_page, actions, settings, system):
             console.include_router(module.router, prefix=ROOT)
         console.mount(f"{ROOT}/static", StaticFiles(packages=[("onward.api.console", "static")]))
         for kind in (SignedOut, *problems.HANDLED):

@@ -6,8 +6,8 @@ from datetime import datetime
 from typing import NamedTuple
 
 from ...protocol.tasks import Task
+from ...store.tables.traffic import MINUTE
 from ...store.times import instant
-from ...store.traffic import MINUTE
 
 MINUTES = 60
 _MAX_SPANS = 60

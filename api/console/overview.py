@@ -4,17 +4,17 @@ from typing import Any
 
 from fastapi import APIRouter, Response
 
-from ...domain.findings import worst_first
-from ...engine import queues
-from ...engine.outlook import Outlook
-from ...engine.pending import pending_groups
+from ...domain.alerts.findings import worst_first
+from ...engine.commands import queues
+from ...engine.maintenance.survey import survey
+from ...engine.queries.dispatch_snapshot import Outlook
+from ...engine.queries.pending import pending_groups
 from ...engine.settings import Settings
-from ...engine.survey import survey
 from ...projections.tasks import TaskFilter, newest
-from ...store import traffic
 from ...store.database import Connection
+from ...store.tables import traffic
 from . import charts
-from .rendering import page
+from .pages import page
 from .visitors import Viewer
 
 router = APIRouter()

@@ -6,19 +6,19 @@ from fastapi import APIRouter, Response
 from pydantic import TypeAdapter
 from starlette.datastructures import FormData
 
+from ...domain.dispatch.queues import LIMITS_STREAM, queue_stream
 from ...domain.errors import Invalid
-from ...domain.queues import LIMITS_STREAM, queue_stream
-from ...domain.schedules import pause, resume
-from ...engine.queues import would_expire
-from ...engine.schedules import ChangeSchedule, RunSchedule
+from ...domain.schedules.schedule import pause, resume
+from ...engine.commands.queues import would_expire
+from ...engine.commands.schedules import ChangeSchedule, RunSchedule
 from ...protocol.fields import Key, Name
 from ...protocol.operations import Note
 from ...protocol.queues import LimitChanges, QueueChanges
 from ...protocol.routes import BreakerChange
 from ...protocol.schedules import Schedules
 from .. import reports
-from ..routes import diagnosing, queues, route_health, schedules
-from .rendering import answer, go_to, page, task_link
+from ..routes import diagnosis, queues, route_health, schedules
+from .pages import answer, go_to, page, task_link
 from .visitors import Order, Viewer, edited, number, text
 
 router = APIRouter()
@@ -93,7 +93,7 @@ async def alert_list(context: Viewer) -> Response:
 
 @router.post("/alerts")
 async def acknowledge(context: Viewer, form: Order) -> Response:
-    await diagnosing.acknowledge(_KEY.validate_python(text(form, "id")), context, Note())
+    await diagnosis.acknowledge(_KEY.validate_python(text(form, "id")), context, Note())
     return go_to(text(form, "back"), "done")
 
 

@@ -5,15 +5,16 @@ from typing import Any
 from fastapi import APIRouter, Response
 
 from ...domain.aggregates import EVENT_TYPES
-from ...engine.scrubbing import CURSOR
-from ...projections import rebuilding, shape
-from ...store import integrity, log, marks, schema
+from ...engine.maintenance.scrubber import CURSOR
+from ...projections import rebuild, shape
+from ...store import integrity, log, schema
 from ...store.database import Connection
+from ...store.tables import marks
 from ...store.times import instant
 from .. import reports
 from ..queries import AuditQuery
 from ..routes import events
-from .rendering import asked, page
+from .pages import asked, page
 from .visitors import Viewer
 
 router = APIRouter()
@@ -60,7 +61,7 @@ def _state(db: Connection) -> dict[str, Any]:
         "format": schema.stored_format(db),
         "missing_guards": integrity.missing_guards(db),
         "shape_faults": shape.faults(db),
-        "rebuilding": rebuilding.is_under_way(db),
+        "rebuilding": rebuild.is_under_way(db),
         "scrubbed_at": scrubbed and instant(scrubbed[1]),
         "damage": marks.faults(db, "log_damaged", 0, _LISTED),
         "repairs": marks.faults(db, "projection_repaired", 0, _LISTED),

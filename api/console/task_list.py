@@ -4,12 +4,12 @@ from typing import get_args
 
 from fastapi import APIRouter, Response
 
-from ...domain.codes import Code
-from ...domain.task_events import ErrorKind, Status
+from ...domain.task.events import ErrorKind, Status
+from ...domain.why.codes import Code
 from ...protocol.tasks import TaskPage
 from ..queries import ListQuery
-from ..routes import reading
-from .rendering import answer, asked, page
+from ..routes import tasks
+from .pages import answer, asked, page
 from .visitors import Viewer
 
 router = APIRouter()
@@ -23,7 +23,7 @@ async def task_list(context: Viewer) -> Response:
     return page(
         context.request,
         "tasks.html",
-        found=await answer(TaskPage, reading.list_tasks(query, context)),
+        found=await answer(TaskPage, tasks.list_tasks(query, context)),
         wanted=query.model_dump(mode="json", exclude_defaults=True, exclude={"limit", "cursor"}),
         is_first=query.cursor is None,
         choices={"status": get_args(Status), "why": get_args(Code), "error": get_args(ErrorKind)},

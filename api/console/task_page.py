@@ -11,14 +11,14 @@ from ...domain.errors import LogDamaged, NotFound
 from ...domain.text import plain
 from ...protocol.fields import TaskId
 from ...protocol.tasks import EventPage, Task
-from ...store import output
+from ...store.tables import output
 from .. import reports
 from ..bodies import reply
 from ..queries import HistoryQuery, Number, Position, TaskQuery
-from ..routes import artifacts, reading
+from ..routes import artifacts, tasks
 from . import charts
-from .cures import cure_for, current_routing
-from .rendering import answer, go_to, link, page, task_link
+from .fixes import cure_for, current_routing
+from .pages import answer, go_to, link, page, task_link
 from .visitors import Viewer
 
 router = APIRouter()
@@ -49,18 +49,18 @@ async def task_page(
 ) -> Response:
     engine = context.engine
     try:
-        latest = await answer(Task, reading.get_task(id, TaskQuery(), context))
+        latest = await answer(Task, tasks.get_task(id, TaskQuery(), context))
     except LogDamaged:
         latest = None
     # It is read second, so that the version in the forms is never newer than the reasons beside them.
     why = await engine.read(reports.why, engine.settings, id)
     if latest is None:
-        history = await answer(EventPage, reading.history(id, HistoryQuery(), context))
+        history = await answer(EventPage, tasks.history(id, HistoryQuery(), context))
         return page(context.request, "set_aside.html", why=why, history=history)
     is_past = version is not None and version != latest.version
-    task = await answer(Task, reading.get_task(id, TaskQuery(version=version), context)) if is_past else latest
+    task = await answer(Task, tasks.get_task(id, TaskQuery(version=version), context)) if is_past else latest
     after = max(task.version - _HISTORY_PAGE, 0) if after is None else after
-    history = await answer(EventPage, reading.history(id, HistoryQuery(cursor=after, limit=_HISTORY_PAGE), context))
+    history = await answer(EventPage, tasks.history(id, HistoryQuery(cursor=after, limit=_HISTORY_PAGE), context))
     as_of = next((each.at for each in history.items if is_past and each.version == version), datetime.now(UTC))
     reasons = [] if is_past else why.reasons
     return page(

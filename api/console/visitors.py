@@ -12,7 +12,7 @@ from starlette.datastructures import FormData
 from ...domain.errors import Invalid
 from ...domain.text import storable
 from ...protocol import limits
-from ...store import sessions, tokens
+from ...store.tables import sessions, tokens
 from ..auth import Context
 from ..bodies import read_body
 from ..problems import HttpProblem

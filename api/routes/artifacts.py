@@ -8,12 +8,12 @@ from fastapi import APIRouter, Query, Response
 from fastapi.responses import StreamingResponse
 from starlette.requests import ClientDisconnect
 
-from ...domain.artifacts import TooLarge, name_problem
 from ...domain.errors import Invalid
-from ...engine import artifacts
+from ...domain.task.artifacts import TooLarge, name_problem
+from ...engine.commands import artifacts
 from ...protocol.artifacts import Artifact, ArtifactPage, ArtifactQuery, UploadQuery
 from ...protocol.fields import TaskId
-from ...store.artifacts import Stored
+from ...store.tables.artifacts import Stored
 from ...store.times import instant
 from ..auth import Context, Reader, Worker
 from ..bodies import JsonRoute, reply

@@ -6,14 +6,14 @@ from typing import Annotated, cast
 from fastapi import APIRouter, Header, Query, Response
 from fastapi.responses import StreamingResponse
 
-from ...engine import auditing
-from ...engine.writer import Overloaded
+from ...engine.queries import audit as querie_audit
+from ...engine.writer.writer import Overloaded
 from ...protocol import wire
 from ...protocol.tasks import Event, EventPage
 from ...store.database import StoreError
 from ...store.log import Record
 from ...store.recorder import Entry
-from .. import presenting
+from .. import replies
 from ..auth import Context, Reader
 from ..bodies import JsonRoute, reply
 from ..problems import HttpProblem
@@ -46,14 +46,14 @@ async def audit(query: Annotated[AuditQuery, Query()], context: Reader) -> Respo
 
 
 async def search(context: Context, query: AuditQuery) -> EventPage:
-    records, following = await context.engine.read(auditing.search, query.wanted(), query.cursor, query.limit)
-    return EventPage(items=list(map(presenting.event, records)), next_cursor=str(following) if following else None)
+    records, following = await context.engine.read(querie_audit.search, query.wanted(), query.cursor, query.limit)
+    return EventPage(items=list(map(replies.event, records)), next_cursor=str(following) if following else None)
 
 
 async def _next_events(context: Context, after: int, query: EventQuery, wait: float) -> list[Event]:
     def select() -> list[Event]:
         found = context.engine.application.notification_log.select(after, query.limit, inclusive_of_start=False)
-        return [presenting.event(cast(Record, cast(Entry, each).row)) for each in found]
+        return [replies.event(cast(Record, cast(Entry, each).row)) for each in found]
 
     return await context.engine.watch(lambda: context.engine.offload(select), bool, wait)
 

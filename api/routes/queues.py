@@ -4,9 +4,9 @@ from typing import Annotated, Any
 
 from fastapi import APIRouter, Query, Response
 
-from ...domain.policy import retry_policy
-from ...domain.queues import LIMITS_STREAM, Rules, queue_stream
-from ...engine import queues
+from ...domain.dispatch.queues import LIMITS_STREAM, Rules, queue_stream
+from ...domain.task.policy import retry_policy
+from ...engine.commands import queues
 from ...protocol.fields import Key
 from ...protocol.queues import Expiring, ExpiryQuery, LimitChanges, Limits, Queue, QueueChanges, Queues, QueueSettings
 from ..auth import Context, Operator, Reader

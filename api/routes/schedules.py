@@ -7,12 +7,12 @@ from zoneinfo import ZoneInfo
 from fastapi import APIRouter, Response
 from pydantic_core import to_jsonable_python
 
-from ...domain import schedules
-from ...domain.cron import Cron
-from ...domain.schedule_ticks import TickEvent, TickFailed, TickFired, TicksSkipped
-from ...engine import schedule_reading
-from ...engine.schedule_reading import Overview
-from ...engine.schedules import Change, ChangeSchedule, RunSchedule, SetSchedule
+from ...domain.schedules.cron import Cron
+from ...domain.schedules.schedule import Definition, pause, remove, resume
+from ...domain.schedules.ticks import TickEvent, TickFailed, TickFired, TicksSkipped
+from ...engine.commands.schedules import Change, ChangeSchedule, RunSchedule, SetSchedule
+from ...engine.queries import schedules
+from ...engine.queries.schedules import Overview
 from ...protocol.fields import Key
 from ...protocol.schedules import (
     LastTask,
@@ -31,7 +31,7 @@ from ...protocol.tasks import Task
 from ...protocol.wire import RawJson
 from ...store.database import Connection
 from ...store.times import instant
-from .. import presenting
+from .. import replies
 from ..auth import Context, Operator, Reader
 from ..bodies import JsonRoute, reply
 
@@ -44,50 +44,50 @@ _OUTCOMES: dict[type[TickEvent], str] = {TickFired: "fired", TicksSkipped: "skip
 async def set_schedule(name: Key, body: ScheduleRequest, context: Operator) -> Response:
     """Make or replace it. Setting it as it already is changes nothing."""
     task = {field: value for field, value in spec_fields(body.task).items() if value is not None and field != "payload"}
-    definition = schedules.Definition(
+    definition = Definition(
         **body.model_dump(include={"cron", "timezone", "missed", "overlap"}),
         task=to_jsonable_python(task),
         payload=body.task.payload.text,
     )
     saved = await context.engine.run(SetSchedule(name, definition, body.paused, body.reason, context.actor))
-    return _whole(await context.engine.read(schedule_reading.overview, saved))
+    return _whole(await context.engine.read(schedules.overview, saved))
 
 
 @router.get("/v1/schedules", response_model=Schedules)
 async def list_schedules(context: Reader) -> Response:
     def summaries(db: Connection) -> list[ScheduleSummary]:
-        return [ScheduleSummary(**_summary(each)) for each in schedule_reading.every_schedule(db)]
+        return [ScheduleSummary(**_summary(each)) for each in schedules.every_schedule(db)]
 
     return reply(Schedules(items=await context.engine.read(summaries)))
 
 
 @router.get("/v1/schedules/{name}", response_model=Schedule)
 async def get_schedule(name: Key, context: Reader) -> Response:
-    return _whole(await context.engine.read(schedule_reading.show, name))
+    return _whole(await context.engine.read(schedules.show, name))
 
 
 @router.delete("/v1/schedules/{name}", response_model=Schedule)
 async def remove_schedule(name: Key, context: Operator, body: Note | None = None) -> Response:
     """Its tasks and its history stay."""
-    return await _change(context, name, schedules.remove, body)
+    return await _change(context, name, remove, body)
 
 
 @router.post("/v1/schedules/{name}/pause", response_model=Schedule)
 async def pause_schedule(name: Key, context: Operator, body: Note | None = None) -> Response:
-    return await _change(context, name, schedules.pause, body)
+    return await _change(context, name, pause, body)
 
 
 @router.post("/v1/schedules/{name}/resume", response_model=Schedule)
 async def resume_schedule(name: Key, context: Operator, body: Note | None = None) -> Response:
     """The ticks of the pause are not made up for."""
-    return await _change(context, name, schedules.resume, body)
+    return await _change(context, name, resume, body)
 
 
 @router.post("/v1/schedules/{name}/run", response_model=Task, status_code=201, responses={200: {"model": Task}})
 async def run_schedule(name: Key, context: Operator, body: RunRequest | None = None) -> Response:
     """Make the task for now, or for a past tick. A tick that has its task already gives 200 and that task."""
     made = await context.engine.run(RunSchedule(name, body and body.tick, context.actor))
-    return reply(presenting.task(made.shown), 201 if made.is_new else 200)
+    return reply(replies.task(made.shown), 201 if made.is_new else 200)
 
 
 @router.post("/v1/schedules:preview", response_model=Preview)
@@ -104,7 +104,7 @@ async def preview_schedule(body: PreviewRequest, context: Reader) -> Response:
 
 async def _change(context: Context, name: str, change: Change, note: Note | None) -> Response:
     changed = await context.engine.run(ChangeSchedule(name, change, note and note.reason, context.actor))
-    return _whole(await context.engine.read(schedule_reading.overview, changed))
+    return _whole(await context.engine.read(schedules.overview, changed))
 
 
 def _whole(seen: Overview) -> Response:

@@ -4,11 +4,11 @@ from typing import Any
 
 from fastapi import APIRouter, Response
 
-from ...engine.sessions import OpenSession
-from ...engine.tokens import CreateToken, RevokeToken
+from ...engine.commands.sessions import OpenSession
+from ...engine.commands.tokens import CreateToken, RevokeToken
 from ...protocol.fields import Key
 from ...protocol.tokens import NewToken, SignInLink, Token, TokenRequest, Tokens
-from ...store import tokens
+from ...store.tables import tokens
 from ...store.times import instant, maybe_instant
 from ..auth import Admin, Reader, bearer_hash
 from ..bodies import JsonRoute, reply

@@ -4,8 +4,8 @@ from typing import Any
 
 from fastapi import APIRouter, Response
 
-from ...engine import webhooks
-from ...engine.deliveries import send_trial
+from ...engine.commands import webhooks
+from ...engine.maintenance.deliveries import send_trial
 from ...protocol.fields import Key
 from ...protocol.webhooks import SavedWebhook, Trial, Webhook, WebhookRequest, Webhooks, origin
 from ...store.times import instant, maybe_instant

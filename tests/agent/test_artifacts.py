@@ -5,7 +5,7 @@ import pytest
 
 from onward.agent import Agent, Script
 from onward.client import AsyncClient, Unavailable
-from onward.domain.artifacts import MAX_FILE_BYTES
+from onward.domain.task.artifacts import MAX_FILE_BYTES
 from onward.testing import serving
 from support.waiting import until, until_status
 

@@ -10,9 +10,9 @@ import pytest
 import requests
 
 from onward.agent import GiveUp, TryLater
-from onward.agent.describing import describe, redacted, traceback_of
+from onward.agent.handlers.exceptions import describe, redacted, traceback_of
 from onward.cli.demo.blog import Blog, Refusal
-from onward.domain.classifying import classify
+from onward.domain.task.error_kinds import classify
 
 
 def by_httpx(url, timeout):

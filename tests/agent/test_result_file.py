@@ -3,7 +3,7 @@ import os
 import pytest
 
 from onward.agent import failure
-from onward.agent.script_files import overridden
+from onward.agent.scripts.files import overridden
 from onward.protocol.limits import MIB
 from onward.protocol.work import Ending
 

@@ -5,7 +5,7 @@ from collections import Counter
 import pytest
 
 from onward.client import AsyncClient, RawJson, Refused, Unavailable
-from onward.domain import attempts
+from onward.domain.task import attempts
 from onward.protocol import limits
 from onward.protocol.work import Asking, Ending, Exchanged, TaskFinish
 from support.waiting import until

@@ -5,8 +5,8 @@ from random import Random
 import pytest
 
 from onward.client import OnwardError, Refused
-from onward.domain import artifacts as rules
-from onward.store.artifacts import CHUNK_BYTES
+from onward.domain.task import artifacts as rules
+from onward.store.tables.artifacts import CHUNK_BYTES
 from support.sql import sql
 from support.waiting import until
 from support.workbench import FakeClock

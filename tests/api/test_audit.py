@@ -1,5 +1,5 @@
 from onward.client import Client
-from onward.engine import auditing
+from onward.engine.queries import audit
 
 
 def test_history_says_what_each_event_changed(server):
@@ -13,7 +13,7 @@ def test_history_says_what_each_event_changed(server):
 
 
 def test_the_log_is_searched_by_actor_type_task_and_time(server, monkeypatch):
-    monkeypatch.setattr(auditing, "SEARCHED_AT_ONCE", 3)
+    monkeypatch.setattr(audit, "SEARCHED_AT_ONCE", 3)
     server.client.submit_many({"id": n, "kind": "job"} for n in range(8))
     with Client(server.url, server.client.create_token("ann", "operator").token) as ann:
         cancelled = ann.cancel(2).finished_at

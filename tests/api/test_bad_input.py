@@ -4,7 +4,7 @@ import socket
 
 import httpx
 
-from onward.api import presenting
+from onward.api import replies
 from onward.protocol import limits
 from support.waiting import until
 
@@ -85,7 +85,7 @@ def test_the_busiest_routes_fail_as_the_others_do(sqlite_server, monkeypatch, ca
         exchange, heartbeat = (f"/v1/agents/{name}/{action}" for action in ("exchange", "heartbeat"))
         assert problem("POST", exchange, content=body) == problem("POST", heartbeat, content=body)
     assert problem("PUT", "/v1/claims")[0] == 405
-    monkeypatch.setattr(presenting, "task", None)
+    monkeypatch.setattr(replies, "task", None)
     assert problem("POST", "/v1/tasks", content=task())[0] == 500
     until(lambda: "TypeError" in caplog.text)
 

@@ -4,7 +4,7 @@ import subprocess
 import pytest
 
 from onward.client import RawJson
-from onward.engine import handover
+from onward.engine.dispatch import handover
 from support.servers import ONWARD
 
 

@@ -1,7 +1,7 @@
 from datetime import datetime
 
-from onward.engine import recovery
-from onward.projections.verifying import verify
+from onward.engine.maintenance import rebuild
+from onward.projections.verify import verify
 from support.waiting import until
 
 NINE, TEN, ELEVEN = (f"2026-08-05T{hour}:00:00+08:00" for hour in ("09", "10", "11"))
@@ -49,7 +49,7 @@ def test_a_repeat_moves_a_task_only_forward_and_changes_no_time(server):
     ]
     with server.engine.database.read() as db:
         assert verify(db, lambda _: None).ok
-    assert recovery.rebuild(server.engine.database).damage == []
+    assert rebuild.rebuild(server.engine.database).damage == []
 
 
 def test_a_damaged_record_alerts_at_once_and_is_freed_by_a_backfill(start_server, database_url):

@@ -11,7 +11,7 @@ import httpx
 import pytest
 
 from onward.api import admission, reports
-from onward.engine import writer
+from onward.engine.writer import writer
 from onward.protocol import wire
 from onward.protocol.limits import KIB, MIB
 from support.waiting import until

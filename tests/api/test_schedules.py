@@ -7,8 +7,8 @@ import pytest
 from psycopg.conninfo import make_conninfo
 
 from onward.client import Client, Refused
-from onward.domain.schedules import Definition
-from onward.engine.schedules import SetSchedule
+from onward.domain.schedules.schedule import Definition
+from onward.engine.commands.schedules import SetSchedule
 from support.sql import sql
 from support.waiting import until
 from support.workbench import FakeClock, Workbench

@@ -6,7 +6,7 @@ from email.utils import format_datetime
 import pytest
 
 from onward.client import RawJson, Refused
-from onward.store import output
+from onward.store.tables import output
 from support.waiting import until
 
 EXACT = [

@@ -12,8 +12,8 @@ import pytest
 from standardwebhooks import Webhook
 
 from onward.client import Client, Refused
-from onward.engine.posting import post
-from onward.store.webhooks import WebhookRow
+from onward.engine.maintenance.webhook_post import post
+from onward.store.tables.webhooks import WebhookRow
 from support.receivers import URL_TOKEN, Receiver
 from support.sql import sql
 from support.waiting import until

@@ -3,8 +3,8 @@ from io import BytesIO
 
 import pytest
 
-from onward.domain.artifacts import local_parts
 from onward.domain.errors import Invalid
+from onward.domain.task.artifacts import local_parts
 
 
 @pytest.fixture

@@ -1,8 +1,8 @@
 import pytest
 
-from onward.domain.classifying import classify
-from onward.domain.policy import RetryPolicy
-from onward.domain.retrying import backoff
+from onward.domain.task.error_kinds import classify
+from onward.domain.task.policy import RetryPolicy
+from onward.domain.task.retries import backoff
 
 
 @pytest.mark.parametrize(

@@ -4,8 +4,8 @@ from zoneinfo import ZoneInfo
 
 import pytest
 
-from onward.domain.cron import Cron, cron_line
-from onward.domain.schedule_ticks import task_id
+from onward.domain.schedules.cron import Cron, cron_line
+from onward.domain.schedules.ticks import task_id
 
 NEW_YORK, LORD_HOWE = "America/New_York", "Australia/Lord_Howe"
 MINUTE = timedelta(minutes=1)

@@ -7,12 +7,12 @@ from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
 
-from onward.domain import attempts, decisions, dependencies, operating, submitting
 from onward.domain.aggregates import replay
 from onward.domain.errors import Refusal, StaleAttempt
 from onward.domain.event import Stamp
-from onward.domain.policy import NO_DEFAULTS
-from onward.domain.task_events import FINAL, Failure, Finished, Resolved, Started
+from onward.domain.task import actions, attempts, decisions, dependencies, submission
+from onward.domain.task.events import FINAL, Failure, Finished, Resolved, Started
+from onward.domain.task.policy import NO_DEFAULTS
 from onward.store.codec import to_draft, to_event
 
 STAGES = [{"name": "dev"}, {"name": "test", "on_failure": "dev"}, {"name": "review", "manual": True}]
@@ -97,7 +97,7 @@ class OneTask(RuleBasedStateMachine):
 
     @rule(asked=requests)
     def submit_again(self, asked):
-        self.do(lambda stamp: submitting.submit(self.task, "t", asked, NO_DEFAULTS, stamp, self.look_up))
+        self.do(lambda stamp: submission.submit(self.task, "t", asked, NO_DEFAULTS, stamp, self.look_up))
 
     @rule(seconds=st.sampled_from([-3600, -1, 1, 60]))
     def the_clock_moves(self, seconds):
@@ -125,16 +125,16 @@ class OneTask(RuleBasedStateMachine):
     @precondition(lambda self: len(self.events) > 4)
     @rule()
     def cancel(self):
-        self.do(lambda stamp: operating.cancel(self.task, stamp, "no"))
+        self.do(lambda stamp: actions.cancel(self.task, stamp, "no"))
 
     @rule(outcome=st.sampled_from(["retry", "retry", "succeeded", "failed"]))
     def resolve(self, outcome):
         self.do(lambda stamp: decisions.resolve(self.task, stamp, "checked", outcome))
 
     @rule(
-        act=st.sampled_from([operating.hold, operating.release])
+        act=st.sampled_from([actions.hold, actions.release])
         | st.sampled_from([{"assignee": "b"}, {"not_before": None}, {"payload": "1"}, {"after": None}]).map(
-            lambda changes: partial(operating.amend, changes=changes, look_up=lambda _: [])
+            lambda changes: partial(actions.amend, changes=changes, look_up=lambda _: [])
         )
     )
     def intervene(self, act):

@@ -5,9 +5,9 @@ from datetime import UTC, datetime
 
 import pytest
 
-from onward.domain.alerts import Alert, Finding
-from onward.domain.webhook_formats import compose, judge
-from onward.domain.webhooks import alert_message, asked_wait, check_host, retry_in
+from onward.domain.alerts.alert import Alert, Finding
+from onward.domain.alerts.webhook_formats import compose, judge
+from onward.domain.alerts.webhooks import alert_message, asked_wait, check_host, retry_in
 
 NOW = datetime(2027, 1, 1, tzinfo=UTC)
 

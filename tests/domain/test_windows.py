@@ -2,8 +2,8 @@ from datetime import datetime
 
 import pytest
 
-from onward.domain.ages import summarise
-from onward.domain.windows import Window
+from onward.domain.dispatch.windows import Window
+from onward.domain.why.ages import summarise
 
 NIGHTS = Window(days=("fri",), start="22:00", end="06:00", timezone="Asia/Shanghai")
 AT = datetime.fromisoformat

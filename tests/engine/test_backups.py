@@ -7,14 +7,17 @@ from pathlib import Path
 import pytest
 
 from onward.domain.errors import Conflict, StaleAttempt, TaskExists
-from onward.domain.operating import cancel, hold
-from onward.engine import reporting, restoring, setup
-from onward.engine.purging import purge_all
-from onward.engine.submitting import Resubmit
+from onward.domain.task.actions import cancel, hold
+from onward.engine import setup
+from onward.engine.commands import attempts
+from onward.engine.commands.purge import purge_all
+from onward.engine.commands.submissions import Resubmit
+from onward.engine.maintenance import restore
 from onward.projections.tasks import TaskFilter, find
-from onward.store import archive, output, schema
-from onward.store.archive import BadArchive
+from onward.store import export, schema
 from onward.store.database import BadDatabase
+from onward.store.export import BadArchive
+from onward.store.tables import output
 from onward.store.times import instant
 from support.sql import DatabaseError, sql
 from support.workbench import ADMIN, Workbench
@@ -22,12 +25,12 @@ from support.workbench import ADMIN, Workbench
 
 def exported(bench):
     out = io.BytesIO()
-    bench.read(archive.write, out, lambda _: None)
+    bench.read(export.write, out, lambda _: None)
     return out.getvalue()
 
 
 def write_log(bench, task, text):
-    bench.run(reporting.WriteLog(task.id, task.attempts[-1].attempt_id, ADMIN, text, None))
+    bench.run(attempts.WriteLog(task.id, task.attempts[-1].attempt_id, ADMIN, text, None))
 
 
 @pytest.fixture
@@ -39,19 +42,19 @@ def test_a_restore_holds_what_may_have_run_since(bench, target):
     bench.finish(bench.running("done"))
     write_log(bench, bench.running("running"), "so far\u2028")
     bench.submit("unsafe"), bench.submit("safe", idempotent=True)
-    done = restoring.restore(target.database, io.BytesIO(exported(bench)), "ann")
+    done = restore.restore(target.database, io.BytesIO(exported(bench)), "ann")
     assert (done.tasks, done.held, target.verify().ok) == (4, 2, True)
     assert target.claimed_ids(limit=9) == ["safe"]
     assert target.read(output.read_log, "running", None, 0)[0][0].text == "so far\u2028"
     target.live(4)
     assert target.task("running").status == "in_doubt"
     with pytest.raises(BadDatabase, match="already holds"):
-        restoring.restore(target.database, io.BytesIO(exported(bench)), "ann")
+        restore.restore(target.database, io.BytesIO(exported(bench)), "ann")
 
 
 def test_the_same_step_serves_after_a_native_restore(bench):
     bench.submit("unsafe"), bench.submit("safe", idempotent=True)
-    assert [restoring.make_safe(bench.database, "ann").held for _ in range(2)] == [1, 0]
+    assert [restore.make_safe(bench.database, "ann").held for _ in range(2)] == [1, 0]
     assert bench.claimed_ids(limit=9) == ["safe"]
 
 
@@ -73,9 +76,9 @@ def test_a_bad_export_is_refused_and_leaves_nothing(bench, target):
         (good.replace(b"pay\\", b"PAY\\"), "position 1 .* content"),
     ]:
         with pytest.raises(BadArchive, match=words):
-            restoring.restore(target.database, io.BytesIO(bad), "ann")
+            restore.restore(target.database, io.BytesIO(bad), "ann")
         assert sql(target.url, "SELECT count(*) FROM onward_events") == [(0,)]
-    done = restoring.restore(target.database, io.BytesIO(bad), "ann", allow_damage=True, source_stopped=True)
+    done = restore.restore(target.database, io.BytesIO(bad), "ann", allow_damage=True, source_stopped=True)
     assert (len(done.damage), target.claimed_ids(limit=9)) == (1, ["b"])
 
 
@@ -83,14 +86,14 @@ def test_with_events_missing_nothing_unsafe_runs_even_if_the_source_was_stopped(
     bench.finish(bench.running("done"))
     lines = exported(bench).splitlines(keepends=True)
     cut = io.BytesIO(b"".join(lines[:2] + lines[5:]))
-    restoring.restore(target.database, cut, "ann", allow_damage=True, source_stopped=True)
+    restore.restore(target.database, cut, "ann", allow_damage=True, source_stopped=True)
     assert (target.claim(), target.codes("done")[0]) == ([], "on_hold")
 
 
 def test_a_restores_holds_do_not_expire_and_are_told_from_others(bench):
     bench.running("running"), bench.submit("stale", expire_after=1), bench.submit("legal")
     bench.operate("legal", hold)
-    restoring.make_safe(bench.database, "local/ann")
+    restore.make_safe(bench.database, "local/ann")
     bench.clock.advance(60), bench.watch()
     assert bench.task("stale").status == "pending"
     assert list(bench.read(find, TaskFilter(held_by="local/ann"), None, 9)[0]) == ["stale", "running"]
@@ -99,7 +102,7 @@ def test_a_restores_holds_do_not_expire_and_are_told_from_others(bench):
 def test_an_export_that_windows_has_saved_is_the_same(bench, target):
     bench.submit("任务")
     resaved = b"\xef\xbb\xbf" + exported(bench).replace(b"\n", b"\r\n") + b"\r\n"
-    assert restoring.restore(target.database, io.BytesIO(resaved), "ann").tasks == 1
+    assert restore.restore(target.database, io.BytesIO(resaved), "ann").tasks == 1
 
 
 def test_a_purge_erases_content_and_keeps_identity(bench, dialect):

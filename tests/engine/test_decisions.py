@@ -1,10 +1,10 @@
 import pytest
 
-from onward.domain.decisions import resolve, review
 from onward.domain.errors import Conflict, Invalid, VersionConflict
-from onward.domain.operating import hold
-from onward.domain.task import Place
-from onward.engine.operating import Operate
+from onward.domain.task.actions import hold
+from onward.domain.task.aggregate import Place
+from onward.domain.task.decisions import resolve, review
+from onward.engine.commands.actions import Operate
 
 GATES = [{"name": "legal", "manual": True}, {"name": "finance", "manual": True}]
 

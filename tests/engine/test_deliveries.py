@@ -5,13 +5,13 @@ import json
 
 import pytest
 
-from onward.domain.alerts import Finding
+from onward.domain.alerts.alert import Finding
+from onward.domain.alerts.webhooks import MAX_PENDING, MAX_WEBHOOKS, RETRY, Verdict
 from onward.domain.errors import Conflict
-from onward.domain.webhooks import MAX_PENDING, MAX_WEBHOOKS, RETRY, Verdict
-from onward.engine.alerts import ReconcileAlerts
-from onward.engine.deliveries import LEASE, Settle, Take, deliver
+from onward.engine.commands.alerts import ReconcileAlerts
+from onward.engine.commands.webhooks import RemoveWebhook, SetWebhook, list_webhooks
 from onward.engine.engine import Engine
-from onward.engine.webhooks import RemoveWebhook, SetWebhook, list_webhooks
+from onward.engine.maintenance.deliveries import LEASE, Settle, Take, deliver
 from onward.store.times import instant
 
 DOWN = Verdict("It is down.")

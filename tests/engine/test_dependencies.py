@@ -1,12 +1,13 @@
 import pytest
 
-from onward.domain.dependencies import in_order
 from onward.domain.errors import Invalid
-from onward.domain.operating import cancel
-from onward.engine import dependents, recovery
-from onward.engine.handover import upstream_of
-from onward.engine.purging import purge_all
-from onward.engine.submitting import Resubmit
+from onward.domain.task.actions import cancel
+from onward.domain.task.dependencies import in_order
+from onward.engine.commands.purge import purge_all
+from onward.engine.commands.submissions import Resubmit
+from onward.engine.dispatch import dependents
+from onward.engine.dispatch.handover import upstream_of
+from onward.engine.maintenance import rebuild
 from support.sql import sql
 
 
@@ -72,7 +73,7 @@ def test_news_that_a_damaged_view_lost_comes_after_the_rebuild(bench, damage):
     bench.submit("b", after=("a",))
     sql(bench.url, damage)
     bench.finish(a)
-    recovery.rebuild(bench.database), sweep(bench)
+    rebuild.rebuild(bench.database), sweep(bench)
     assert bench.claimed_ids() == ["b"]
 
 

@@ -4,12 +4,12 @@ import re
 
 import pytest
 
-from onward.domain.decisions import resolve
-from onward.domain.effects import stage_key
 from onward.domain.errors import Conflict, Invalid, StaleAttempt, TaskExists
-from onward.domain.operating import cancel, hold
-from onward.engine import restoring
-from onward.engine.importing import Import
+from onward.domain.task.actions import cancel, hold
+from onward.domain.task.decisions import resolve
+from onward.domain.task.effects import stage_key
+from onward.engine.commands.imports import Import
+from onward.engine.maintenance import restore
 
 VERIFY = {"verify": True, "verify_delay": 0}
 SAFE = {"idempotent": True, "retry": {"backoff": 0}}
@@ -26,7 +26,7 @@ def key(task):
 
 
 def restored(bench):
-    return restoring.make_safe(bench.database, "local/ann").held
+    return restore.make_safe(bench.database, "local/ann").held
 
 
 def when_due(bench, task_id, **offer):

@@ -6,11 +6,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from onward.domain.decisions import review
-from onward.domain.operating import hold
-from onward.domain.queues import open_time, rewound
-from onward.engine import queues, restoring, watchdog
-from onward.engine.importing import Import
+from onward.domain.dispatch.queues import open_time, rewound
+from onward.domain.task.actions import hold
+from onward.domain.task.decisions import review
+from onward.engine.commands import queues
+from onward.engine.commands.imports import Import
+from onward.engine.maintenance import restore, watchdog
 from onward.store.times import instant
 
 STEPS = {
@@ -19,7 +20,7 @@ STEPS = {
     "pause": lambda bench: bench.configure(paused=True),
     "resume": lambda bench: bench.configure(paused=False),
     "move": lambda bench: bench.amend("t", queue="other"),
-    "restore": lambda bench: restoring.make_safe(bench.database, "local/ann"),
+    "restore": lambda bench: restore.make_safe(bench.database, "local/ann"),
 }
 
 
@@ -56,7 +57,7 @@ def test_a_released_task_keeps_its_place_in_line_and_can_be_claimed(bench):
 
 def test_the_time_since_a_backup_or_in_another_system_does_not_count(bench):
     bench.submit("t", expire_after=100), bench.clock.advance(9000)
-    restoring.make_safe(bench.database, "local/ann")
+    restore.make_safe(bench.database, "local/ann")
     record = {"kind": "job", "status": "pending", "source": "old", "expire_after": 100}
     bench.run(Import("old", record | {"created_at": instant(bench.clock.now) - timedelta(days=9)}, "ann"))
     bench.release("t"), bench.release("old")

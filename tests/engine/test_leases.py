@@ -1,9 +1,9 @@
 import pytest
 
-from onward.domain.decisions import resolve
 from onward.domain.errors import Conflict, StaleAttempt
-from onward.domain.operating import cancel
-from onward.engine.heartbeats import Reap
+from onward.domain.task.actions import cancel
+from onward.domain.task.decisions import resolve
+from onward.engine.dispatch.heartbeats import Reap
 
 
 def test_a_claim_that_never_starts_is_offered_again_then_given_up(bench):

@@ -1,8 +1,8 @@
 import pytest
 
 from onward.domain.errors import TaskExists
-from onward.domain.operating import cancel
-from onward.engine.claiming import Claim
+from onward.domain.task.actions import cancel
+from onward.engine.dispatch.claims import Claim
 from support.workbench import offer
 
 

@@ -1,9 +1,9 @@
 import pytest
 
-from onward.domain import attempts, operating
-from onward.engine.claiming import Claim
-from onward.engine.refilling import Refill
-from onward.engine.reporting import Finish
+from onward.domain.task import actions, attempts
+from onward.engine.commands.attempts import Finish
+from onward.engine.dispatch.claims import Claim
+from onward.engine.dispatch.refills import Refill
 from support.workbench import ADMIN, offer
 
 
@@ -57,13 +57,13 @@ def test_a_late_copy_starts_nothing(bench, first):
 
 
 def test_a_refused_finish_starts_nothing(bench, first):
-    bench.operate("a", operating.cancel)
+    bench.operate("a", actions.cancel)
     assert given(bench, exchange(first)) == [("b", "claimed")]
 
 
 def test_a_refill_that_was_cancelled_is_not_given_again(bench, first):
     given(bench, exchange(first))
-    bench.operate("b", operating.cancel)
+    bench.operate("b", actions.cancel)
     assert given(bench, exchange(first, limit=0)) == []
 
 
@@ -78,7 +78,7 @@ def test_heartbeats_keep_a_refill_while_its_finish_is_unanswered(bench, first):
 def test_a_heartbeat_says_to_stop_a_finished_attempt_only_once_its_refill_is_over(bench, first):
     given(bench, exchange(first))
     assert bench.heartbeat(first) == []
-    bench.operate("b", operating.cancel)
+    bench.operate("b", actions.cancel)
     assert bench.heartbeat(first) == [first.attempts[-1].attempt_id]
 
 

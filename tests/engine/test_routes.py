@@ -1,4 +1,4 @@
-from onward.engine.routes import RecordProbe, SetBreaker, list_routes
+from onward.engine.commands.routes import RecordProbe, SetBreaker, list_routes
 
 QUICK = {"idempotent": True, "retry": {"backoff": 0, "max_attempts": 99}}
 

@@ -7,12 +7,14 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from onward.domain import schedules
 from onward.domain.errors import Invalid, NotFound, Refusal
-from onward.engine import restoring, schedule_reading
-from onward.engine.scheduler import Scheduler
-from onward.engine.schedules import ChangeSchedule, Fire, RunSchedule
-from onward.store import archive, streams
+from onward.domain.schedules import schedule
+from onward.engine.commands.schedules import ChangeSchedule, Fire, RunSchedule
+from onward.engine.maintenance import restore
+from onward.engine.maintenance.scheduler import Scheduler
+from onward.engine.queries import schedules
+from onward.store import export as store_export
+from onward.store import streams
 from onward.store.times import instant, micros
 from support.scenarios import SCHEDULE_STEPS, tick, work
 from support.schedules import fire, set_schedule
@@ -27,7 +29,7 @@ def minute(number):
 
 
 def entries(bench, name="s"):
-    return bench.read(schedule_reading.show, name).recent[::-1]
+    return bench.read(schedules.show, name).recent[::-1]
 
 
 def made(bench):
@@ -64,7 +66,7 @@ def test_a_year_of_missed_ticks_is_one_entry(bench, missed, runs):
     year = 365 * 1440
     tick(bench, year * 60 + 5)
     assert made(bench) == [minute(year - n) for n in reversed(range(runs))]
-    skip, *fired = bench.read(schedule_reading.recent_entries, "s", runs + 1, 99)[::-1]
+    skip, *fired = bench.read(schedules.recent_entries, "s", runs + 1, 99)[::-1]
     assert (skip.cause, skip.first, skip.tick, skip.count) == ("missed", minute(1), minute(year - runs), None)
     assert (len(fired), fire(bench)) == (runs, [])
 
@@ -94,18 +96,18 @@ def test_a_pause_or_a_change_leaves_no_ticks_to_make_up(bench):
     set_schedule(bench, "s", EVERY_MINUTE, overlap="allow", missed="all", paused=True)
     tick(bench, 600)
     assert set_schedule(bench, "s", EVERY_MINUTE, overlap="allow", missed="all").version == 2
-    change(bench, schedules.resume)
+    change(bench, schedule.resume)
     tick(bench, 60)
     bench.clock.advance(300)
     set_schedule(bench, "s", "*/2 * * * *", overlap="allow", missed="all")
     tick(bench, 120)
     assert made(bench) == [minute(11), minute(18)]
     assert (entries(bench)[1].cause, entries(bench)[1].count) == ("changed", 5)
-    change(bench, schedules.remove)
+    change(bench, schedule.remove)
     tick(bench, 600)
     assert len(made(bench)) == 2
     with pytest.raises(NotFound):
-        change(bench, schedules.resume)
+        change(bench, schedule.resume)
 
 
 def test_a_clock_set_back_repeats_nothing_and_says_so(bench):
@@ -184,12 +186,12 @@ def test_no_read_grows_with_the_history(bench, monkeypatch):
 def test_a_restore_pauses_schedules_unless_the_source_was_stopped(bench, new_database, dialect, source_stopped):
     set_schedule(bench, "s", EVERY_MINUTE)
     export = io.BytesIO()
-    bench.read(archive.write, export, lambda _: None)
+    bench.read(store_export.write, export, lambda _: None)
     with closing(Workbench(new_database(dialect))) as copy:
-        done = restoring.restore(copy.database, io.BytesIO(export.getvalue()), "ann", source_stopped=source_stopped)
+        done = restore.restore(copy.database, io.BytesIO(export.getvalue()), "ann", source_stopped=source_stopped)
         tick(copy, 60)
         assert (done.paused, made(copy)) == (([], [minute(1)]) if source_stopped else (["s"], []))
-        assert restoring.make_safe(copy.database, "ann").paused == (["s"] if source_stopped else [])
+        assert restore.make_safe(copy.database, "ann").paused == (["s"] if source_stopped else [])
 
 
 def test_ticks_only_go_forward(new_database, dialect):

@@ -1,10 +1,10 @@
 import pytest
 
-from onward.domain.decisions import resolve, review
 from onward.domain.errors import Conflict, Invalid, StaleAttempt
-from onward.domain.operating import cancel
-from onward.engine import pending
-from onward.engine.submitting import Resubmit
+from onward.domain.task.actions import cancel
+from onward.domain.task.decisions import resolve, review
+from onward.engine.commands.submissions import Resubmit
+from onward.engine.queries import pending
 
 STAGES = [
     {"name": "dev", "assignee": "小虾", "timeout": 5},

@@ -1,10 +1,12 @@
 from datetime import timedelta
 
-from onward.domain.decisions import resolve
-from onward.domain.operating import cancel
-from onward.engine import doctor, reporting, watchdog
-from onward.engine.alerts import Acknowledge, ReconcileAlerts, list_alerts
-from onward.engine.submitting import Resubmit, Submit
+from onward.domain.task.actions import cancel
+from onward.domain.task.decisions import resolve
+from onward.engine.commands import attempts
+from onward.engine.commands.alerts import Acknowledge, ReconcileAlerts, list_alerts
+from onward.engine.commands.submissions import Resubmit, Submit
+from onward.engine.maintenance import watchdog
+from onward.engine.queries import doctor
 from onward.store.times import instant
 from support.sql import sql
 from support.workbench import ADMIN, START
@@ -100,7 +102,7 @@ def test_a_silent_attempt_and_an_idle_agent_are_reported(bench):
         ("agent_not_claiming", "bob"),
         ("task_stalled", "ann"),
     ]
-    bench.run(reporting.WriteLog("hung", task.attempts[0].attempt_id, ADMIN, "alive", None))
+    bench.run(attempts.WriteLog("hung", task.attempts[0].attempt_id, ADMIN, "alive", None))
     bench.claim("bob")
     assert bench.watch() == []
 

@@ -8,10 +8,11 @@ from functools import partial
 
 import pytest
 
-from onward.agent import scripts
-from onward.domain import attempts, decisions, matching, restoring, resubmitting, retrying, stages
-from onward.engine import survey
-from onward.projections import projecting, tasks
+from onward.agent.scripts import script
+from onward.domain.dispatch import lanes
+from onward.domain.task import attempts, decisions, restore, resubmission, retries, stages
+from onward.engine.maintenance import survey
+from onward.projections import projector, tasks
 from support import simulation
 from support.simulation import World
 from support.soak import sized
@@ -58,12 +59,12 @@ def reply_before_the_commit(monkeypatch):
 
 
 def rerun_of_unsafe_work(monkeypatch):
-    for module in (retrying, attempts):
+    for module in (retries, attempts):
         monkeypatch.setattr(module, "may_run", lambda effect, policy: "run")
 
 
 def no_limits(monkeypatch):
-    monkeypatch.setattr(matching, "_room", lambda limit, used: sys.maxsize)
+    monkeypatch.setattr(lanes, "_room", lambda limit, used: sys.maxsize)
 
 
 def no_alerts(monkeypatch):
@@ -75,7 +76,7 @@ def a_wrong_view(monkeypatch):
         task_id, version, status, *rest = tasks.task_row(task)
         return (task_id, version, status.replace("failed", "succeeded"), *rest)
 
-    monkeypatch.setattr(projecting, "task_row", task_row)
+    monkeypatch.setattr(projector, "task_row", task_row)
 
 
 def stages_share_one_key(monkeypatch):
@@ -83,22 +84,22 @@ def stages_share_one_key(monkeypatch):
 
 
 def restore_looks_only_at_the_current_stage(monkeypatch):
-    monkeypatch.setattr(restoring, "stages_ahead", lambda task: [task.stage])
+    monkeypatch.setattr(restore, "stages_ahead", lambda task: [task.stage])
 
 
 def resubmission_looks_under_another_key(monkeypatch):
-    real = resubmitting.resubmit
+    real = resubmission.resubmit
 
     def resubmit(task, *arguments):
         link, submitted = real(task, *arguments)
         forgotten = {"effects": (), "rounds_before": 0} if task.status == "succeeded" else {}
         return [link, submitted.model_copy(update=forgotten)]
 
-    monkeypatch.setattr(resubmitting, "resubmit", resubmit)
+    monkeypatch.setattr(resubmission, "resubmit", resubmit)
 
 
 def a_signal_is_an_ordinary_failure(monkeypatch):
-    monkeypatch.setattr(scripts, "_signal_of", lambda status: None)
+    monkeypatch.setattr(script, "_signal_of", lambda status: None)
 
 
 def giving_up_follows_on_failure(monkeypatch):

@@ -7,20 +7,22 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from onward.api.temporary import temporary_server
-from onward.domain import decisions, operating, schedules
 from onward.domain.errors import StaleAttempt
 from onward.domain.event import following
-from onward.domain.task import Task
-from onward.domain.task_events import FINAL, SetAside
-from onward.engine import restoring
-from onward.engine.alerts import Acknowledge
-from onward.engine.importing import Import
-from onward.engine.operating import Operate
-from onward.engine.purging import Purge
-from onward.engine.routes import SetBreaker
-from onward.engine.schedules import ChangeSchedule
-from onward.engine.submitting import Resubmit
-from onward.store import archive, schema, streams
+from onward.domain.schedules import schedule
+from onward.domain.task import actions, decisions
+from onward.domain.task.aggregate import Task
+from onward.domain.task.events import FINAL, SetAside
+from onward.engine.commands.actions import Operate
+from onward.engine.commands.alerts import Acknowledge
+from onward.engine.commands.imports import Import
+from onward.engine.commands.purge import Purge
+from onward.engine.commands.routes import SetBreaker
+from onward.engine.commands.schedules import ChangeSchedule
+from onward.engine.commands.submissions import Resubmit
+from onward.engine.maintenance import restore
+from onward.store import export as store_export
+from onward.store import schema, streams
 from support.schedules import fire, set_schedule
 from support.servers import Served
 from support.sql import sql
@@ -47,13 +49,13 @@ def tasks(bench):
     with suppress(StaleAttempt):
         bench.finish(lost)
     bench.run(Resubmit("lost", None, {"payload": "2"}, True, "again", "ann")), bench.run(Purge("lost", "asked", "ann"))
-    bench.operate("lost~2", operating.hold), bench.operate("lost~2", operating.release)
+    bench.operate("lost~2", actions.hold), bench.operate("lost~2", actions.release)
     bench.amend("lost~2", window={"start": "22:00", "end": "06:00", "timezone": "Asia/Tokyo"}, payload="3")
-    bench.operate("lost~2", operating.cancel)
+    bench.operate("lost~2", actions.cancel)
     bench.run(Operate("lost~2", lambda task, stamp: [SetAside(**following(task, stamp))], "onward"))
     bench.submit("deployed")
     bench.fail(bench.start_next(declares={"idempotent": True, "retry": {"backoff": 0}}), http_status=503)
-    restoring.make_safe(bench.database, "ann"), bench.claim(), bench.operate("deployed", operating.cancel)
+    restore.make_safe(bench.database, "ann"), bench.claim(), bench.operate("deployed", actions.cancel)
     for status in ("pending", "succeeded"):
         record = {"kind": "job", "status": status, "source": "old.csv", "source_rows": json.dumps([status])}
         bench.run(Import("imported", record, "ann"))
@@ -77,7 +79,7 @@ def ticks(bench):
     bench.submit("s@20270101T000100Z", kind="other")
     for seconds in (60, 300):
         bench.clock.advance(seconds), fire(bench)
-    for change in (schedules.pause, schedules.resume, schedules.remove):
+    for change in (schedule.pause, schedule.resume, schedule.remove):
         bench.run(ChangeSchedule("s", change, "why", "ann"))
 
 
@@ -88,7 +90,7 @@ with TemporaryDirectory() as scratch, closing(Workbench(f"sqlite:///{scratch}/a.
     tasks(bench), alerts_and_routes(bench), ticks(bench)
     folder.mkdir()
     with (folder / "export.jsonl").open("wb") as export:
-        bench.read(archive.write, export, lambda _: None)
+        bench.read(store_export.write, export, lambda _: None)
     sql(bench.url, f"VACUUM INTO '{folder / 'onward.sqlite'}'")
     ended = [
         t for t in bench.read(streams.load_prefixed, "task/").values() if isinstance(t, Task) and t.status in FINAL

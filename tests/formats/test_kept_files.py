@@ -8,7 +8,8 @@ from pathlib import Path
 import pytest
 
 from onward.domain.aggregates import EVENT_TYPES
-from onward.engine import recovery, restoring, setup
+from onward.engine import setup
+from onward.engine.maintenance import rebuild, restore
 from onward.store import schema
 from onward.store.opening import open_database
 
@@ -19,12 +20,12 @@ def from_the_file(kept, url):
     shutil.copy(kept / "onward.sqlite", url.removeprefix("sqlite:///"))
     with closing(open_database(url)) as database:
         setup.migrate(database)
-        recovery.rebuild(database)
+        rebuild.rebuild(database)
 
 
 def from_the_export(kept, url):
     with closing(open_database(url)) as database, (kept / "export.jsonl").open("rb") as export:
-        restoring.restore(database, export, "test", source_stopped=True)
+        restore.restore(database, export, "test", source_stopped=True)
 
 
 @pytest.mark.parametrize(

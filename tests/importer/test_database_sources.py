@@ -6,8 +6,8 @@ from decimal import Decimal
 import psycopg
 import pytest
 
-from onward.importer.opening import open_source
-from onward.importer.source import SourceError
+from onward.importer.sources.opener import open_source
+from onward.importer.sources.source import SourceError
 from onward.protocol.wire import RawJson
 from support.mariadb import throwaway_mariadb
 from support.postgres import free_port

@@ -2,7 +2,7 @@ from itertools import permutations
 
 import pytest
 
-from onward.importer.source import SourceError
+from onward.importer.sources.source import SourceError
 from onward.protocol.imports import ImportedTask
 from support.task_tables import PLATFORM, planned, table
 

@@ -8,7 +8,7 @@ import pytest
 from typer.testing import CliRunner
 
 from onward.cli.main import app
-from onward.importer.source import SourceError
+from onward.importer.sources.source import SourceError
 
 SAMPLES = Path(__file__).parent / "samples"
 

@@ -3,9 +3,9 @@ import json
 import pytest
 
 from onward.cli.common import BadUse
-from onward.cli.sources import SourceOptions
-from onward.cli.submit_rows import read_submissions
-from onward.importer.source import SourceError
+from onward.cli.tables.sources import SourceOptions
+from onward.cli.tasks.submit_rows import read_submissions
+from onward.importer.sources.source import SourceError
 from onward.protocol.wire import RawJson
 
 

@@ -3,7 +3,7 @@ from zoneinfo import ZoneInfo
 
 import pytest
 
-from onward.importer.source import SourceError
+from onward.importer.sources.source import SourceError
 from onward.importer.times import TimeReader
 
 SHANGHAI = ZoneInfo("Asia/Shanghai")

@@ -6,8 +6,8 @@ from collections import Counter
 from contextlib import suppress
 
 from onward.client import Client, Unavailable
-from onward.engine import recovery
-from onward.projections.verifying import verify
+from onward.engine.maintenance import rebuild
+from onward.projections.verify import verify
 from support.sql import DatabaseError, sql
 from support.waiting import until
 
@@ -57,7 +57,7 @@ def test_each_damage_is_found_and_cured_while_agents_work(start_server, database
         submit_some()
         damage(server, statement)
         assert not is_sound(), statement
-        recovery.rebuild(database)
+        rebuild.rebuild(database)
         assert is_sound(), statement
 
     damage(server, "DROP TABLE onward_tasks")

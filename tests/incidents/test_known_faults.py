@@ -7,12 +7,12 @@ from datetime import timedelta
 import pytest
 
 from onward.client import Client, Unavailable
-from onward.domain import attempts, operating
 from onward.domain.errors import StaleAttempt
-from onward.engine.command import Command
-from onward.engine.heartbeats import Heartbeat, Reap
-from onward.engine.reporting import Finish, Start
-from onward.engine.submitting import Submit
+from onward.domain.task import actions, attempts
+from onward.engine.commands.attempts import Finish, Start
+from onward.engine.commands.submissions import Submit
+from onward.engine.dispatch.heartbeats import Heartbeat, Reap
+from onward.engine.writer.command import Command
 from onward.store.times import instant
 from support.pooler import pooler
 from support.postgres import throwaway_cluster
@@ -118,7 +118,7 @@ def test_a_reader_of_the_log_misses_nothing_while_several_servers_write(start_se
 
 class Fidget(Command):
     def run(self, batch):
-        for rule in [operating.hold, operating.release] * 10_000:
+        for rule in [actions.hold, actions.release] * 10_000:
             batch.record(rule(batch.task("a"), batch.stamp("ann"), None))
 
 

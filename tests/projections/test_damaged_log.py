@@ -1,7 +1,7 @@
 import pytest
 
 from onward.domain.errors import LogDamaged
-from onward.engine import recovery
+from onward.engine.maintenance import rebuild
 from support.sql import DatabaseError, drop_guards, sql
 
 
@@ -33,7 +33,7 @@ def test_tampering_is_reported_by_position(bench, statement, position, words):
 
 
 def test_a_rebuild_puts_the_guards_back(bench):
-    assert recovery.rebuild(bench.database).restored_guards
+    assert rebuild.rebuild(bench.database).restored_guards
     assert bench.verify().ok
     with pytest.raises(DatabaseError):
         sql(bench.url, "DELETE FROM onward_events")
@@ -50,21 +50,21 @@ def test_a_damaged_task_is_set_aside_and_stops_no_other(bench):
     assert [(each.type, each.tasks) for each in bench.watch()] == [("log_damaged", ("waiting",))]
 
     sql(bench.url, edit.format(9, 1))
-    recovery.rebuild(bench.database)
+    rebuild.rebuild(bench.database)
     bench.clock.advance(1), bench.scrub()
     assert (bench.claimed_ids(), bench.watch()) == (["waiting"], [])
 
 
-@pytest.mark.parametrize("cure", [lambda bench: bench.scrub(), lambda bench: recovery.rebuild(bench.database)])
+@pytest.mark.parametrize("cure", [lambda bench: bench.scrub(), lambda bench: rebuild.rebuild(bench.database)])
 def test_a_task_that_lost_its_last_events_is_not_taken_back_to_the_start(bench, cure):
     sql(bench.url, "CREATE TABLE saved AS SELECT * FROM onward_events WHERE position BETWEEN 2 AND 4")
     sql(bench.url, "DELETE FROM onward_events WHERE position BETWEEN 2 AND 4")
     cure(bench)
-    recovery.rebuild(bench.database)
+    rebuild.rebuild(bench.database)
     assert bench.claimed_ids(limit=9) == ["waiting", "last"]
     with pytest.raises(LogDamaged):
         bench.task("done")
 
     sql(bench.url, "INSERT INTO onward_events SELECT * FROM saved")
-    recovery.rebuild(bench.database)
+    rebuild.rebuild(bench.database)
     assert bench.task("done").status == "succeeded" and bench.verify().ok

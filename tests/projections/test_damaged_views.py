@@ -5,10 +5,12 @@ from contextlib import closing
 import psycopg
 import pytest
 
-from onward.engine import doctor, recovery
-from onward.engine.submitting import Submit
-from onward.projections import comparing, rebuilding
-from onward.projections.rebuilding import Rebuild, Superseded
+from onward.engine.commands.submissions import Submit
+from onward.engine.maintenance import rebuild
+from onward.engine.queries import doctor
+from onward.projections import comparer
+from onward.projections import rebuild as projection_rebuild
+from onward.projections.rebuild import Rebuild, Superseded
 from onward.store.database import DatabaseUnavailable
 from support.sql import sql
 
@@ -50,7 +52,7 @@ def test_verify_finds_each_damage_and_a_rebuild_cures_it(bench, dialect):
         for part in statement:
             sql(bench.url, part)
         assert not bench.verify().ok and not bench.verify().damage, statement
-        recovery.rebuild(bench.database)
+        rebuild.rebuild(bench.database)
         assert bench.verify().ok, statement
     assert bench.claimed_ids(limit=9) == ["waiting"]
 
@@ -67,7 +69,7 @@ def test_the_scrubber_mends_each_damaged_row_and_alerts(bench):
 
 
 def test_slices_cover_everything_once(bench, monkeypatch):
-    monkeypatch.setattr(comparing, "_SLICE_ROWS", 3)
+    monkeypatch.setattr(comparer, "_SLICE_ROWS", 3)
     bench.committer.commit([Submit(f"t{n}", {"kind": "job", "alert_after": 0}, "admin") for n in range(20)])
     bench.watch()
     sql(bench.url, "INSERT INTO onward_tasks (id) SELECT id || '-twin' FROM onward_tasks")
@@ -108,7 +110,7 @@ def test_with_unusable_views_events_commit_and_claims_pause(bench, statement):
     sql(bench.url, statement)
     bench.submit("new", labels=("x",))
     assert (bench.claim(), bench.codes("new")[0]) == ([], "damaged_record")
-    recovery.rebuild(bench.database)
+    rebuild.rebuild(bench.database)
     assert bench.claimed_ids(limit=9, labels=["x"]) == ["waiting", "new"]
 
 
@@ -120,7 +122,7 @@ def test_an_attempt_whose_lease_row_is_lost_is_still_reaped(bench):
 
 
 def test_a_rebuild_catches_up_with_what_happens_meanwhile(bench, monkeypatch):
-    monkeypatch.setattr(rebuilding, "_CATCH_UP_EVENTS", 2)
+    monkeypatch.setattr(projection_rebuild, "_CATCH_UP_EVENTS", 2)
     meanwhile = [lambda: (bench.finish(bench.start_next()), bench.submit("a"), bench.submit("b", tags=("t",)))]
     Rebuild(bench.database, lambda _: meanwhile and meanwhile.pop()()).run()
     assert bench.verify().ok and not meanwhile
@@ -128,7 +130,7 @@ def test_a_rebuild_catches_up_with_what_happens_meanwhile(bench, monkeypatch):
 
 def test_a_later_rebuild_takes_over_from_an_earlier_one(bench):
     with pytest.raises(Superseded):
-        Rebuild(bench.database, lambda _: recovery.rebuild(bench.database)).run()
+        Rebuild(bench.database, lambda _: rebuild.rebuild(bench.database)).run()
     assert bench.verify().ok
 
 
@@ -151,21 +153,21 @@ def test_a_killed_rebuild_leaves_the_old_state_and_can_be_run_again(bench):
     for step in ("create_views", "fill", "_retire"):
         assert subprocess.run([sys.executable, "-c", KILLED_AT, bench.url, step]).returncode == 9
         assert sql(bench.url, "SELECT agent FROM onward_tasks") == [("as it was",)] * 2
-    recovery.rebuild(bench.database)
+    rebuild.rebuild(bench.database)
     assert bench.verify().ok and bench.read(lambda db: db.tables()) == tables
 
 
 def test_a_users_own_view_survives_a_rebuild(bench):
     sql(bench.url, "CREATE VIEW mine AS SELECT id FROM onward_tasks")
-    recovery.rebuild(bench.database)
+    rebuild.rebuild(bench.database)
     assert bench.verify().ok and len(sql(bench.url, "SELECT * FROM mine")) == 2
 
 
 @pytest.mark.parametrize("dialect", ["postgres"])
 def test_an_open_reader_delays_the_switch_but_no_writer(bench, monkeypatch):
-    monkeypatch.setattr(rebuilding, "_SWITCH_SECONDS", 0)
+    monkeypatch.setattr(projection_rebuild, "_SWITCH_SECONDS", 0)
     with closing(psycopg.connect(bench.url)) as reader:
         reader.execute("SELECT * FROM onward_tasks")
         with pytest.raises(DatabaseUnavailable, match="long transaction"):
-            recovery.rebuild(bench.database)
+            rebuild.rebuild(bench.database)
         assert bench.claimed_ids() == ["waiting"]

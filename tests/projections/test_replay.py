@@ -5,9 +5,9 @@ from contextlib import closing
 
 from hypothesis import given, settings
 
-from onward.engine import recovery, restoring
-from onward.projections.projecting import TABLES
-from onward.store import archive
+from onward.engine.maintenance import rebuild, restore
+from onward.projections.projector import TABLES
+from onward.store import export as store_export
 from support.scenarios import SCENARIOS, play
 from support.sql import sql
 from support.workbench import Workbench
@@ -28,12 +28,12 @@ def test_a_rebuild_equals_the_live_views_and_a_restore_equals_its_source(new_dat
             play(bench, scenario)
             live = contents(bench, "onward_events", *views)
             assert bench.verify().ok
-            recovery.rebuild(bench.database)
+            rebuild.rebuild(bench.database)
             assert contents(bench, "onward_events", *views) == live
 
             export = io.BytesIO()
-            assert bench.read(archive.write, export, lambda _: None) == []
-            restoring.restore(copy.database, io.BytesIO(export.getvalue()), "ann", source_stopped=True)
+            assert bench.read(store_export.write, export, lambda _: None) == []
+            restore.restore(copy.database, io.BytesIO(export.getvalue()), "ann", source_stopped=True)
             assert contents(copy, "onward_events", *views) == live
             seen.update(kind for (kind,) in sql(bench.url, "SELECT type FROM onward_events"))
 

@@ -1,7 +1,7 @@
 import threading
 from contextlib import closing
 
-from onward.store.postgres import Postgres
+from onward.store.postgres.database import Postgres
 from support.waiting import until
 
 

@@ -5,9 +5,9 @@ from contextlib import closing
 import pytest
 
 from onward.engine.setup import prepare
-from onward.store import marks
 from onward.store.database import DatabaseUnavailable
-from onward.store.postgres import Postgres
+from onward.store.postgres.database import Postgres
+from onward.store.tables import marks
 
 
 @pytest.mark.parametrize("pipelined", [False, True])

@@ -8,7 +8,9 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 _CONTEXT = multiprocessing.get_context("forkserver")
-_CONTEXT.set_forkserver_preload(["onward.cli.main", "onward.engine.restoring", "onward.store.postgres"])
+_CONTEXT.set_forkserver_preload(
+    ["onward.cli.main", "onward.engine.maintenance.restore", "onward.store.postgres.database"]
+)
 
 
 def run_onward(arguments, environment, input=""):

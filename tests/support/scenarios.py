@@ -4,13 +4,14 @@ from contextlib import suppress
 
 from hypothesis import strategies as st
 
-from onward.domain import decisions, operating, schedules
-from onward.domain.decisions import review
 from onward.domain.errors import Refusal
-from onward.engine.purging import Purge
-from onward.engine.routes import SetBreaker
-from onward.engine.schedules import ChangeSchedule, RunSchedule
-from onward.engine.submitting import Resubmit
+from onward.domain.schedules import schedule
+from onward.domain.task import actions, decisions
+from onward.domain.task.decisions import review
+from onward.engine.commands.purge import Purge
+from onward.engine.commands.routes import SetBreaker
+from onward.engine.commands.schedules import ChangeSchedule, RunSchedule
+from onward.engine.commands.submissions import Resubmit
 
 from .schedules import fire, set_schedule
 
@@ -63,7 +64,7 @@ SCHEDULE_STEPS = st.one_of(
     st.tuples(st.just(lambda bench: bench.run(RunSchedule("s", None, "ann")))),
     st.tuples(
         st.just(lambda bench, change: bench.run(ChangeSchedule("s", change, "why", "ann"))),
-        st.sampled_from([schedules.pause, schedules.resume, schedules.resume, schedules.remove]),
+        st.sampled_from([schedule.pause, schedule.resume, schedule.resume, schedule.remove]),
     ),
 )
 STEPS = st.one_of(
@@ -79,7 +80,7 @@ STEPS = st.one_of(
     st.tuples(
         st.just(lambda bench, task_id, rule: bench.operate(task_id, rule)),
         IDS,
-        st.sampled_from([operating.cancel, operating.hold, operating.release]),
+        st.sampled_from([actions.cancel, actions.hold, actions.release]),
     ),
     st.tuples(st.just(lambda bench, task_id, changes: bench.amend(task_id, **changes)), IDS, FIELDS),
     st.tuples(st.just(lambda bench, task_id: bench.operate(task_id, decisions.resolve, outcome="retry")), IDS),

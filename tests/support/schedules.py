@@ -1,8 +1,8 @@
 """Schedules on a workbench."""
 
-from onward.domain.schedules import Definition
-from onward.engine.scheduler import Scheduler
-from onward.engine.schedules import Fire, SetSchedule
+from onward.domain.schedules.schedule import Definition
+from onward.engine.commands.schedules import Fire, SetSchedule
+from onward.engine.maintenance.scheduler import Scheduler
 
 
 def set_schedule(bench, name, cron, timezone="UTC", paused=None, task=None, **more):

@@ -3,16 +3,16 @@
 from pathlib import Path
 from types import SimpleNamespace
 
-from onward.agent import scripts
-from onward.api import presenting
-from onward.api.routes import working
-from onward.domain import attempts
+from onward.agent.scripts import script
+from onward.api.replies import assignment
+from onward.api.routes import work as routes
 from onward.domain.errors import Refusal
-from onward.domain.policy import Declaration
-from onward.engine.claiming import Claim
-from onward.engine.heartbeats import Heartbeat
-from onward.engine.refilling import Refill
-from onward.engine.reporting import Start
+from onward.domain.task import attempts
+from onward.domain.task.policy import Declaration
+from onward.engine.commands.attempts import Start
+from onward.engine.dispatch.claims import Claim
+from onward.engine.dispatch.heartbeats import Heartbeat
+from onward.engine.dispatch.refills import Refill
 from onward.protocol import work
 
 from . import mix
@@ -90,7 +90,7 @@ class Agent:
         return Claim(self.offer, limit, self.name, SLOTS, start_safe, self.declared)
 
     def _finish(self, given, ending):
-        return working._finish(given.id, work.Finish.of(attempt_id=given.attempt_id, **ending), ADMIN)
+        return routes._finish(given.id, work.Finish.of(attempt_id=given.attempt_id, **ending), ADMIN)
 
     def _read_first(self, given):
         answer = self.world.target.read(given.key) if given.verify else "absent"
@@ -112,7 +112,7 @@ class Agent:
             self._note("failed", given)
         ending = {"outcome": how} if how == "succeeded" else failure(**ERRORS.get(how) or {})
         if how == "killed":
-            ending = dict(scripts._ending(random.choice([-9, 137]), Path("/no/result"), SimpleNamespace(after=str)))
+            ending = dict(script._ending(random.choice([-9, 137]), Path("/no/result"), SimpleNamespace(after=str)))
         answer = self.world.target.read(given.key) if given.verify else None
         if answer == "found":
             return {"outcome": "succeeded", "evidence": "seen"}
@@ -128,7 +128,7 @@ class Agent:
 
     def _claimed(self, tasks):
         for task in tasks:
-            given = work.Assignment.model_validate(presenting.assignment(task))
+            given = work.Assignment.model_validate(assignment(task))
             self.world.acknowledge(task, "Claimed", given.attempt_id)
             self.held[given.attempt_id] = (given, "started" if given.started else "claimed")
 

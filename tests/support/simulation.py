@@ -5,20 +5,24 @@ from collections import Counter
 from contextlib import contextmanager
 from random import Random
 
-from onward.api import actions, presenting
-from onward.domain import schedules
+from onward.api import actions
+from onward.api import replies as api_replies
 from onward.domain.errors import Refusal
-from onward.domain.task_events import FINAL
-from onward.engine import dependents, reading, restoring
+from onward.domain.schedules import schedule
+from onward.domain.task.events import FINAL
 from onward.engine.application import Dispatcher
-from onward.engine.committer import Committer
-from onward.engine.heartbeats import Reap
-from onward.engine.routes import SetBreaker
-from onward.engine.schedules import ChangeSchedule, Fire, RunSchedule, SetSchedule
-from onward.engine.submitting import Submit
+from onward.engine.commands.routes import SetBreaker
+from onward.engine.commands.schedules import ChangeSchedule, Fire, RunSchedule, SetSchedule
+from onward.engine.commands.submissions import Submit
+from onward.engine.dispatch import dependents
+from onward.engine.dispatch.heartbeats import Reap
+from onward.engine.maintenance import restore
+from onward.engine.queries import tasks
+from onward.engine.writer.committer import Committer
 from onward.protocol.operations import BulkAction
 from onward.protocol.submissions import Submission, spec_fields
-from onward.store import archive, log
+from onward.store import export as store_export
+from onward.store import log
 from onward.store.database import DatabaseUnavailable
 
 from . import mix
@@ -66,7 +70,7 @@ class World:
         self.bench.configure(None, concurrency=12)
         self.bench.run(SetBreaker("post", True, 1, None, "ann"))
         task = self.evidence.asked[mix.SCHEDULE] = mix.work(self.random, TIMING)
-        definition = schedules.Definition(cron="* * * * *", timezone="UTC", task=task, overlap="allow")
+        definition = schedule.Definition(cron="* * * * *", timezone="UTC", task=task, overlap="allow")
         self.bench.run(SetSchedule(mix.SCHEDULE, definition, None, None, "ann"))
 
     def run(self, steps):
@@ -146,7 +150,7 @@ class World:
             )
             if found:
                 (task_id,) = random.choice(found)
-                seen = presenting.task(self.bench.read(reading.show_task, self.bench.settings, task_id))
+                seen = api_replies.task(self.bench.read(tasks.show_task, self.bench.settings, task_id))
                 self.orders.append((task_id, mix.order(random, seen)))
                 self._order(*self.orders[-1])
         if self.orders and self._happens("repeated or stale decision", 0.4):
@@ -191,16 +195,16 @@ class World:
         if self.backup and self._happens("restore", 0.05):
             self._restore(*self.backup)
         elif not self.backup and self.random.random() < 0.04:
-            self.bench.read(archive.write, export := io.BytesIO(), lambda _: None)
+            self.bench.read(store_export.write, export := io.BytesIO(), lambda _: None)
             self.backup = export.getvalue(), self.bench.read(log.read_head).position
 
     def _restore(self, export, position):
         abandon(self.bench.url, self.evidence, position)
         self.bench.close()
         self._open(Workbench(self.new_url(), self.bench.clock, self.random.random()))
-        restoring.restore(self.bench.database, io.BytesIO(export), "local/ann")
+        restore.restore(self.bench.database, io.BytesIO(export), "local/ann")
         self.bench.clock.advance(2)  # Or a tick by hand could take the id of one that was lost.
-        self.bench.run(ChangeSchedule(mix.SCHEDULE, schedules.resume, None, "ann"))
+        self.bench.run(ChangeSchedule(mix.SCHEDULE, schedule.resume, None, "ann"))
         self.backup = None
 
     def _open(self, bench):

@@ -6,10 +6,10 @@ from datetime import UTC, datetime
 from pathlib import Path
 from types import SimpleNamespace
 
-from onward.cli.sources import SourceOptions
-from onward.importer.inspecting import for_inspection, inspect_source
+from onward.cli.tables.sources import SourceOptions
+from onward.importer.inspector import for_inspection, inspect_source
 from onward.importer.mapping import Mapping
-from onward.importer.planning import Plan
+from onward.importer.plan import Plan
 from onward.importer.scratch import scratch_database
 
 SAMPLES = Path(__file__).parents[1] / "importer" / "samples"

@@ -2,27 +2,30 @@
 
 from random import Random
 
-from onward.domain import attempts
 from onward.domain.access import Caller
-from onward.domain.classifying import classify
-from onward.domain.matching import Offer
-from onward.domain.policy import Declaration
-from onward.domain.queues import LIMITS_STREAM, queue_stream
-from onward.domain.task_events import Failure
-from onward.engine import auditing, explaining, loading, reporting, scrubbing
-from onward.engine.alerts import ReconcileAlerts, list_alerts
+from onward.domain.dispatch.lanes import Offer
+from onward.domain.dispatch.queues import LIMITS_STREAM, queue_stream
+from onward.domain.task.attempts import Finish
+from onward.domain.task.error_kinds import classify
+from onward.domain.task.events import Failure
+from onward.domain.task.policy import Declaration
+from onward.engine import repository
 from onward.engine.application import Dispatcher
-from onward.engine.claiming import Claim
-from onward.engine.committer import Committer
-from onward.engine.heartbeats import Heartbeat, Reap
-from onward.engine.operating import Amend, Operate, Release
-from onward.engine.queues import Configure
-from onward.engine.routes import FollowVerdicts
+from onward.engine.commands import attempts
+from onward.engine.commands.actions import Amend, Operate, Release
+from onward.engine.commands.alerts import ReconcileAlerts, list_alerts
+from onward.engine.commands.queues import Configure
+from onward.engine.commands.routes import FollowVerdicts
+from onward.engine.commands.submissions import Resubmit, Submit
+from onward.engine.dispatch.claims import Claim
+from onward.engine.dispatch.heartbeats import Heartbeat, Reap
+from onward.engine.maintenance import scrubber
+from onward.engine.maintenance.watchdog import DoChores, look
+from onward.engine.queries import audit, why
 from onward.engine.settings import Settings
 from onward.engine.setup import prepare
-from onward.engine.submitting import Resubmit, Submit
-from onward.engine.watchdog import DoChores, look
-from onward.projections.verifying import verify
+from onward.engine.writer.committer import Committer
+from onward.projections.verify import verify
 from onward.store.opening import open_database
 
 ADMIN = Caller("admin", "admin")
@@ -64,10 +67,10 @@ class Workbench:
             return query(db, *arguments, **options)
 
     def task(self, task_id):
-        return self.read(loading.load_task, task_id)
+        return self.read(repository.load_task, task_id)
 
     def types(self, task_id):
-        return [record.type for record, _ in self.read(auditing.history, task_id, 0, 1000)[0]]
+        return [record.type for record, _ in self.read(audit.history, task_id, 0, 1000)[0]]
 
     def submit(self, task_id=None, kind="job", **fields):
         return self.run(Submit(task_id, {"kind": kind, **fields}, "admin")).shown.task
@@ -82,7 +85,7 @@ class Workbench:
         return [task.id for task in self.claim(*arguments, **options)]
 
     def start(self, task):
-        return self.run(reporting.Start(task.id, task.attempts[-1].attempt_id, ADMIN)).task
+        return self.run(attempts.Start(task.id, task.attempts[-1].attempt_id, ADMIN)).task
 
     def running(self, task_id, agent="worker", **fields):
         self.submit(task_id, **fields)
@@ -94,9 +97,7 @@ class Workbench:
 
     def finish(self, task, outcome="succeeded", **report):
         attempt_id = task.attempts[-1].attempt_id
-        return self.run(
-            reporting.Finish(task.id, attempt_id, ADMIN, attempts.Finish(attempt_id, outcome, **report))
-        ).task
+        return self.run(attempts.Finish(task.id, attempt_id, ADMIN, Finish(attempt_id, outcome, **report))).task
 
     def fail(self, task, kind=None, read_back=None, **error):
         kind, cause = classify(kind, error.get("http_status"), error.get("type"), read_back)
@@ -137,7 +138,7 @@ class Workbench:
         return self.run(Configure(queue_stream(queue) if queue else LIMITS_STREAM, changes, "test", "operator"))
 
     def why(self, task_id, agent=None):
-        return self.read(explaining.why, self.settings, task_id, agent)[1]
+        return self.read(why.why, self.settings, task_id, agent)[1]
 
     def codes(self, task_id, agent=None):
         return [reason.code for reason in self.why(task_id, agent)]
@@ -154,8 +155,8 @@ class Workbench:
 
     def scrub(self):
         """One whole round of the scrubber."""
-        while found := self.read(scrubbing.look):
-            self.run(scrubbing.Mend(found))
+        while found := self.read(scrubber.look):
+            self.run(scrubber.Mend(found))
             if found.next is None:
                 break
 

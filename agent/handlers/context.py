@@ -1,0 +1,77 @@
+"""What a Python handler can know of its attempt, and do with it."""
+
+import threading
+from pathlib import Path
+
+from ...domain.text import count
+from ..attempt import Attempt
+from .errors import RequestsSpent
+
+
+class Context:
+    """Safe to use from any thread."""
+
+    def __init__(self, attempt: Attempt, request_limit: int | None) -> None:
+        assignment = attempt.assignment
+        self.id = assignment.id
+        self.key = assignment.key
+        """The same across retries and resubmissions: the value to hand to outside services."""
+        self.attempt_id = assignment.attempt_id
+        self.attempt = assignment.attempt
+        """Its number, from 1."""
+        self.kind = assignment.kind
+        self.queue = assignment.queue
+        self.route = assignment.route
+        self.stage = assignment.stage
+        self.round = assignment.round
+        self.results = {run.name: run for run in assignment.results}
+        """The latest run of each stage that has finished, by its name."""
+        self.rejection = assignment.rejection
+        """The run that sent the task back, with its `note`."""
+        self.after = {task.id: task for task in assignment.after}
+        """The tasks that it waited for, by their ids."""
+        self.scheduled_for = assignment.scheduled_for
+        self.requests = 0
+        """How many `count_request` has counted."""
+        self.saw_cancellation = False
+        """The handler was told to stop, so its return is not taken for success."""
+        self._attempt = attempt
+        self._request_limit = request_limit
+        self._counting = threading.Lock()
+
+    def log(self, *values: object) -> None:
+        """Add a line to the task's log, as `print` would write it."""
+        self._attempt.log(" ".join(map(str, values)) + "\n")
+
+    def progress(self, value: object) -> None:
+        """Show any JSON up to 16 KiB as the task's progress."""
+        self._attempt.progress(value)
+
+    @property
+    def artifact_dir(self) -> Path:
+        """A folder whose files are kept with the task, however the attempt ends."""
+        return self._attempt.artifacts.folder()
+
+    @property
+    def cancelled(self) -> bool:
+        """Whether the work must end: the task was cancelled or timed out, or the agent is leaving."""
+        return self.wait(0)
+
+    def wait(self, seconds: float | None = None) -> bool:
+        """`time.sleep` that ends early, with True, once the work must end. Async handlers use `asyncio.sleep`."""
+        if cancelled := self._attempt.halted.wait(seconds):
+            self.saw_cancellation = True
+        return cancelled
+
+    @property
+    def requests_left(self) -> int | None:
+        """Of the task's `retry.max_requests`, over all its attempts. None if it has no limit."""
+        return None if self._request_limit is None else self._request_limit - self.requests
+
+    def count_request(self) -> None:
+        """Call before each request to the task's route. Raises `RequestsSpent` if none is left."""
+        with self._counting:
+            if self.requests_left == 0:
+                made = count(self.requests, "request")
+                raise RequestsSpent(f"This attempt has made {made}, and retry.max_requests allows no more.")
+            self.requests += 1

@@ -1,0 +1,81 @@
+"""Fits a user's function to a task: which parameter takes the payload, as what type, and which the context."""
+
+import inspect
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from pydantic import PydanticUserError, TypeAdapter, ValidationError
+
+from ...protocol.fields import field_errors
+from ...protocol.wire import RawJson
+from .context import Context
+from .errors import BadPayload
+
+_CONTEXT_NAMES = ("ctx", "context")
+
+
+class Function:
+    """Raises `TypeError` for a function that no task could be given to."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self._function = function
+        self._name = getattr(function, "__name__", repr(function))
+        if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
+            raise TypeError(f"{self._name} is a generator. Have it return its result instead of yielding.")
+        self.is_async = inspect.iscoroutinefunction(function)
+        self._adapter: TypeAdapter[Any] | None = None
+        self._payload: inspect.Parameter | None = None
+        self._parameters: list[inspect.Parameter] = []
+        try:
+            for parameter in inspect.signature(function, eval_str=True).parameters.values():
+                self._place(parameter)
+        except NameError as error:
+            raise TypeError(f"The annotations of {self._name} cannot be read: {error}. Define it above.") from None
+
+    def parse(self, payload: RawJson) -> object:
+        try:
+            if self._adapter:
+                return self._adapter.validate_json(payload.text)
+            return self._payload and (payload if self._payload.annotation is RawJson else payload.value)
+        except ValidationError as error:
+            placed = ({**each, "loc": ("payload", *each["loc"])} for each in error.errors())
+            problems = "; ".join(map(str, field_errors(placed)))
+        except ValueError as error:
+            problems = str(error)
+        raise BadPayload(f"The payload does not fit {self._name}. {problems}", nothing_written=True)
+
+    def bind(self, payload: RawJson, context: Context) -> Callable[[], Any]:
+        parsed = self.parse(payload)
+        by_position: list[object] = []
+        by_name: dict[str, object] = {}
+        for parameter in self._parameters:
+            value = parsed if parameter is self._payload else context
+            if parameter.kind is parameter.KEYWORD_ONLY or parameter.default is not parameter.empty:
+                by_name[parameter.name] = value
+            else:
+                by_position.append(value)
+        return partial(self._function, *by_position, **by_name)
+
+    def _place(self, parameter: inspect.Parameter) -> None:
+        if parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
+            return
+        untyped = parameter.annotation is parameter.empty
+        if parameter.annotation in (Context, Context | None) or (untyped and parameter.name in _CONTEXT_NAMES):
+            self._parameters.append(parameter)
+        elif self._payload is None:
+            self._payload = parameter
+            self._parameters.append(parameter)
+            if not untyped and parameter.annotation not in (Any, object, RawJson):
+                self._adapter = self._adapter_for(parameter)
+        elif parameter.default is parameter.empty:
+            raise TypeError(
+                f"{self._name} takes {self._payload.name} as the payload, which leaves nothing for {parameter.name}. "
+                "Put the payload's fields in one model, and annotate the context as Context."
+            )
+
+    def _adapter_for(self, parameter: inspect.Parameter) -> TypeAdapter[Any]:
+        try:
+            return TypeAdapter(parameter.annotation)
+        except PydanticUserError as error:
+            raise TypeError(f"JSON cannot be read into the type of {parameter.name} in {self._name}.") from error

@@ -1,0 +1,175 @@
+"""Claims work for free slots, and carries starts and finishes until the server has answered them."""
+
+import asyncio
+from collections.abc import Callable, Generator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import TypeVar
+
+from ..client import Refused
+from ..client.work_calls import OfferOptions
+from ..protocol import limits
+from ..protocol.problems import ItemResult
+from ..protocol.submissions import Declaration
+from ..protocol.work import Asking, Assignment, Assignments, TaskFinish, TaskStart
+from .link import LONGEST_PAUSE, Link, backoff
+from .outbox import Batch, Outbox
+from .waits import wait_at_most
+
+LONG_POLL = 20
+INVALID = (413, 422)
+
+Report = TypeVar("Report", TaskStart, TaskFinish)
+
+
+class Courier:
+    """A slot is taken from its claim until its start is refused or `release` is called."""
+
+    def __init__(
+        self,
+        link: Link,
+        name: str,
+        offer: OfferOptions,
+        policies: Mapping[str, Declaration] | None,
+        *,
+        on_lease: Callable[[float], None],
+        on_claimed: Callable[[Assignment], None],
+        on_start: Callable[[TaskStart, ItemResult], None],
+        on_finish: Callable[[TaskFinish, ItemResult], None],
+    ) -> None:
+        self._link = link
+        self._name = name
+        self._offer = offer
+        self._policies = policies
+        self._on_lease = on_lease
+        self._on_claimed = on_claimed
+        self._on_start = on_start
+        self._on_finish = on_finish
+        self._outbox = Outbox()
+        self._slots = offer.get("slots") or 1
+        self._taken = 0
+        self._asked_for = 0
+        self._claiming = True
+        self._ran_dry = False
+        self._exchange_due = asyncio.Event()
+        self._poll_due = asyncio.Event()
+
+    def send(self, report: TaskStart | TaskFinish) -> None:
+        if isinstance(report, TaskStart):
+            self._outbox.starts.append(report)
+        else:
+            self._outbox.finishes.append(report)
+        self._exchange_due.set()
+
+    def release(self) -> None:
+        self._taken -= 1
+
+    def stop_claiming(self) -> None:
+        self._claiming = False
+        self._exchange_due.set()
+
+    async def exchange(self) -> None:
+        """Runs until claiming has stopped and every slot is free. One at a time, so that batches are large."""
+        failures = 0
+        while self._claiming or self._taken:
+            self._exchange_due.clear()
+            if not self._outbox and (self._ran_dry or not self._room()):
+                await self._exchange_due.wait()
+            elif await self._exchange_once(self._outbox.take()):
+                failures = 0
+                self._poll_due.set()
+            else:
+                self._exchange_due.clear()
+                await wait_at_most(backoff(failures), self._exchange_due)
+                failures += 1
+
+    async def poll(self) -> None:
+        """While there is no backlog, waits at the server for work, beside the exchanges."""
+        misses = 0
+        while self._claiming:
+            self._poll_due.clear()
+            if not self._ran_dry or not (room := self._room()):
+                await self._poll_due.wait()
+                continue
+            with self._asking_for(room):
+                claim = self._link.client.claim(
+                    self._name,
+                    limit=room,
+                    wait=LONG_POLL,
+                    start_idempotent=True,
+                    policies=self._policies,
+                    **self._offer,
+                )
+                reply = await self._link.attempt(claim)
+            if reply:
+                self._receive(reply, room)
+            if not (reply and reply.items):
+                # A server that is shutting down answers at once, with nothing.
+                misses = 0 if reply else misses + 1
+                await asyncio.sleep(backoff(misses))
+            elif self._outbox.starts:
+                self._poll_due.clear()
+                await self._poll_due.wait()  # The next poll would only be in their way.
+
+    async def _exchange_once(self, batch: Batch) -> bool:
+        asks = not batch.alone and (batch.finishes or not self._ran_dry)
+        room = self._room(freed=len(batch.finishes)) if asks else 0
+        claim = Asking.of(limit=room, start_idempotent=True, policies=self._policies, **self._offer) if room else None
+        call = self._link.client.exchange(
+            self._name, starts=batch.starts, finishes=batch.finishes, claim=claim, refill=True
+        )
+        try:
+            with self._asking_for(max(room - len(batch.finishes), 0)):
+                reply = await self._link.attempt(call)
+        except Refused as refusal:
+            self._find_the_invalid(batch, refusal)
+            return True
+        if reply is None:
+            self._outbox.put_back(batch)
+            return False
+        self._answer(batch.finishes, reply.finishes, self._on_finish)
+        self._answer(batch.starts, reply.starts, self._on_start)
+        if room or reply.items:  # A repeated finish brings its refill, asked for or not.
+            self._receive(reply, room)
+        return True
+
+    def _find_the_invalid(self, batch: Batch, refusal: Refused) -> None:
+        if refusal.status not in INVALID or not batch.finishes:
+            raise refusal
+        if batch.alone:
+            [finish] = batch.finishes
+            self._on_finish(finish, ItemResult(id=finish.id, status=refusal.status, detail=str(refusal)))
+        else:
+            self._outbox.put_back(batch, suspect=True)
+
+    def _answer(
+        self,
+        reports: Sequence[Report],
+        results: Sequence[ItemResult],
+        answered: Callable[[Report, ItemResult], None],
+    ) -> None:
+        for report, result in zip(reports, results, strict=True):
+            if result.status < 500:
+                answered(report, result)
+            else:
+                asyncio.get_running_loop().call_later(LONGEST_PAUSE, self.send, report)
+
+    def _receive(self, reply: Assignments, asked_for: int) -> None:
+        self._on_lease(reply.lease)
+        self._ran_dry = len(reply.items) < asked_for
+        self._taken += len(reply.items)
+        for assignment in reply.items:
+            self._on_claimed(assignment)
+            if not assignment.started:
+                self.send(TaskStart(id=assignment.id, attempt_id=assignment.attempt_id))
+
+    def _room(self, freed: int = 0) -> int:
+        free = self._slots - self._taken - self._asked_for + freed
+        return max(0, min(free, limits.MAX_BATCH)) if self._claiming else 0
+
+    @contextmanager
+    def _asking_for(self, slots: int) -> Generator[None]:
+        self._asked_for += slots
+        try:
+            yield
+        finally:
+            self._asked_for -= slots

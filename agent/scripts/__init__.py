@@ -1,0 +1,1 @@
+"""Runs shell commands, and everything that they start."""

@@ -1,0 +1,154 @@
+"""The runner for a shell command."""
+
+import json
+import os
+import re
+import signal
+import sys
+import tempfile
+from contextlib import ExitStack, suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from ...protocol import wire
+from ...protocol.work import Assignment, Ending
+from ..attempt import Attempt, failure
+from ..waits import wait_at_most
+from .files import ProgressFile, overridden
+from .process import Launch, Listener
+from .transcript import Transcript, checked_encoding
+
+if sys.platform == "win32":
+    from .windows_tree import ProcessTree
+else:
+    from .posix_tree import ProcessTree
+
+TRY_LATER = 75
+SECRETS = frozenset({"ONWARD_TOKEN", "ONWARD_ADMIN_TOKEN", "ONWARD_DATABASE"})
+PROGRESS_INTERVAL = 0.25
+LAST_OUTPUT = 1.0
+"""Seconds to wait for the end of the output, in case a process outside the tree holds the pipe."""
+
+_CONTEXT, _RESULT, _PROGRESS = "context.json", "result.json", "progress.json"
+ARTIFACTS = "artifacts"
+
+
+class Started(NamedTuple):
+    tree: ProcessTree
+    listener: Listener
+    folder: Path
+
+    async def follow(self, attempt: Attempt) -> int | None:
+        """The exit status, or None if it had to be ended. Returns once the whole tree has, even when cancelled."""
+        tree, listener, progress = self.tree, self.listener, ProgressFile(self.folder / _PROGRESS, attempt)
+        try:
+            with attempt.when_stopped(tree.end):
+                while not await wait_at_most(PROGRESS_INTERVAL, listener.exited):
+                    progress.check()
+        finally:
+            tree.end()
+            await listener.exited.wait()
+            status = tree.collect()
+            await wait_at_most(LAST_OUTPUT, listener.drained)
+            tree.transport.close()
+        progress.check()
+        if progress.problem:
+            attempt.log(f"\n[onward] The progress file was not sent: {progress.problem}\n")
+        return status
+
+
+class ShellCommand:
+    """Runs `command` in the system's shell. `kill_after` is the time from SIGTERM to SIGKILL."""
+
+    def __init__(self, command: str, *, encoding: str = "utf-8", kill_after: float = 5) -> None:
+        self._command = command
+        self._encoding = checked_encoding(encoding)
+        self._kill_after = kill_after
+
+    async def _start(self, assignment: Assignment, listener: Listener, files: ExitStack) -> Started:
+        scratch = tempfile.TemporaryDirectory(prefix="onward-attempt-", ignore_cleanup_errors=True)
+        folder = Path(files.enter_context(scratch))
+        context = wire.encode(assignment.model_dump(by_alias=True, exclude={"payload_json"})).decode()
+        (folder / _CONTEXT).write_bytes(self._readable(context).encode())
+        (folder / ARTIFACTS).mkdir()
+        # A file, unlike a pipe, cannot fill up while the script is not reading.
+        stdin = files.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
+        stdin.write(self._readable(assignment.payload_json.text).encode())
+        stdin.seek(0)
+        environment = {name: value for name, value in os.environ.items() if name not in SECRETS} | {
+            "ONWARD_TASK_ID": assignment.id,
+            "ONWARD_TASK_KEY": assignment.key,
+            "ONWARD_ATTEMPT_ID": assignment.attempt_id,
+            "ONWARD_CONTEXT_FILE": str(folder / _CONTEXT),
+            "ONWARD_RESULT_FILE": str(folder / _RESULT),
+            "ONWARD_PROGRESS_FILE": str(folder / _PROGRESS),
+            "ONWARD_ARTIFACT_DIR": str(folder / ARTIFACTS),
+            "PYTHONUNBUFFERED": "1",
+            "PYTHONIOENCODING": f"{self._encoding}:backslashreplace",
+        }
+        launch = Launch(self._command, environment, stdin, folder, self._kill_after, listener.errors_apart)
+        return Started(await ProcessTree.start(launch, listener), listener, folder)
+
+    def _readable(self, payload: str) -> str:
+        # A script that writes GBK reads GBK too, and would garble UTF-8. Escapes read the same in both.
+        if self._encoding == "utf-8":
+            return payload
+        return re.sub(r"[^\x00-\x7f]+", lambda found: json.dumps(found[0])[1:-1], payload)
+
+
+class Script(ShellCommand):
+    async def __call__(self, assignment: Assignment, attempt: Attempt, /) -> Ending:
+        transcript = Transcript(self._encoding, attempt)
+        with ExitStack() as files:
+            try:
+                started = await self._start(assignment, Listener(transcript.feed), files)
+            except OSError as error:
+                message = f"The agent could not start the script: {error}"
+                return failure(message, "not_started", "transient", "none")
+            status = await started.follow(attempt)
+            transcript.feed(b"", final=True)
+            attempt.artifacts.adopt(started.folder / ARTIFACTS, files)
+            if status is None:
+                assert attempt.interruption
+                return _cut_short(attempt.interruption, started.folder / _RESULT)
+            return _ending(status, started.folder / _RESULT, transcript)
+
+
+def _cut_short(ending: Ending, result_file: Path) -> Ending:
+    """Whatever its result file says, nobody knows how far a script that was ended got."""
+    with suppress(ValueError):
+        if result := overridden(ending, result_file).result:
+            return ending.model_copy(update={"result": result})
+    return ending
+
+
+def _ending(status: int, result_file: Path, transcript: Transcript) -> Ending:
+    exited = f"The script {describe_status(status)}"
+    if _signal_of(status):
+        return _cut_short(failure(transcript.after(f"{exited}."), "killed", "transient"), result_file)
+    if status == 0:
+        by_exit = Ending(outcome="succeeded")
+    elif status == TRY_LATER:
+        message = transcript.after(f"{exited}: nothing was written, try later.")
+        by_exit = failure(message, "exit_status", "transient", "none")
+    else:
+        by_exit = failure(transcript.after(f"{exited}."), "exit_status")
+    try:
+        return overridden(by_exit, result_file)
+    except ValueError as problem:
+        message = transcript.after(f"{exited}, but its ONWARD_RESULT_FILE cannot be used: {problem}")
+        return failure(message, "bad_result_file", "permanent")
+
+
+def describe_status(status: int) -> str:
+    number = _signal_of(status)
+    by_signal = f"was ended by signal {number} ({number and signal.strsignal(number)})"
+    if status < 0:
+        return by_signal
+    return f"exited with status {status}" + (f", as a shell does when its command {by_signal}" if number else "")
+
+
+def _signal_of(status: int) -> int | None:
+    """A shell whose command is ended by signal N exits with 128 + N."""
+    number = -status if status < 0 else status - 128
+    return number if sys.platform != "win32" and 0 < number < signal.NSIG else None

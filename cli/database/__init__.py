@@ -1,0 +1,1 @@
+"""The commands that work straight on the database, with no server."""

@@ -1,0 +1,44 @@
+"""`onward inspect`."""
+
+from datetime import UTC, datetime
+
+import typer
+
+from ...domain.text import count, span
+from ...importer.inspector import for_inspection, inspect_source
+from ..common import AsJson, say
+from ..option_groups import with_groups
+from ..output import print_json
+from .mapping_options import MappingOptions, StageColumns
+from .source_reports import Location, mapping_used, print_findings, print_mapping, print_notes, steps, tally
+from .sources import SourceOptions
+
+
+@with_groups
+def inspect(
+    location: Location,
+    reading: SourceOptions,
+    meaning: MappingOptions,
+    stages: StageColumns = None,
+    as_json: AsJson = False,
+) -> None:
+    """Look for twins, stuck records and other faults in another system's task table. Exits 1 on a finding."""
+    mapping = meaning.mapping(stages)
+    with reading.open(location) as source, steps() as progress:
+        layout = for_inspection(mapping.layout(source.columns))
+        found = inspect_source(source, layout, reading.time_reader, datetime.now(UTC), progress)
+    used, notes = mapping_used(layout, found.words), [*source.notes, *found.notes]
+    if as_json:
+        report = {name: getattr(found, name) for name in ("rows", "tasks", "statuses", "pending", "findings")}
+        print_json({"source": source.name, "mapping": used, **report, "notes": notes})
+    else:
+        say(f"{source.name}: {count(found.rows, 'row')}, {count(found.tasks, 'task')} ({tally(found.statuses)})")
+        print_mapping(used)
+        print_notes(notes)
+        print_findings(found.findings)
+        if found.pending.count:
+            say(f"\nPending, by age: {tally(found.pending.ages)}.")
+        if found.pending.oldest_seconds is not None:
+            say(f"The oldest, {found.pending.oldest_id}, has waited {span(found.pending.oldest_seconds)}.")
+        say(f"\n{count(len(found.findings), 'finding')}." if found.findings else "\nNothing is wrong.")
+    raise typer.Exit(1 if found.findings else 0)

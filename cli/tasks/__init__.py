@@ -1,0 +1,1 @@
+"""The commands that submit, show and act on tasks."""

@@ -1,0 +1,91 @@
+"""The commands that act on tasks."""
+
+from typing import Annotated, Any
+
+import typer
+
+from ...protocol.operations import Verdict
+from ...protocol.submissions import Changes
+from ..common import BadUse
+from ..option_groups import with_groups
+from .bulk import Acting
+from .fields import Clear, Fields, cleared, option
+from .filters import Filter, Where, filter_of
+
+Stage = Annotated[str | None, typer.Option(help="The stage that it is about. Required if several are manual.")]
+Round = Annotated[int | None, typer.Option(help="The round that it is about.", show_default="the current one")]
+Redo = Annotated[str | None, typer.Option(metavar="STAGE", help="Begin another round, from this stage.")]
+NewKind = Annotated[str | None, option(help="Which handler runs it.")]
+
+
+@with_groups
+def cancel(acting: Acting, wanted: Filter) -> None:
+    """End unfinished tasks. A running script is stopped."""
+    acting.carry_out("cancel", wanted.given())
+
+
+@with_groups
+def hold(acting: Acting, wanted: Filter) -> None:
+    """Keep agents from claiming tasks until they are released."""
+    acting.carry_out("hold", wanted.given())
+
+
+@with_groups
+def release(acting: Acting, wanted: Filter) -> None:
+    """End a hold."""
+    acting.carry_out("release", wanted.given())
+
+
+@with_groups
+def resolve(
+    acting: Acting,
+    outcome: Annotated[Verdict, typer.Option(help="What you found, or retry. Without --redo, failed is final.")],
+    wanted: Filter,
+    attempt: Annotated[
+        int | None, typer.Option(help="The number of the attempt that it is about.", show_default="the latest")
+    ] = None,
+    stage: Annotated[str | None, typer.Option(help="The stage that it is about.")] = None,
+    round: Round = None,
+    redo: Redo = None,
+) -> None:
+    """Settle tasks that are in doubt, once you have checked whether their work took effect."""
+    acting.carry_out("resolve", wanted.given(), outcome=outcome, attempt=attempt, stage=stage, round=round, redo=redo)
+
+
+@with_groups
+def approve(acting: Acting, wanted: Filter, stage: Stage = None, round: Round = None) -> None:
+    """Pass a manual stage, or grant one more round to a task that has used its rounds."""
+    acting.carry_out("approve", wanted.given(), stage=stage, round=round)
+
+
+@with_groups
+def reject(acting: Acting, wanted: Filter, stage: Stage = None, round: Round = None, redo: Redo = None) -> None:
+    """Turn down a manual stage. The reason is the note that the next round is given."""
+    acting.carry_out("reject", wanted.given(), stage=stage, round=round, redo=redo)
+
+
+@with_groups
+def amend(acting: Acting, fields: Fields, kind: NewKind = None, clear: Clear = None, where: Where = None) -> None:
+    """Change the routing or payload of tasks that are waiting."""
+    changes = _changes(fields, kind, clear)
+    if not changes:
+        raise BadUse("Say what to change, as in --label gpu or --clear window.")
+    acting.carry_out("amend", filter_of(where), changes=changes)
+
+
+@with_groups
+def resubmit(
+    acting: Acting,
+    fields: Fields,
+    kind: NewKind = None,
+    clear: Clear = None,
+    new_id: Annotated[str | None, typer.Option(help="The new task's id.", show_default="KEY~2")] = None,
+    force: Annotated[bool, typer.Option("--force", help="Even if its work may have been done already.")] = False,
+    where: Where = None,
+) -> None:
+    """Make new tasks, with the same keys, from ones that have ended."""
+    acting.carry_out("resubmit", filter_of(where), changes=_changes(fields, kind, clear), new_id=new_id, force=force)
+
+
+def _changes(fields: Fields, kind: str | None, clear: list[str] | None) -> dict[str, Any]:
+    return {**cleared(clear, Changes.model_fields), **fields.given(), **({} if kind is None else {"kind": kind})}

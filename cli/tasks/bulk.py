@@ -1,0 +1,98 @@
+"""Carries out an operator's action: on one task at once, or on a filter after a preview."""
+
+from dataclasses import dataclass
+from typing import Annotated, Any
+
+import typer
+
+from ...client import Client, Task
+from ...client.task_calls import TaskFilter
+from ...domain.text import count
+from ...protocol.operations import USUAL_STATUSES, Action
+from ...protocol.problems import ItemResult
+from ..common import AsJson, BadUse, Reason, Token, Url, agrees, say, warn
+from ..output import print_json, progress_bar
+from .show import print_tasks
+
+_AT_ONCE = 200
+_PREVIEWED = 10
+
+
+@dataclass(frozen=True)
+class Acting:
+    id: Annotated[str | None, typer.Argument(metavar="[ID]", help="The task. Leave it out to use a filter.")] = None
+    reason: Reason = None
+    expected_version: Annotated[int | None, typer.Option(help="Refuse if the task has changed since.")] = None
+    yes: Annotated[bool, typer.Option("--yes", "-y", help="With a filter: act without asking.")] = False
+    as_json: AsJson = False
+    url: Url = None
+    token: Token = None
+
+    def carry_out(self, action: Action, wanted: TaskFilter, **details: Any) -> None:
+        if (self.id is None) == (not wanted):
+            raise BadUse(f"Give either a task's id or a filter, to say what to {action}.")
+        with Client(self.url, self.token) as client:
+            if self.id is None:
+                self._on_many(client, action, {"status": USUAL_STATUSES[action], **wanted}, details)
+            else:
+                act = getattr(client, action)
+                self._report(act(self.id, reason=self.reason, expected_version=self.expected_version, **details))
+
+    def _report(self, task: Task) -> None:
+        if self.as_json:
+            print_json(task)
+        else:
+            stage = f" at stage {task.stage}" if task.stage else ""
+            say(f"{task.id} is {task.status}{stage}{', and on hold' if task.held else ''}.")
+
+    def _on_many(self, client: Client, action: Action, wanted: TaskFilter, details: dict[str, Any]) -> None:
+        if self.expected_version is not None or details.pop("new_id", None):
+            raise BadUse("--expected-version and --new-id go only with one task's id.")
+        # The ids are fixed before the preview, so a task that arrives after it is not touched.
+        versions = _matching(client, wanted)
+        ids = list(versions)
+        if not self._confirmed(client, action, wanted, ids):
+            return
+        results: list[ItemResult] = []
+        with progress_bar(action, len(ids)) as advance:
+            for start in range(0, len(ids), _AT_ONCE):
+                some = ids[start : start + _AT_ONCE]
+                # A decision is about the task as it was previewed. The other actions hold for it wherever it is.
+                seen = {each: versions[each] for each in some} if action in ("approve", "reject", "resolve") else None
+                results += client.act(action, some, self.reason, expected_versions=seen, **details).results
+                advance(len(results))
+        refused = [each for each in results if not each.ok]
+        if self.as_json:
+            print_json({"count": len(ids), "applied": True, "results": results})
+        else:
+            for each in refused[:_PREVIEWED]:
+                warn(f"{each.id}: {each.detail}")
+            say(
+                f"Done for {count(len(ids) - len(refused), 'task')}"
+                + (f"; {len(refused):,} refused." if refused else ".")
+            )
+        raise typer.Exit(1 if refused else 0)
+
+    def _confirmed(self, client: Client, action: Action, wanted: TaskFilter, ids: list[str]) -> bool:
+        if self.as_json:
+            if not self.yes:
+                print_json({"count": len(ids), "applied": False, "ids": ids})
+            return self.yes
+        print_tasks(client.list_tasks(limit=_PREVIEWED, **wanted).items)
+        if not ids:
+            return False
+        say(f"\nThis will {action} {count(len(ids), 'task')}.")
+        return agrees(self.yes)
+
+
+def _matching(client: Client, wanted: TaskFilter) -> dict[str, int]:
+    """Ids with their versions, oldest first."""
+    found: dict[str, int] = {}
+    cursor = None
+    with progress_bar("finding", None) as advance:
+        while True:
+            page = client.select(limit=1000, cursor=cursor, **wanted)
+            found.update(zip(page.ids, page.versions, strict=True))
+            advance(len(found))
+            if (cursor := page.next_cursor) is None:
+                return dict(reversed(found.items()))

@@ -1,0 +1,168 @@
+"""`onward why`, `diff`, `pending`, `agents` and `doctor`."""
+
+from typing import Annotated, Any
+
+import typer
+from rich.text import Text
+
+from ...client import Client
+from ...domain.text import count, listing, span
+from ...domain.why.ages import BUCKETS
+from ...protocol.diagnosis import Difference, Finding
+from ..common import AsJson, TaskId, Token, Url, say
+from ..output import age, print_json, print_line, print_table, status
+
+
+def why(
+    id: TaskId,
+    agent: Annotated[str | None, typer.Option(help="Ask why this agent does not take it.")] = None,
+    as_json: AsJson = False,
+    url: Url = None,
+    token: Token = None,
+) -> None:
+    """Say why a task waits, whether waiting will help, and what would free it."""
+    with Client(url, token) as client:
+        found = client.why(id, agent=agent)
+    if as_json:
+        return print_json(found)
+    if not found.reasons:
+        return print_line(f"{found.id} is ", status(found.status or "set aside"), f", not waiting. {found.message}")
+    helps = all(reason.waiting_helps for reason in found.reasons)
+    print_line(f"{found.id} is ", status(found.status or "set aside"), f". Waiting will {'' if helps else 'not '}help.")
+    for reason in found.reasons:
+        say()
+        print_line(Text(reason.code, "bold yellow" if reason.waiting_helps else "bold red"), f": {reason.message}")
+        if reason.fix:
+            print_line("  not to wait: " if reason.waiting_helps else "  fix: ", reason.fix, style="cyan")
+    return None
+
+
+def diff(
+    id: TaskId,
+    other: Annotated[str | None, typer.Argument(help="Default: the latest tasks like it that ran.")] = None,
+    as_json: AsJson = False,
+    url: Url = None,
+    token: Token = None,
+) -> None:
+    """Compare a task, field by field, with another or with similar ones that ran."""
+    with Client(url, token) as client:
+        found = client.diff(id, other)
+    others = found.compared_with
+    if as_json:
+        print_json(found)
+    elif not others:
+        say("No task has run yet, so there is none to compare it with.")
+    else:
+        if other is None:
+            say(f"Compared with {count(len(others), 'task')} that ran: {listing(others[:3], len(others))}.\n")
+        rows = ((each.field, each.value or "(absent)", _theirs(each, len(others))) for each in found.differences)
+        print_table(["FIELD", found.id, other or "THOSE THAT RAN"], rows, empty="No field differs.")
+
+
+def _theirs(difference: Difference, total: int) -> str:
+    def shown(value: str | None, number: int) -> str:
+        return (value or "(absent)") + ("" if total == 1 else " (all)" if number == total else f" ({number})")
+
+    return ", ".join(shown(each.value, each.count) for each in difference.others)
+
+
+def pending(
+    queue: Annotated[str | None, typer.Option(help="Only this queue.")] = None,
+    as_json: AsJson = False,
+    url: Url = None,
+    token: Token = None,
+) -> None:
+    """Show how long tasks have waited since they were due, by queue, kind and reason."""
+    with Client(url, token) as client:
+        found = client.pending(queue)
+    if as_json:
+        return print_json(found)
+    print_table(
+        ["QUEUE", "KIND", "REASON", "CLAIMED", "COUNT", "OLDEST", "P50", "P95"],
+        (
+            (
+                g.queue,
+                g.kind,
+                g.reason,
+                "never" if g.never_claimed else "before",
+                g.count,
+                *map(span, (g.oldest, g.p50, g.p95)),
+            )
+            for g in found.items
+        ),
+        empty="No task is waiting.",
+    )
+    if found.count:
+        bounds = {name: name if name == "older" else f"up to {name}" for name in BUCKETS}
+        say("\nBy age: " + ", ".join(f"{number:,} {bounds[name]}" for name, number in found.buckets.items() if number))
+    if found.overtaken:
+        say("\nOvertaken by younger tasks in their queue:")
+        rows = ((each.id, each.queue, span(each.age), each.overtaken_by, each.reason) for each in found.overtaken)
+        print_table(["ID", "QUEUE", "AGE", "PASSED BY", "REASON"], rows)
+    return None
+
+
+def agents(as_json: AsJson = False, url: Url = None, token: Token = None) -> None:
+    """List the agents heard from in the last day."""
+    with Client(url, token) as client:
+        found = client.agents()
+    if as_json:
+        return print_json(found)
+    return print_table(
+        ["NAME", "STATE", "SLOTS", "KINDS", "QUEUES", "LABELS", "SEEN", "HOST"],
+        (
+            (
+                each.name,
+                each.state,
+                f"{each.running}/{'?' if each.slots is None else each.slots}",
+                ", ".join(each.kinds) or "any",
+                ", ".join(each.queues) or "any",
+                ", ".join(each.labels),
+                f"{age(each.seen_at)} ago",
+                _host(each.host or {}),
+            )
+            for each in found.items
+        ),
+        empty="No agents. Start one with `onward agent --run KIND=COMMAND`.",
+    )
+
+
+def _host(host: dict[str, Any]) -> str:
+    load, free = host.get("load"), host.get("memory_available")
+    parts = (
+        host.get("name"),
+        host.get("system"),
+        load is not None and f"load {load}",
+        free and f"{free / 2**30:.1f} GiB free",
+    )
+    return ", ".join(part for part in parts if part)
+
+
+def doctor(as_json: AsJson = False, url: Url = None, token: Token = None) -> None:
+    """Walk the whole checklist, and group what is wrong by cause. Exits 1 on a finding."""
+    with Client(url, token) as client:
+        found = client.doctor()
+    if as_json:
+        print_json(found)
+    else:
+        for check in found.checks:
+            print_line(Text("ok   ", "green") if check.ok else Text("FAIL ", "bold red"), check.name)
+        say(f"\n{found.summary}")
+        for finding in found.findings:
+            print_finding(finding)
+        if found.findings and (passed := found.overtaken):
+            say(
+                f"\nYounger tasks keep passing {listing(passed[:5], len(passed))}. `onward diff ID` shows what differs."
+            )
+    raise typer.Exit(1 if found.findings else 0)
+
+
+def print_finding(finding: Finding, heading: str | None = None) -> None:
+    say()
+    print_line(heading or finding.reason or finding.type, style="bold red")
+    say(f"  {finding.message}")
+    if finding.tasks:
+        total = len(finding.tasks) if finding.type == "log_damaged" else finding.count  # That one counts places.
+        say(f"  tasks: {listing(finding.tasks, total)}")
+    if finding.fix:
+        print_line("  fix: ", finding.fix, style="cyan")

@@ -1,0 +1,195 @@
+"""`onward list`, `show`, `history` and `logs`."""
+
+from collections.abc import Iterable
+from datetime import datetime
+from typing import Annotated, Any
+
+import typer
+
+from ...client import Client, Task
+from ...domain.dispatch.windows import Window
+from ...domain.text import listing, span
+from ...protocol import wire
+from ...protocol.tasks import Event, LogChunk
+from ..common import AsJson, TaskId, Token, Url, say, warn
+from ..option_groups import with_groups
+from ..output import age, clipped, print_fields, print_json, print_table, status, when
+from .filters import Filter, past_time
+from .submit_file import tally
+from .wait import LogPrinter
+
+_DULL = ("attempt_id", "retry", "defaults", "generation", "verify_delay", "max_rounds", "after_mode")
+
+
+@with_groups
+def list_tasks(
+    wanted: Filter,
+    limit: Annotated[int, typer.Option(min=1, max=1000)] = 50,
+    cursor: Annotated[str | None, typer.Option(help="Go on from an earlier page.")] = None,
+    as_json: AsJson = False,
+    url: Url = None,
+    token: Token = None,
+) -> None:
+    """List tasks, newest first."""
+    with Client(url, token) as client:
+        page = client.list_tasks(limit=limit, cursor=cursor, **wanted.given())
+        counts = client.count(**wanted.given()) if wanted.tag else None
+    if as_json:
+        return print_json({**page.model_dump(by_alias=True), **({"statuses": counts.statuses} if counts else {})})
+    print_tasks(page.items)
+    if counts and counts.total:
+        say(f"\n{tally(counts.statuses)}")
+    if page.next_cursor:
+        warn(f"There are more: add --cursor {page.next_cursor}")
+    return None
+
+
+def print_tasks(tasks: Iterable[Task]) -> None:
+    print_table(
+        ["ID", "STATUS", "KIND", "QUEUE", "AGE", "MESSAGE"],
+        ((t.id, status(t.status), t.kind, t.queue, age(t.created_at), clipped(t.message)) for t in tasks),
+        empty="No tasks match.",
+    )
+
+
+def show(
+    id: TaskId,
+    at: Annotated[
+        datetime | None,
+        typer.Option(parser=past_time, metavar="TIME", help="As it stood then, or so long ago."),
+    ] = None,
+    version: Annotated[int | None, typer.Option(help="As it stood at this version.")] = None,
+    as_json: AsJson = False,
+    url: Url = None,
+    token: Token = None,
+) -> None:
+    """Show a task, now or as it once stood."""
+    with Client(url, token) as client:
+        task = client.get(id, at=at, version=version)
+    (print_json if as_json else print_task)(task)
+
+
+def print_task(task: Task) -> None:
+    def exact(raw: wire.RawJson) -> str | None:
+        return None if raw.text == "null" else clipped(raw.text, 2000)
+
+    print_fields(
+        [
+            ("id", task.id),
+            ("status", status(task.status)),
+            ("message", task.message),
+            ("stage", task.stage and f"{task.stage}, round {task.round}"),
+            ("kind", task.kind),
+            ("after", f"{listing(task.after[:10], len(task.after))} ({task.after_mode})" if task.after else None),
+            ("scheduled for", when(task.scheduled_for)),
+            ("queue", task.queue),
+            ("labels", ", ".join(task.labels)),
+            ("assignee", task.assignee),
+            ("tags", ", ".join(task.tags)),
+            ("priority", task.priority or None),
+            ("not before", when(task.not_before)),
+            ("window", task.window and str(Window(**vars(task.window)))),
+            ("expire after", task.expire_after and span(task.expire_after)),
+            ("resubmits", task.resubmits),
+            ("resubmitted as", task.resubmitted_as),
+            ("timeout", task.timeout and span(task.timeout)),
+            ("idempotent", "yes" if task.idempotent else "no"),
+            ("verify", f"yes, {span(task.verify_delay)} after a write" if task.verify else None),
+            ("route", None if task.route == task.kind else task.route),
+            ("submitted", f"{when(task.created_at)} by {task.submitted_by} ({task.trigger})"),
+            ("imported from", task.imported_from),
+            ("started", when(task.started_at)),
+            ("finished", when(task.finished_at)),
+            ("version", task.version),
+            ("payload", exact(task.payload_json)),
+            ("progress", exact(task.progress_json)),
+            ("result", exact(task.result_json)),
+            ("evidence", exact(task.evidence_json)),
+        ]
+    )
+    if task.stage_runs:
+        say()
+        print_table(
+            ["STAGE", "ROUND", "AGENT", "STARTED", "FINISHED", "OUTCOME", "RESULT OR NOTE"],
+            (
+                (
+                    r.name,
+                    r.round,
+                    r.agent,
+                    when(r.started_at),
+                    when(r.finished_at),
+                    r.outcome,
+                    r.note or exact(r.result_json),
+                )
+                for r in task.stage_runs
+            ),
+        )
+    if task.attempts:
+        say()
+        print_table(
+            ["ATTEMPT", "STAGE", "AGENT", "STARTED", "ENDED", "OUTCOME", "ERROR"],
+            (
+                (
+                    a.number,
+                    a.stage or "-",
+                    a.agent,
+                    when(a.started_at),
+                    when(a.ended_at),
+                    a.outcome,
+                    a.error and a.error.message,
+                )
+                for a in task.attempts
+            ),
+        )
+
+
+def history(id: TaskId, as_json: AsJson = False, url: Url = None, token: Token = None) -> None:
+    """Show all that has happened to a task: what, when, who and why."""
+    with Client(url, token) as client:
+        page = client.history(id, limit=1000)
+        events = page.items
+        while page.next_cursor:
+            page = client.history(id, limit=1000, cursor=page.next_cursor)
+            events += page.items
+    if as_json:
+        return print_json({"items": events, "next_cursor": None})
+    rows = ((each.version, when(each.at), each.type, each.actor, event_details(each)) for each in events)
+    return print_table(["VERSION", "AT", "EVENT", "ACTOR", "DETAILS"], rows)
+
+
+def event_details(event: Event) -> str:
+    def spelled(value: Any) -> str:
+        return clipped(value if isinstance(value, str) else wire.encode(value).decode())
+
+    data = {name: value for name, value in event.data.items() if (name, value) != ("round", 1)}
+    changes, previous = data.pop("changes", {}), data.pop("previous", {})
+    words = [f"{name}: {spelled(previous.get(name))} -> {spelled(value)}" for name, value in changes.items()]
+    words += [each["message"] for each in data.pop("reasons", ())]
+    shown = {name: spelled(value) for name, value in data.items() if value and name not in _DULL}
+    return " ".join([*(f"{name}={value}" for name, value in shown.items() if value != "null"), *words])
+
+
+def logs(
+    id: TaskId,
+    follow: Annotated[bool, typer.Option("--follow", "-f", help="Go on until the task is settled.")] = False,
+    attempt: Annotated[int | None, typer.Option(help="Only this attempt's.")] = None,
+    as_json: AsJson = False,
+    url: Url = None,
+    token: Token = None,
+) -> None:
+    """Print a task's output."""
+    printer = _Collector() if as_json else LogPrinter()
+    with Client(url, token) as client:
+        printer.catch_up(client, id, attempt, follow)
+    if isinstance(printer, _Collector):
+        print_json({"items": printer.chunks})
+    printer.end_line()
+
+
+class _Collector(LogPrinter):
+    def __init__(self) -> None:
+        super().__init__()
+        self.chunks: list[LogChunk] = []
+
+    def print(self, chunk: LogChunk) -> None:
+        self.chunks.append(chunk)

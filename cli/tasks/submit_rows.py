@@ -1,0 +1,198 @@
+"""Turns the rows of a table into submissions."""
+
+import json
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from datetime import datetime
+from decimal import Decimal
+from functools import partial
+from typing import Any
+
+import typer
+
+from ...domain.json_text import members
+from ...domain.text import fold
+from ...importer.sources.cells import TRUTHS, as_json, as_text, column_form
+from ...importer.sources.json import JsonSource
+from ...importer.sources.source import Cell, Source, SourceError
+from ...importer.times import TimeReader
+from ...protocol.fields import unknown_field
+from ...protocol.submissions import Submission
+from ...protocol.wire import RawJson
+from ..common import BadUse, Duration, warn
+from ..output import progress_bar
+from ..tables.sources import SourceOptions
+from .fields import Fields
+
+_FIELDS = {column_form(name): name for name in (*Submission.model_fields, "max_attempts")}
+_ALIASES = {"label": "labels", "tag": "tags", "retrymaxattempts": "max_attempts"}
+_SEPARATOR = re.compile(r"[,;|\n，；、]")
+_LISTED = 10
+
+Record = dict[str, Any]
+
+
+def read_submissions(location: str, options: SourceOptions, shared: Mapping[str, Any]) -> dict[int, Record]:
+    """By row number, with `shared` filling the gaps. If a cell cannot be read, none is given."""
+    with options.open(location) as source, progress_bar("reading", source.estimated_rows) as advance:
+        tasks: dict[int, Record] = {}
+        for number, record in _json_records(source) if isinstance(source, JsonSource) else _table_records(source):
+            tasks[number] = record
+            if len(tasks) % 1000 == 0:
+                advance(len(tasks))
+        for note in source.notes:
+            warn(note)
+        times = options.time_reader("not_before")
+        for record in tasks.values():
+            times.observe(record.get("not_before"))
+        parsers = {**_PARSERS, "not_before": partial(_instant, times)}
+        problems = [
+            f"row {number}, {problem}" for number, record in tasks.items() for problem in _parse(record, parsers)
+        ]
+        if problems:
+            more = [f"and {len(problems) - _LISTED:,} more"] if len(problems) > _LISTED else []
+            raise BadUse("\n  ".join([f"Nothing was submitted. Correct {source.name}:", *problems[:_LISTED], *more]))
+    for number, record in tasks.items():
+        tasks[number] = task = {**shared, **record}
+        if "tags" in shared and isinstance(own := record.get("tags"), list | tuple):
+            task["tags"] = [*shared["tags"], *own]  # Or `list --tag` would miss the tasks that have tags of their own.
+        if (attempts := task.pop("max_attempts", None)) is not None:
+            task["retry"] = {**(task["retry"] if isinstance(task.get("retry"), dict) else {}), "max_attempts": attempts}
+    return tasks
+
+
+def _field(column: str) -> str | None:
+    form = column_form(column)
+    return _FIELDS.get(form) or _ALIASES.get(form)
+
+
+def _fields(source: Source, columns: Sequence[str]) -> list[str]:
+    fields: dict[str, str] = {}
+    for column in columns:
+        if (other := fields.setdefault(_field(column) or column, column)) != column:
+            raise SourceError(f"{source.name} has both {other} and {column}, which are one field. Remove one.")
+    return list(fields)
+
+
+def _table_records(source: Source) -> Iterator[tuple[int, Record]]:
+    for column in source.columns:
+        if not _field(column):
+            hint = unknown_field(column.lower(), _FIELDS.values()).message()
+            raise SourceError(f"{source.name}, column {column}: {hint}")
+    fields = _fields(source, source.columns)
+    for number, cells in source.rows():
+        yield (
+            number,
+            {
+                field: _payload(cell) if field == "payload" else cell
+                for field, cell in zip(fields, cells, strict=True)
+                if cell is not None
+            },
+        )
+
+
+def _json_records(source: JsonSource) -> Iterator[tuple[int, Record]]:
+    """JSON has types of its own, and tells "" from null. The server judges what is not text."""
+    for number, text in source.records():
+        found = members(text) or {}
+        yield (
+            number,
+            {
+                field: RawJson.parse(value) if field == "payload" else json.loads(value)
+                for field, value in zip(_fields(source, list(found)), found.values(), strict=True)
+            },
+        )
+
+
+def _parse(record: Record, parsers: Mapping[str, Callable[[Any], Any]]) -> Iterator[str]:
+    """Parses in place, and gives the problems."""
+    for field, cell in record.items():
+        if cell is None or cell == "" or isinstance(cell, list | dict) or not _field(field):
+            continue
+        try:
+            record[field] = parsers.get(field, as_text)(cell)
+        except (ValueError, BadUse, typer.BadParameter) as error:
+            yield f"{field}: {error}"
+
+
+def _payload(cell: Cell) -> RawJson | str:
+    """Text that is no JSON is a string. What only begins as JSON stays text here, to be reported with its row."""
+    if not isinstance(cell, str):
+        return as_json(cell)
+    try:
+        return RawJson.parse(cell)
+    except ValueError:
+        return cell if cell.lstrip().startswith(("{", "[")) else RawJson.of(cell)
+
+
+def _json(cell: Cell) -> RawJson:
+    try:
+        return cell if isinstance(cell, RawJson) else RawJson.parse(_text(cell))
+    except ValueError as error:
+        raise ValueError(f"it is not valid JSON: {error}") from None
+
+
+def _text(cell: Cell) -> str:
+    return as_text(cell) or ""
+
+
+def _list(cell: Cell) -> list[Any]:
+    text = _text(cell)
+    if text.startswith("["):
+        try:
+            return RawJson.parse(text).value
+        except ValueError:
+            pass
+    if text[:1] + text[-1:] in ("[]", "{}"):  # As Python and PostgreSQL print lists.
+        return [name for part in text[1:-1].split(",") if (name := part.strip().strip("'\""))]
+    return [name for part in _SEPARATOR.split(text) if (name := part.strip())]
+
+
+def _plain_number(cell: Cell) -> str:
+    """Without a spreadsheet's formatting. 1,200 stays, since it is 1.2 in many countries."""
+    text = fold(_text(cell)).replace("−", "-")
+    if re.fullmatch(r"-?\d+(\.\d+)?e[+-]?\d\d?", text):
+        return f"{Decimal(text):f}"
+    if re.fullmatch(r"-?\d{1,3}(( \d{3})+([.,]\d+)?|(,\d{3})+\.\d+)", text):
+        text = text.replace(" " if " " in text else ",", "")
+    return re.sub(r"(?<=\d),(?=\d\d?(?!\d))", ".", text)
+
+
+def _whole(cell: Cell) -> int:
+    if found := re.fullmatch(r"([+-]?\d{1,18})(?:\.00?)?", _plain_number(cell)):
+        return int(found[1])
+    raise ValueError(f"{_text(cell)[:40]!r} is not a whole number. Write it with digits alone.")
+
+
+def _flag(cell: Cell) -> bool:
+    if (truth := TRUTHS.get(_text(cell).lower())) is None:
+        raise ValueError(f"{_text(cell)[:40]!r} is neither true nor false.")
+    return truth
+
+
+def _duration(cell: Cell) -> float:
+    if isinstance(cell, int | float | Decimal) and not isinstance(cell, bool):
+        return cell if isinstance(cell, int) else float(cell)
+    text = _plain_number(cell)
+    if clock := re.fullmatch(r"(\d+):([0-5]\d):([0-5]\d(?:\.\d+)?)", text):
+        text = "{}h{}m{}s".format(*clock.groups())
+    return Duration(re.sub(r"(?i)(?<![a-z])(sec|second|min|minute|hr|hour|day)s?\b", lambda unit: unit[0][0], text))
+
+
+def _instant(times: TimeReader, cell: Cell) -> datetime | None:
+    at = times.read(cell)
+    if at and at.tzinfo is None:
+        raise ValueError(f"{_text(cell)!r} has no offset. Name its zone with --timezone, such as Asia/Shanghai.")
+    return at
+
+
+_PARSERS: dict[str, Callable[[Any], Any]] = {
+    "payload": _json,
+    "window": lambda cell: Fields(window=_text(cell)).given()["window"],
+    "after_mode": lambda cell: _text(cell).lower(),
+    **dict.fromkeys(("retry", "stages"), lambda cell: _json(cell).value),
+    **dict.fromkeys(("labels", "tags", "after"), _list),
+    **dict.fromkeys(("priority", "max_rounds", "max_attempts"), _whole),
+    **dict.fromkeys(("idempotent", "verify"), _flag),
+    **dict.fromkeys(("timeout", "alert_after", "expire_after", "verify_delay"), _duration),
+}

@@ -1,0 +1,91 @@
+"""Following a task until it is settled."""
+
+import re
+import sys
+import time
+
+import typer
+
+from ...client import Client, Task, Unavailable
+from ...domain.text import plain
+from ...protocol.tasks import LogChunk
+from ..common import say, warn
+from ..output import print_json
+
+_FIGURES = re.compile(r"[\d.,]+[smhd]?\s*")
+_LOOK_SECONDS = 0.5
+_QUIET_LOOKS = 4
+"""A wait shorter than this many looks is not worth a word."""
+
+
+class LogPrinter:
+    """Prints a task's output as it comes, and marks where each retry begins."""
+
+    def __init__(self, *, to_stderr: bool = False) -> None:
+        self.cursor: str | None = None
+        self._stream = sys.stderr if to_stderr else sys.stdout
+        self._attempt: int | None = None
+        self._at_line_start = True
+
+    def print(self, chunk: LogChunk) -> None:
+        if self._attempt not in (None, chunk.attempt):
+            self.end_line()
+            warn(f"--- attempt {chunk.attempt} ---")
+        self._attempt = chunk.attempt
+        self._write(chunk.text)
+
+    def catch_up(self, client: Client, task_id: str, attempt: int | None = None, follow: bool = False) -> None:
+        while True:
+            page = client.logs(task_id, attempt=attempt, cursor=self.cursor, follow=follow)
+            for chunk in page.items:
+                self.print(chunk)
+            self.cursor = page.next_cursor
+            if page.done or not (follow or page.more):
+                return
+
+    def end_line(self) -> None:
+        if not self._at_line_start:
+            self._write("\n")
+
+    def _write(self, text: str) -> None:
+        self._stream.write(plain(text))
+        self._stream.flush()
+        self._at_line_start = text.endswith("\n")
+
+
+def needs_a_person(client: Client, task_id: str, reason: str | None) -> bool:
+    """Something has gone wrong that no wait will mend. An approval, by contrast, is part of the plan."""
+    if reason != "dependency_pending":
+        return reason in ("needs_decision", "dependency_failed")
+    return any(each.code == reason and not each.waiting_helps for each in client.why(task_id).reasons)
+
+
+def wait_for(client: Client, task: Task, as_json: bool) -> None:
+    """Exits 1 unless the task succeeds."""
+    printer = LogPrinter(to_stderr=as_json)
+    told, looks, already = "", 0, "had already " if task.status == "succeeded" else ""
+    while not already:
+        try:
+            task = client.await_settled(task.id, _LOOK_SECONDS)
+            printer.catch_up(client, task.id)
+            if task.settled or needs_a_person(client, task.id, task.reason):
+                break
+            looks = looks + 1 if task.status in ("pending", "retrying") else 0
+            news = f"{task.id} is {task.status}: {task.message}" if looks > _QUIET_LOOKS else told
+        except Unavailable as error:
+            news = f"{error} Still waiting for {task.id}."
+            time.sleep(1)
+        # The figures in a message change at every look; its cause does not.
+        if _FIGURES.sub("", news) != _FIGURES.sub("", told):
+            printer.end_line()
+            warn(told := news)
+    printer.end_line()
+    if as_json:
+        print_json(task)
+    elif task.status != "succeeded":
+        warn(f"{task.id} {task.status}: {task.message}")
+    else:
+        warn(f"{task.id} {already}succeeded")
+        if task.result_json.text != "null":
+            say(task.result_json.text)
+    raise typer.Exit(0 if task.status == "succeeded" else 1)

@@ -1,0 +1,1 @@
+"""Alerts, the findings that open them, and the webhooks that carry them."""

@@ -1,0 +1,124 @@
+"""Groups troubles by cause, worst first. The watchdog alerts on these, and `doctor` lists them."""
+
+from collections.abc import Iterable, Sequence
+from datetime import datetime
+from typing import NamedTuple
+
+from ..dispatch.agents import Presence
+from ..dispatch.lanes import Lane
+from ..text import count, listing, span
+from ..why.codes import IN_LINE, RANK, Code
+from ..why.fixes import Reason, command
+from .alert import SEVERITY, AlertType, Finding
+
+SAMPLE = 5
+FAILURE_MEMORY = 3600
+"""Seconds for which a failed task keeps its alert open, unless it is resubmitted."""
+
+READ_BACK_MEMORY = 120
+"""Seconds. An attempt that has been at work for longer has surely had an answer from its read-back."""
+_MAX_CAUSES = 10
+"""More causes than this, for one reason, are one trouble."""
+_TYPE_OF: dict[Code, AlertType] = {"needs_decision": "task_in_doubt", "damaged_record": "task_damaged"}
+
+
+class Stuck(NamedTuple):
+    """Tasks of one lane that have waited too long."""
+
+    lane_id: int
+    lane: Lane
+    reason: Reason
+    tasks: int
+    oldest: float
+
+
+def by_cause(stuck: Iterable[Stuck]) -> dict[tuple[str, str], list[Stuck]]:
+    by_code: dict[str, dict[str, list[Stuck]]] = {}
+    for each in stuck:
+        reason = each.reason
+        # A line's reason flickers, and its alert should not.
+        code, cause = ("in_line", each.lane.queue) if reason.code in IN_LINE else (reason.code, reason.cause)
+        by_code.setdefault(code, {}).setdefault(cause, []).append(each)
+    groups: dict[tuple[str, str], list[Stuck]] = {}
+    for code, causes in by_code.items():
+        for cause, members in causes.items():
+            groups.setdefault((code, cause if len(causes) <= _MAX_CAUSES else "many"), []).extend(members)
+    return groups
+
+
+def stuck_finding(cause: tuple[str, str], group: Sequence[Stuck], sample: Sequence[str]) -> Finding:
+    """`sample` holds the ids of the oldest tasks of the group's largest lane."""
+    reason = largest(group).reason
+    queues = sorted({each.lane.queue for each in group})
+    total, oldest = sum(each.tasks for each in group), span(max(each.oldest for each in group))
+    where = f"queue {queues[0]}" if len(queues) == 1 else f"queues {listing(queues[:SAMPLE], len(queues))}"
+    return Finding(
+        type=_TYPE_OF.get(reason.code, "task_overdue"),
+        cause=" ".join(cause).strip(),
+        count=total,
+        message=f"{count(total, 'task')} in {where}; when counted, the oldest had waited {oldest}. {reason.message}",
+        fix=reason.fix or (command("why", sample[0]) if sample else None),
+        reason=reason.code,
+        queue=queues[0] if len(queues) == 1 else None,
+        tasks=tuple(sample),
+    )
+
+
+def largest(group: Sequence[Stuck]) -> Stuck:
+    return max(group, key=lambda each: (each.tasks, each.oldest))
+
+
+def failed_finding(queue: str, failures: int, sample: Sequence[str]) -> Finding:
+    return Finding(
+        type="task_failed",
+        cause=queue,
+        count=failures,
+        message=f"{count(failures, 'task')} in queue {queue} ended as failed or reaped in the last hour.",
+        fix=command("show", sample[0]),
+        queue=queue,
+        tasks=tuple(sample),
+    )
+
+
+def unanswered_finding(queue: str, tasks: int, sample: Sequence[str]) -> Finding:
+    return Finding(
+        type="task_overdue",
+        cause=f"read_back_failing {queue}",
+        count=tasks,
+        message=f"The read-back of {count(tasks, 'task')} in queue {queue} gives no answer, and is being tried again. "
+        "Check its target, and the read-back itself.",
+        fix=command("why", sample[0]),
+        reason="read_back_failing",
+        queue=queue,
+        tasks=tuple(sample),
+    )
+
+
+def stalled_finding(agent: str, quiet_for: dict[str, float]) -> Finding:
+    tasks = sorted(quiet_for, key=lambda task_id: -quiet_for[task_id])
+    return Finding(
+        type="task_stalled",
+        cause=agent,
+        count=len(tasks),
+        message=f"{count(len(tasks), 'task')} on {agent} gave no output or progress for {span(quiet_for[tasks[0]])}.",
+        fix=command("cancel", tasks[0]),
+        agent=agent,
+        tasks=tuple(tasks[:SAMPLE]),
+    )
+
+
+def not_claiming_finding(agent: Presence, now: datetime) -> Finding:
+    quiet = span((now - agent.engaged_at).total_seconds())
+    return Finding(
+        type="agent_not_claiming",
+        cause=agent.name,
+        count=1,
+        message=f"{agent.name} sends heartbeats and has free slots, but has not claimed for {quiet}. Restart it.",
+        fix=command("agents"),
+        agent=agent.name,
+    )
+
+
+def worst_first(finding: Finding) -> tuple[int, int, int]:
+    rank = next((rank for code, rank in RANK.items() if code == finding.reason), 0)
+    return SEVERITY[finding.type], -finding.count, rank

@@ -1,0 +1,98 @@
+"""Webhooks: what they are told, where they may point, and when a delivery is tried again."""
+
+import json
+import re
+from datetime import UTC, datetime
+from email.utils import parsedate_to_datetime
+from ipaddress import IPv4Address, IPv6Address, ip_address, ip_network
+from typing import Literal, NamedTuple
+
+from ..task.policy import RetryPolicy
+from ..task.retries import backoff
+from ..text import moment
+from .alert import Alert
+
+Format = Literal["standard", "slack", "feishu", "dingtalk"]
+
+MAX_WEBHOOKS = 50
+MAX_PENDING = 1000
+"""For each webhook. Past it, the oldest message is dropped."""
+RETRY = RetryPolicy(max_attempts=16, backoff=5, max_backoff=3600)
+
+# Each bot's own limit: about 1 a second, 100 a minute, and 20 a minute.
+_GAP: dict[Format, float] = {"standard": 0, "slack": 1, "feishu": 0.7, "dingtalk": 3.2}
+_GAP_AFTER_FAILURE = 1
+
+_METADATA_NAMES = ("metadata", "metadata.google.internal", "metadata.goog", "metadata.tencentyun.com", "instance-data")
+_METADATA_ADDRESSES = frozenset(map(ip_address, ("fd00:ec2::254", "100.100.100.200", "168.63.129.16", "192.0.0.192")))
+_CARRY_IPV4 = tuple(map(ip_network, ("::ffff:0:0/96", "64:ff9b::/96")))
+
+
+class Verdict(NamedTuple):
+    """How one try went. `error` is in our own words, since a reply or an exception may quote the URL."""
+
+    error: str | None = None
+    retry_after: float = 0
+    final: bool = False
+
+
+def check_host(host: str) -> None:
+    """Raises ValueError. It judges the host as written, and looks nothing up."""
+    name = host.lower().rstrip(".")
+    try:
+        address = ip_address(name.partition("%")[0])
+    except ValueError:
+        # Resolvers also read one large number, octal and hex as addresses, which would hide what is meant.
+        if re.fullmatch(r"\d+|0x[0-9a-f]*", name.rpartition(".")[2]):
+            raise ValueError("must write an IPv4 address as four decimal numbers, such as 10.0.0.5") from None
+        refused = name in _METADATA_NAMES
+    else:
+        if isinstance(address, IPv6Address) and any(address in network for network in _CARRY_IPV4):
+            address = IPv4Address(address.packed[-4:])
+        refused = address.is_link_local or address in _METADATA_ADDRESSES
+    if refused:
+        raise ValueError("must not point at a link-local or cloud metadata address; give the receiver's own")
+
+
+def alert_message(alert: Alert) -> str:
+    """The standard body for an alert that has just opened or closed. Bots' bodies are made from it."""
+    data = {
+        "id": alert.id,
+        **alert.finding.model_dump(exclude={"cause"}),
+        "opened_at": moment(alert.opened_at),
+        "closed_at": alert.closed_at and moment(alert.closed_at),
+    }
+    return _message("alert.opened" if alert.is_open else "alert.closed", alert.updated_at, data)
+
+
+def trial_message(now: datetime) -> str:
+    return _message("webhook.test", now, {"message": "This webhook works. Alerts will arrive here."})
+
+
+def _message(kind: str, at: datetime, data: object) -> str:
+    return json.dumps({"type": kind, "timestamp": moment(at), "data": data}, separators=(",", ":"))
+
+
+def asked_wait(retry_after: str, now: datetime) -> float:
+    """The seconds that a Retry-After header asks for, up to our longest wait. 0 if it cannot be read."""
+    try:
+        if retry_after.strip().isdecimal():
+            seconds = float(retry_after)
+        else:
+            at = parsedate_to_datetime(retry_after)
+            seconds = (at.replace(tzinfo=at.tzinfo or UTC) - now).total_seconds()
+    except (ValueError, OverflowError):
+        return 0
+    return min(max(seconds, 0), RETRY.max_backoff)
+
+
+def retry_in(verdict: Verdict, attempts: int, jitter: float) -> float | None:
+    """Seconds until a message is tried again, or None if it is done with."""
+    if verdict.error is None or verdict.final or attempts >= RETRY.max_attempts:
+        return None
+    return max(backoff(RETRY, attempts, jitter), verdict.retry_after)
+
+
+def rest(format: Format, verdict: Verdict) -> float:
+    """Seconds for which the webhook is sent nothing else."""
+    return max(_GAP[format], verdict.retry_after, _GAP_AFTER_FAILURE if verdict.error else 0)

@@ -1,0 +1,96 @@
+"""How long a task may wait: when the watchdog flags it, and when it expires."""
+
+from collections.abc import Sequence
+from datetime import datetime, timedelta
+
+from ..event import Event, Stamp, following
+from ..task.aggregate import Task
+from ..task.events import Flagged, Reaped, RecordedReason
+from ..text import span
+from ..why.codes import IN_LINE, Code
+from ..why.fixes import Reason
+from .lanes import Lane
+from .queues import Pauses, Rules, open_time, rewound
+
+BACKLOG_FACTOR = 10
+_NEVER_EXPIRING: frozenset[Code] = frozenset({"needs_decision", "needs_approval", "on_hold", "damaged_record"})
+
+
+def due_since(lane: Lane, due_at: datetime) -> datetime:
+    """The instant from which a task's age counts: a closed window is not a wait that anyone is at fault for."""
+    return lane.window.first_open(due_at) if lane.window else due_at
+
+
+def aged_if_due_by(lane: Lane, age: float, now: datetime) -> datetime:
+    """The latest `due_at` that gives a task of this lane such an age: the inverse of `due_since`."""
+    then = now - timedelta(seconds=age)
+    return lane.window.last_open(then) if lane.window else then
+
+
+def has_no_age(lane: Lane) -> bool:
+    """Its tasks are not due until others end. If those are stuck, they raise the alert."""
+    return "dependency_pending" in lane.gates
+
+
+def alert_after(lane: Lane, rules: Rules) -> float:
+    return rules.alert_after if lane.alert_after is None else lane.alert_after
+
+
+def is_backlog(lane: Lane, rules: Rules, code: Code, last_served: datetime | None, now: datetime) -> bool:
+    """Its tasks only wait their turn, and turns are being taken."""
+    recent = last_served is not None and (now - last_served).total_seconds() <= alert_after(lane, rules)
+    return recent and code in IN_LINE
+
+
+def patience(lane: Lane, rules: Rules, backlog: bool) -> float:
+    """The age at which a task of this lane raises an alert."""
+    if not {"needs_decision", "dependency_failed", "damaged_record"}.isdisjoint(lane.gates):
+        return 0
+    return alert_after(lane, rules) * (BACKLOG_FACTOR if backlog else 1)
+
+
+def aging_from(task: Task) -> datetime:
+    """The instant from which `expire_after` counts. A hold moves it, and leaves the task's place in line alone."""
+    return max(task.due_at, task.aging_from) if task.aging_from else task.due_at
+
+
+def aging_until(task: Task, now: datetime) -> datetime:
+    return min(task.hold.since or now, task.hold.at, now) if task.hold else now
+
+
+def age(task: Task, pauses: Pauses, now: datetime) -> timedelta:
+    """How much of its present wait counts towards `expire_after`."""
+    since = task.spec.window.first_open(aging_from(task)) if task.spec.window else aging_from(task)
+    return open_time(since, aging_until(task, now), pauses)
+
+
+def expires_if_aging_by(lane: Lane, rules: Rules, pauses: Pauses, now: datetime) -> datetime | None:
+    """The latest `aging_from` of a task of this lane that has expired."""
+    limit = lane.expire_after or rules.expire_after
+    # Work that may have had its effect, or that waits for a person, is not for a timer to end.
+    if limit is None or lane.unsettled or has_no_age(lane) or not _NEVER_EXPIRING.isdisjoint(lane.gates):
+        return None
+    return aged_if_due_by(lane, 0, rewound(now, timedelta(seconds=limit), pauses))
+
+
+def needs_flag(lane: Lane, code: Code, backlog: bool) -> bool:
+    """A moving line flickers between its reasons, and that is not worth an event on each of its tasks."""
+    if lane.flag == code or "needs_decision" in lane.gates:
+        return False
+    return lane.flag is None or not (backlog or code in ("behind_others", "ready"))
+
+
+def flag(task: Task, reasons: Sequence[Reason], stamp: Stamp) -> list[Event]:
+    return [Flagged(**following(task, stamp), code=reasons[0].code, reasons=_recorded(reasons))]
+
+
+def expire(task: Task, lane: Lane, rules: Rules, reasons: Sequence[Reason], stamp: Stamp) -> list[Event]:
+    limit = span(lane.expire_after or rules.expire_after or 0)
+    words = f"It was due and unclaimed for more than its expire_after of {limit} ({reasons[0].code})."
+    return [
+        Reaped(**following(task, stamp), cause="expired", status="reaped", reason=words, reasons=_recorded(reasons))
+    ]
+
+
+def _recorded(reasons: Sequence[Reason]) -> tuple[RecordedReason, ...]:
+    return tuple(RecordedReason(code=each.code, message=each.message) for each in reasons)

@@ -1,0 +1,168 @@
+"""Lanes, and the one rule for what stands between a lane and an agent. Claims obey it; `why` reports it."""
+
+import sys
+from datetime import datetime
+from typing import Literal
+
+from msgspec import Struct
+
+from ..task.aggregate import Task
+from ..task.events import WAITING
+from ..why.codes import Code
+from .queues import Rules
+from .windows import Window
+
+SETTLES_A_DOUBT = 2**31
+"""The priority of an attempt that only reads back. It is above any that a task can have."""
+
+
+class Lane(Struct, frozen=True, omit_defaults=True):
+    """Waiting tasks that neither dispatch nor the watchdog can tell apart but by age."""
+
+    queue: str
+    kind: str
+    labels: tuple[str, ...] = ()
+    assignee: str | None = None
+    priority: int = 0
+    window: Window | None = None
+    route: str | None = None
+    verify: bool = False
+    gates: tuple[Code, ...] = ()
+    """What the tasks' own state puts in the way."""
+    alert_after: float | None = None
+    expire_after: float | None = None
+    claimed_before: bool = False
+    unsettled: bool = False
+    """A read-back has yet to say whether an attempt had its effect."""
+    flag: Code | None = None
+    """The decisive reason that the watchdog last recorded."""
+    excused: bool = False
+    """Its tasks were held, so `expire_after` counts from later than they fell due."""
+
+    @property
+    def flow(self) -> "Lane":
+        """What it shares with the lanes that are served in turn with it."""
+        return Lane(
+            self.queue,
+            self.kind,
+            self.labels,
+            self.assignee,
+            self.priority,
+            self.window,
+            self.route,
+            self.verify,
+            self.gates,
+        )
+
+
+class Offer(Struct, frozen=True):
+    """What an agent will take. No `queues` or `kinds` means any."""
+
+    agent: str
+    labels: frozenset[str] = frozenset()
+    queues: frozenset[str] = frozenset()
+    kinds: frozenset[str] = frozenset()
+    verifies: frozenset[str] = frozenset()
+    """The kinds that it can read back."""
+
+
+class Load(Struct, frozen=True):
+    """A queue's rules, and how much of each limit is in use."""
+
+    rules: Rules
+    global_limit: int | None = None
+    held_in_queue: int = 0
+    held_in_all: int = 0
+    claims_in_period: int = 0
+    route_held: bool = False
+
+    def rooms(self) -> dict[Literal["queue", "global", "rate"], int]:
+        """How many more claims each limit allows."""
+        rules = self.rules
+        return {
+            "queue": _room(rules.concurrency, self.held_in_queue),
+            "global": _room(self.global_limit, self.held_in_all),
+            "rate": _room(rules.rate and rules.rate.limit, self.claims_in_period),
+        }
+
+
+Mismatch = Literal["assignee", "queue", "kind", "labels", "read_back"]
+
+
+def lane_of(task: Task) -> Lane | None:
+    """None unless the task is waiting."""
+    if task.status not in WAITING:
+        return None
+    spec, unsettled = task.spec, task.awaits_read_back
+    return Lane(
+        spec.queue,
+        spec.kind,
+        spec.labels,
+        spec.assignee,
+        SETTLES_A_DOUBT if task.if_absent else spec.priority,
+        spec.window,
+        spec.route,
+        bool(spec.verify) or unsettled,
+        _gates(task),
+        spec.alert_after,
+        spec.expire_after,
+        task.claimed_at_this_stage,
+        unsettled,
+        task.flag,
+        task.aging_from is not None and task.aging_from > task.due_at,
+    )
+
+
+def obstacles(lane: Lane, due_at: datetime, load: Load, now: datetime) -> list[Code]:
+    """What keeps every agent from a task."""
+    found = list(lane.gates)
+    if due_at > now:
+        found.append("not_due")
+    if lane.window and not lane.window.is_open(now):
+        found.append("outside_window")
+    if load.route_held:
+        found.append("route_held")
+    return found + queue_obstacles(load)
+
+
+def queue_obstacles(load: Load) -> list[Code]:
+    found: list[Code] = ["queue_paused"] if load.rules.paused else []
+    rooms = load.rooms()
+    if not (rooms["queue"] and rooms["global"]):
+        found.append("concurrency_limit")
+    if not rooms["rate"]:
+        found.append("rate_limit")
+    return found
+
+
+def mismatches(lane: Lane, offer: Offer) -> list[Mismatch]:
+    """What keeps this agent from a lane."""
+    found: list[Mismatch] = []
+    if lane.assignee is not None and lane.assignee != offer.agent:
+        found.append("assignee")
+    if offer.queues and lane.queue not in offer.queues:
+        found.append("queue")
+    if offer.kinds and lane.kind not in offer.kinds:
+        found.append("kind")
+    if not offer.labels.issuperset(lane.labels):
+        found.append("labels")
+    if lane.verify and lane.kind not in offer.verifies:
+        found.append("read_back")
+    return found
+
+
+def _gates(task: Task) -> tuple[Code, ...]:
+    gates: list[Code] = ["damaged_record"] if task.damaged else []
+    if task.hold:
+        gates.append("on_hold")
+    if task.status == "in_doubt" or task.impasse:
+        gates.append("needs_decision")
+    if task.blocked:
+        gates.append(task.blocked)
+    elif task.awaits_approval:
+        gates.append("needs_approval")
+    return tuple(gates)
+
+
+def _room(limit: int | None, used: int) -> int:
+    return sys.maxsize if limit is None else max(limit - used, 0)

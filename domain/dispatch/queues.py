@@ -1,0 +1,134 @@
+"""A queue's settings, and the limit on all queues together. Both are event-sourced."""
+
+from collections.abc import Callable, Mapping
+from datetime import datetime, timedelta
+from typing import Any
+
+from msgspec import Struct
+
+from ..errors import IllegalHistory, VersionConflict
+from ..event import Event, Intervention, Stamp, Value, first, following
+from ..task.policy import Defaults, as_in_format_1
+from ..text import span
+
+QUEUE_PREFIX = "queue/"
+LIMITS_STREAM = "limits/global"
+_PAUSES_KEPT = 100
+
+Pauses = tuple[tuple[datetime, datetime | None], ...]
+"""When each began and ended, oldest first."""
+PausesOf = Callable[[str], Pauses]
+"""By the name of a queue."""
+
+
+def queue_stream(name: str) -> str:
+    return QUEUE_PREFIX + name
+
+
+class Rate(Value):
+    """At most `limit` claims in any `per` seconds."""
+
+    limit: int
+    per: float
+
+    def __str__(self) -> str:
+        return f"{self.limit} per {span(self.per)}"
+
+
+class Rules(Defaults):
+    """Of these, the global limits use only `concurrency`."""
+
+    concurrency: int | None = None
+    rate: Rate | None = None
+    paused: bool = False
+    alert_after: float = 600
+    expire_after: float | None = None
+    stall_after: float | None = None
+    mute: tuple[str, ...] = ()
+
+
+NO_RULES = Rules()
+
+
+class Configured(Intervention):
+    type = "Configured"
+    schema_version = 2
+
+    changed: tuple[str, ...]
+    rules: Rules
+
+    @classmethod
+    def upcast(cls, fields: dict[str, Any], stored_version: int) -> dict[str, Any]:
+        rules = fields.get("rules", {})
+        return {**fields, "rules": {**rules, "retry": as_in_format_1(rules)["retry"]}} if "retry" in rules else fields
+
+
+class Queue(Struct, frozen=True):
+    stream: str
+    version: int
+    updated_at: datetime
+    rules: Rules
+    pause: Configured | None
+    """The event that paused it."""
+    pauses: Pauses = ()
+
+    @property
+    def id(self) -> str:
+        return self.stream.removeprefix(QUEUE_PREFIX)
+
+
+def evolve(queue: Queue | None, event: Event) -> Queue:
+    if not isinstance(event, Configured):
+        raise IllegalHistory(f"{event.type} cannot happen to a queue")
+    pause = ((queue and queue.pause) or event) if event.rules.paused else None
+    pauses = queue.pauses if queue else ()
+    if pause is event:
+        if len(pauses) == _PAUSES_KEPT:  # The two oldest become one, so a task can only expire later.
+            pauses = ((pauses[0][0], pauses[1][1]), *pauses[2:])
+        pauses = (*pauses, (event.at, None))
+    elif pauses and pauses[-1][1] is None and not pause:
+        pauses = (*pauses[:-1], (pauses[-1][0], event.at))
+    return Queue(event.originator_id, event.originator_version, event.at, event.rules, pause, pauses)
+
+
+def never_paused(queue: str) -> Pauses:
+    return ()
+
+
+def open_time(since: datetime, until: datetime, pauses: Pauses) -> timedelta:
+    """How much of a period the queue was not paused."""
+    overlaps = (min(ended or until, until) - max(began, since) for began, ended in pauses)
+    return max(until - since, timedelta()) - sum((each for each in overlaps if each > timedelta()), timedelta())
+
+
+def rewound(until: datetime, length: timedelta, pauses: Pauses) -> datetime:
+    """The latest instant from which the queue was open for `length`: the inverse of `open_time`."""
+    for began, ended in reversed(pauses):
+        if began < until:
+            since_then = until - min(ended or until, until)
+            if since_then >= length:
+                break
+            until, length = began, length - since_then
+    return until - length
+
+
+def check_unchanged(queue: Queue | None, seen: Mapping[str, Any]) -> None:
+    """`seen` holds the values that a person was shown, of the settings that they change."""
+    now = (queue.rules if queue else NO_RULES).model_dump(include=set(seen))
+    if changed := [name for name in seen if now[name] != seen[name]]:
+        raise VersionConflict(
+            f"Somebody has changed {', '.join(changed)} since you saw it. Nothing was done. Look again, then decide."
+        )
+
+
+def configure(
+    queue: Queue | None, stream: str, changes: Mapping[str, Any], stamp: Stamp, reason: str | None
+) -> list[Event]:
+    """A change to None restores that setting's default."""
+    before = queue.rules if queue else NO_RULES
+    after = Rules(**{name: value for name, value in {**vars(before), **changes}.items() if value is not None})
+    changed = tuple(name for name in changes if getattr(before, name) != getattr(after, name))
+    if queue and not changed:
+        return []
+    header = following(queue, stamp) if queue else first(stream, stamp)
+    return [Configured(**header, changed=changed, rules=after, reason=reason)]

@@ -1,0 +1,151 @@
+"""What became of a schedule's ticks. Each entry is a stream of one event, which holds all that the next one needs."""
+
+from collections.abc import Sequence
+from datetime import UTC, datetime
+from hashlib import sha256
+from typing import Any, Literal, NamedTuple
+
+from msgspec import Struct
+from pydantic import AwareDatetime
+
+from ..errors import IllegalHistory
+from ..event import Event, Stamp, Value, first
+from ..task.aggregate import MAX_ID
+from .schedule import Definition, Schedule
+
+TICK_PREFIX = "tick/"
+_TASKS_WATCHED = 50
+
+SkipCause = Literal["missed", "overlap", "changed"]
+
+
+def tick_stream(name: str, number: int) -> str:
+    return f"{TICK_PREFIX}{name}/{number:012}"
+
+
+def tick_number(stream: str) -> int:
+    return int(stream.rpartition("/")[2])
+
+
+def task_id(name: str, tick: datetime) -> str:
+    suffix = f"@{tick.astimezone(UTC):%Y%m%dT%H%M%SZ}"
+    if len(name) + len(suffix) > MAX_ID:
+        suffix = f"-{sha256(name.encode()).hexdigest()[:16]}{suffix}"
+    return name[: MAX_ID - len(suffix)] + suffix
+
+
+def submission(definition: Definition, tick: datetime) -> dict[str, Any]:
+    return {**definition.task, "payload": definition.payload, "trigger": "scheduler", "scheduled_for": tick}
+
+
+class TickFailure(Value):
+    tick: AwareDatetime
+    at: AwareDatetime
+    problem: str
+
+
+class Tally(Value):
+    """Where a schedule stands after an entry."""
+
+    through: AwareDatetime | None = None
+    """Every tick up to this one is dealt with. It never goes back."""
+    tasks: tuple[str, ...] = ()
+    """Its newest task, last, and those that were still waiting or running when that was made."""
+    overlaps: int = 0
+    """Ticks in a row that were skipped for those tasks."""
+    failure: TickFailure | None = None
+
+
+class TickEvent(Event):
+    tick: AwareDatetime
+    tally: Tally
+
+
+class TickFired(TickEvent):
+    type = "TickFired"
+    task_id: str
+    by_hand: bool = False
+
+
+class TicksSkipped(TickEvent):
+    """All the ticks from `first` to `tick`."""
+
+    type = "TicksSkipped"
+    cause: SkipCause
+    first: AwareDatetime
+    count: int | None
+    """None if there were too many to count."""
+
+
+class TickFailed(TickEvent):
+    type = "TickFailed"
+    problem: str
+
+
+TICK_EVENTS: tuple[type[Event], ...] = (TickFired, TicksSkipped, TickFailed)
+
+
+class Tick(Struct, frozen=True):
+    stream: str
+    version: int
+    updated_at: datetime
+    event: TickEvent
+
+    @property
+    def id(self) -> str:
+        return self.stream.removeprefix(TICK_PREFIX)
+
+
+def evolve(entry: Tick | None, event: Event) -> Tick:
+    if entry or not isinstance(event, TickEvent):
+        raise IllegalHistory(f"{event.type} cannot happen to a tick, which has one event of its own kind")
+    return Tick(event.originator_id, event.originator_version, event.at, event)
+
+
+class Period(NamedTuple):
+    """Ticks in a row."""
+
+    first: datetime
+    last: datetime
+    ticks: int | None
+
+
+class Standing(NamedTuple):
+    """A schedule, the number of its newest entry, and that entry's tally."""
+
+    schedule: Schedule
+    entries: int
+    tally: Tally
+
+    @property
+    def through(self) -> datetime:
+        return max(filter(None, (self.schedule.updated_at, self.tally.through)))
+
+    @property
+    def next_tick(self) -> datetime | None:
+        return self.schedule.cron.after(self.through) if self.schedule.is_active else None
+
+
+def fired(standing: Standing, tick: datetime, busy: Sequence[str], stamp: Stamp, by_hand: bool = False) -> TickFired:
+    made, failure = task_id(standing.schedule.id, tick), standing.tally.failure
+    tasks = (*(each for each in busy if each != made), made)[-_TASKS_WATCHED:]
+    changes: dict[str, Any] = {"tasks": tasks, "overlaps": 0}
+    changes |= {"failure": None} if failure and failure.tick == tick else {}
+    changes |= {"through": standing.tally.through} if by_hand else {}
+    return TickFired(**_entry(standing, tick, stamp, changes), task_id=made, by_hand=by_hand)
+
+
+def skipped(standing: Standing, period: Period, cause: SkipCause, stamp: Stamp) -> TicksSkipped:
+    changes = {"overlaps": standing.tally.overlaps + (period.ticks or 1)} if cause == "overlap" else {}
+    entry = _entry(standing, period.last, stamp, changes)
+    return TicksSkipped(**entry, cause=cause, first=period.first, count=period.ticks)
+
+
+def failed(standing: Standing, tick: datetime, problem: str, stamp: Stamp) -> TickFailed:
+    failure = TickFailure(tick=tick, at=stamp.at, problem=problem)
+    return TickFailed(**_entry(standing, tick, stamp, {"failure": failure}), problem=problem)
+
+
+def _entry(standing: Standing, tick: datetime, stamp: Stamp, changes: dict[str, Any]) -> dict[str, Any]:
+    tally = standing.tally.model_copy(update={"through": max(tick, standing.through), **changes})
+    return {**first(tick_stream(standing.schedule.id, standing.entries + 1), stamp), "tick": tick, "tally": tally}

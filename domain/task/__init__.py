@@ -1,0 +1,1 @@
+"""The task aggregate and its rules. Start with `state_machine.py`."""

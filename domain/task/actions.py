@@ -1,0 +1,115 @@
+"""What an operator can do to a task."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from ..dispatch.expiry import age, aging_until
+from ..dispatch.queues import PausesOf, never_paused, rewound
+from ..errors import Conflict, VersionConflict
+from ..event import Event, Stamp, following
+from ..json_text import same_value
+from . import dependencies
+from .aggregate import Task
+from .effects import readable_at
+from .events import CLAIMABLE, FINAL, Amended, Cancelled, DependenciesChanged, Held, Purged, Released
+
+
+def check_version(task: Task, expected: int | None) -> None:
+    """The watchdog's notes are no change."""
+    if expected is not None and not task.version - task.notes <= expected <= task.version:
+        where = f" at stage {task.stage}, round {task.round}" if task.stage else ""
+        raise VersionConflict(
+            f"Task {task.id} has changed since you saw it: it is at version {task.version}, not {expected}, and is "
+            f"{task.status}{where}. Nothing was done. Look at it again, then decide.",
+            version=task.version,
+        )
+
+
+def cancel(task: Task, stamp: Stamp, reason: str | None) -> list[Event]:
+    if task.status == "cancelled":
+        return []
+    _check_unfinished(task, "cancelled")
+    return [Cancelled(**following(task, stamp), reason=reason)]
+
+
+def hold(task: Task, stamp: Stamp, reason: str | None) -> list[Event]:
+    """No agent claims a held task. An attempt that is under way goes on."""
+    _check_unfinished(task, "held")
+    return [] if task.hold else [Held(**following(task, stamp), reason=reason)]
+
+
+def release(task: Task, stamp: Stamp, reason: str | None, pauses_of: PausesOf = never_paused) -> list[Event]:
+    _check_unfinished(task, "released")
+    if not task.hold:
+        return []
+    header, pauses = following(task, stamp), pauses_of(task.spec.queue)
+    return [
+        Released(**header, reason=reason, aging_from=rewound(header["at"], age(task, pauses, header["at"]), pauses))
+    ]
+
+
+def amend(
+    task: Task,
+    stamp: Stamp,
+    reason: str | None,
+    changes: Mapping[str, Any],
+    look_up: dependencies.LookUp,
+    pauses_of: PausesOf = never_paused,
+) -> list[Event]:
+    if task.status not in CLAIMABLE and not (task.status == "in_doubt" and task.damaged):
+        raise Conflict(f"Task {task.id} is {task.status}. Only a task that is pending or retrying can be amended.")
+    header, spec = following(task, stamp), task.plan.changed(changes, task.stage).at_stage(task.stage)
+    policy = task.policy_for(spec, task.effect.declared)
+    if task.awaits_read_back and not policy.verify:
+        raise Conflict(f"An attempt of task {task.id} may have written, so it cannot do without its read-back.")
+    named = set(changes) - {"payload"}
+    before, after = (each.model_dump(mode="json", include=named) for each in (task.spec, spec))
+    changed = [name for name in after if before[name] != after[name]]
+    payload = None if same_value(task.spec.payload, spec.payload) else spec.payload
+
+    due_at = task.due_at
+    if "not_before" in changes:
+        # It overrides a retry's delay too. A task that is due already keeps its place in line.
+        due_at = max(spec.not_before or task.created_at, min(task.due_at, header["at"]))
+    if not {"not_before", "verify", "verify_delay"}.isdisjoint(changes):
+        due_at = max(due_at, readable_at(task.effect, policy) or task.submitted.due_at or due_at)
+    mends = tuple(name for name in task.damaged if name in changes)
+    if not changed and not mends and payload is None and due_at == task.due_at:
+        return []
+
+    aging_from = None
+    if "queue" in changed and (pauses := pauses_of(task.spec.queue)):
+        # The time that it spent in a paused queue stays uncounted in the new one.
+        until = aging_until(task, header["at"])
+        aging_from = rewound(until, age(task, pauses, until), pauses_of(spec.queue))
+    events: list[Event] = [
+        Amended(
+            **header,
+            changes={name: after[name] for name in changed},
+            previous={name: before[name] for name in changed},
+            payload=payload,
+            due_at=None if due_at == task.due_at else due_at,
+            aging_from=aging_from,
+            mends=mends,
+            reason=reason,
+        )
+    ]
+    if {"after", "after_mode"} & set(changed):
+        state = dependencies.check(task.id, spec.after, spec.after_mode, look_up, is_new=False)
+        if state != (task.blocked, task.followed):
+            header["originator_version"] += 1
+            events.append(DependenciesChanged(**header, **state._asdict()))
+    return events
+
+
+def purge(task: Task, stamp: Stamp, reason: str | None, needed_by: Sequence[str]) -> list[Event]:
+    if task.status not in FINAL:
+        raise Conflict(f"Task {task.id} is {task.status}. Only a task that has ended can be purged.")
+    if needed_by and not task.purged:
+        raise Conflict(f"Task {needed_by[0]} has not ended, and needs the result of {task.id}. Purge it after that.")
+    return [] if task.purged else [Purged(**following(task, stamp), reason=reason)]
+
+
+def _check_unfinished(task: Task, action: str) -> None:
+    if task.status in FINAL:
+        raise Conflict(f"Task {task.id} has already ended as {task.status}, and cannot be {action}.")

@@ -1,0 +1,164 @@
+"""What an attempt can do. Its `attempt_id` is the fence: only the holder moves the task."""
+
+from datetime import datetime
+from hashlib import blake2b
+from typing import Any, NamedTuple
+
+from ..errors import Conflict, Forbidden, StaleAttempt
+from ..event import Event, Stamp, following
+from ..json_text import NULL, same_value
+from .aggregate import Attempt, Task
+from .effects import may_run, readable_at, stage_key
+from .events import (
+    CLAIMABLE,
+    HELD_BY_AGENT,
+    Claimed,
+    Decision,
+    Doubted,
+    Failure,
+    Finished,
+    Outcome,
+    ReadBack,
+    Reaped,
+    ReportRefused,
+    Started,
+)
+from .policy import NO_DECLARATION, Declaration, Policy
+from .retries import after_failure, after_loss, after_success
+from .stages import carried_on, rejection
+
+MAX_LOG_BYTES = 10 * 1024 * 1024
+"""For each attempt."""
+
+
+class Finish(NamedTuple):
+    """An attempt's report. A failure always has an `error`."""
+
+    attempt_id: str
+    outcome: Outcome
+    result: str | None = None
+    evidence: str | None = None
+    error: Failure | None = None
+    message: str | None = None
+    read_back: ReadBack | None = None
+    redo: str | None = None
+
+
+def claim(task: Task, agent: str, attempt_id: str, stamp: Stamp, declared: Declaration | None = None) -> list[Event]:
+    """`declared` is what the agent says of this kind of task. If that makes a repeat unsafe, a person is asked."""
+    if task.status not in CLAIMABLE or task.blocked or task.impasse or task.awaits_approval:
+        raise Conflict(f"Task {task.id} is {task.status}, and cannot be claimed.")
+    header, declared = following(task, stamp), _applied(task, declared)
+    policy = task.policy if declared is task.effect.declared else task.policy_for(task.spec, declared)
+    answer = may_run(task.effect, policy)
+    if answer == "ask":
+        reason = f"An earlier attempt may have had an effect, and {agent} would not run it as idempotent."
+        return [Doubted(**header, agent=agent, declared=declared, reason=reason)]
+    fields: dict[str, Any] = {"declared": declared} if declared else {}
+    if stage := task.stage:
+        fields["key"] = _key(task, stage, policy)
+    if answer != "run" and not task.if_absent:
+        too_soon = (readable_at(task.effect, policy) or header["at"]) > header["at"]
+        fields["if_absent"] = "in_doubt" if answer == "read_back_only" or too_soon else None
+    return [Claimed(**header, attempt_id=attempt_id, agent=agent, **fields)]
+
+
+def refill_id(finished: str) -> str:
+    """The id of the attempt that takes over a finished one's slot. A repeat of the finish finds it by this."""
+    return blake2b(finished.encode(), digest_size=8).hexdigest()
+
+
+def start(task: Task, attempt_id: str, stamp: Stamp) -> list[Event]:
+    attempt = _known(task, attempt_id)
+    if attempt is not task.last_attempt or task.status not in HELD_BY_AGENT:
+        raise StaleAttempt(f"{_lost(task, attempt)} Do not run it.")
+    return [] if attempt.started_at else [Started(**following(task, stamp), attempt_id=attempt_id)]
+
+
+def finish(task: Task, report: Finish, stamp: Stamp, jitter: float) -> list[Event]:
+    attempt = _known(task, report.attempt_id)
+    if attempt.report and _repeats(report, attempt.report):
+        return []
+    header = following(task, stamp)
+    if attempt is task.last_attempt and not attempt.report:
+        if task.status in ("running", "in_doubt") and attempt.started_at and task.claimed_at_this_stage:
+            decision = _decide(task, report, header["at"], jitter)
+            keeps = bool(task.unproven_result) and report.result is None and (decision.free or not report.error)
+            return [Finished(**header, **report._asdict(), **vars(decision), keeps_result=keeps)]
+        if task.status == "claimed":
+            raise StaleAttempt(f"Attempt {attempt.number} of task {task.id} has not started. Start it first.")
+    if task.purged:
+        report = Finish(report.attempt_id, report.outcome, error=report.error)
+    notes = [] if attempt.report_refused else [ReportRefused(**header, **report._asdict())]
+    raise StaleAttempt(f"{_lost(task, attempt)} The report is noted in its history.", notes)
+
+
+def reap(task: Task, attempt_id: str, timed_out: bool, stamp: Stamp, jitter: float) -> list[Event]:
+    if task.status not in HELD_BY_AGENT or task.attempts[-1].attempt_id != attempt_id:
+        return []
+    cause = "not_started" if task.status == "claimed" else "timeout" if timed_out else "lease_lost"
+    header = following(task, stamp)
+    decision = after_loss(task, cause, header["at"], jitter)
+    return [Reaped(**header, cause=cause, attempt_id=attempt_id, **vars(decision))]
+
+
+def at_work(task: Task, attempt_id: str) -> Attempt:
+    """The attempt, if it may still send output. One that was cancelled or reaped may, until it reports."""
+    attempt = _known(task, attempt_id)
+    if attempt.started_at is None or attempt.has_reported or task.purged:
+        raise StaleAttempt(f"Attempt {attempt.number} of task {task.id} is not running.")
+    return attempt
+
+
+def check_progress(task: Task, attempt_id: str) -> None:
+    attempt = at_work(task, attempt_id)
+    if attempt is not task.last_attempt or task.status not in ("running", "in_doubt"):
+        raise StaleAttempt(_lost(task, attempt))
+
+
+def check_owner(task: Task, attempt_id: str, bound_agent: str | None) -> None:
+    if bound_agent is not None and _known(task, attempt_id).agent != bound_agent:
+        raise Forbidden(f"This token is bound to agent {bound_agent}, and the attempt is another agent's.")
+
+
+def _applied(task: Task, declared: Declaration | None) -> Declaration | None:
+    """A deployment cannot change how an effect that may have happened is found."""
+    effect = task.effect
+    if effect.may_have_happened and effect.verify and task.spec.verify is None:
+        delay = (declared and declared.verify_delay) or (effect.declared and effect.declared.verify_delay)
+        kept = {"verify": True} if declared and declared.verify else {"verify": True, "verify_delay": delay}
+        return (declared or NO_DECLARATION).model_copy(update=kept)
+    if declared and declared.verify and effect.may_have_happened and task.submitted.rounds_before + task.round > 1:
+        # It began under the key of earlier rounds, whose writes a read-back would take for its own.
+        return declared.model_copy(update={"verify": None})
+    return declared
+
+
+def _key(task: Task, stage: str, policy: Policy) -> str:
+    effect = task.effect
+    if effect.key and (effect.may_have_happened or effect.verify == policy.verify):
+        return effect.key
+    return stage_key(task.key, stage, task.submitted.rounds_before + task.round if policy.verify else 1)
+
+
+def _decide(task: Task, report: Finish, now: datetime, jitter: float) -> Decision:
+    if report.outcome == "rejected":
+        return rejection(task, report.redo)
+    if report.error:
+        return carried_on(task, after_failure(task, report.error, report.read_back, now, jitter))
+    return carried_on(task, after_success(task, has_evidence=report.evidence not in (None, NULL)))
+
+
+def _known(task: Task, attempt_id: str) -> Attempt:
+    attempt = task.attempt(attempt_id)
+    if attempt is None:
+        raise StaleAttempt(f"Task {task.id} has no attempt {attempt_id}. Use the attempt_id from the claim.")
+    return attempt
+
+
+def _lost(task: Task, attempt: Attempt) -> str:
+    return f"Attempt {attempt.number} no longer holds task {task.id}, which is {task.status}."
+
+
+def _repeats(report: Finish, recorded: Finished) -> bool:
+    return report.outcome == recorded.outcome and same_value(report.result or NULL, recorded.result or NULL)

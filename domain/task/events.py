@@ -1,0 +1,326 @@
+"""Everything that can happen to a task."""
+
+from typing import Any, ClassVar, Literal
+
+from pydantic import AwareDatetime
+
+from ..event import Event, Intervention, Value
+from ..why.codes import Code
+from .effects import Known
+from .policy import Declaration, Defaults, as_in_format_1
+from .spec import Spec
+
+Status = Literal["pending", "claimed", "running", "retrying", "in_doubt", "succeeded", "failed", "cancelled", "reaped"]
+FINAL: frozenset[Status] = frozenset({"succeeded", "failed", "cancelled", "reaped"})
+SETTLED: frozenset[Status] = frozenset({*FINAL, "in_doubt"})
+"""No agent will take it, unless a person says so."""
+CLAIMABLE: frozenset[Status] = frozenset({"pending", "retrying"})
+WAITING: frozenset[Status] = frozenset({*CLAIMABLE, "in_doubt"})
+HELD_BY_AGENT: frozenset[Status] = frozenset({"claimed", "running"})
+
+Outcome = Literal["succeeded", "failed", "rejected"]
+Blocked = Literal["dependency_pending", "dependency_failed"]
+ErrorKind = Literal["transient", "permanent", "unknown"]
+Effects = Literal["none", "unknown"]
+Cause = Literal["overload", "timeout", "disconnect", "auth", "config", "unreadable"]
+ReadBack = Literal["absent", "cannot_tell"]
+"""A read-back that finds the effect is a success, with evidence."""
+IfAbsent = Literal["failed", "reaped", "in_doubt"]
+ReapCause = Literal["not_started", "lease_lost", "timeout", "expired"]
+
+
+class Failure(Value):
+    """A reported error, classified. Its message is content, and is kept beside it."""
+
+    kind: ErrorKind
+    effects: Effects = "unknown"
+    type: str | None = None
+    http_status: int | None = None
+    retry_after: float | None = None
+    requests: int | None = None
+    cause: Cause | None = None
+    """What it says about the route, if anything."""
+
+
+class EarlierStage(Value):
+    """A stage that succeeded before this task's history began."""
+
+    name: str
+    agent: str | None = None
+    started_at: AwareDatetime | None = None
+    finished_at: AwareDatetime | None = None
+
+
+class InheritedEffect(Value):
+    """The fields of an `Effect`, as a resubmission takes it over."""
+
+    stage: str | None = None
+    key: str | None = None
+    known: Known = "not_begun"
+    idempotent: bool = False
+    verify: bool = False
+    declared: Declaration | None = None
+    written_by: AwareDatetime | None = None
+
+
+class Submitted(Event, Spec):
+    type = "Submitted"
+    schema_version = 2
+    content = frozenset({"payload", "earlier_results"})
+    blocked: Blocked | None = None
+    scheduled_for: AwareDatetime | None = None
+    stage: str | None = None
+    """Where it begins, if not at the first."""
+    round: int = 1
+    earlier: tuple[EarlierStage, ...] = ()
+    earlier_results: tuple[str | None, ...] = ()
+    defaults: Defaults | None = None
+    """The queue's defaults at the time."""
+    key: str | None = None
+    resubmits: str | None = None
+    generation: int = 1
+    due_at: AwareDatetime | None = None
+    """Set where a read-back must wait for an earlier task's write to show."""
+    effects: tuple[InheritedEffect, ...] = ()
+    rounds_before: int = 0
+    """Rounds of the tasks that it resubmits, whose keys its own rework must not use again."""
+    followed: tuple[tuple[str, str], ...] = ()
+    """Ids in `after`, each with the resubmission that it waits for in that task's place."""
+    format_1: bool = False
+
+    @classmethod
+    def upcast(cls, fields: dict[str, Any], stored_version: int) -> dict[str, Any]:
+        """It keeps the policy that it had: a stored false cannot be told from unset, so no handler may override it."""
+        stages = [as_in_format_1(each) for each in fields.get("stages", ())]
+        return as_in_format_1(fields) | {"stages": stages, "format_1": True}
+
+
+class Standing(Value):
+    """How a task stood in the system that it came from. The times are that system's."""
+
+    source: str
+    status: Status
+    started_at: AwareDatetime | None = None
+    finished_at: AwareDatetime | None = None
+    result: str | None = None
+    message: str | None = None
+    source_rows: str | None = None
+
+
+class Imported(Submitted, Standing):
+    type = "Imported"
+    content = Submitted.content | {"result", "message", "source_rows"}
+    created_at: AwareDatetime | None = None
+    damaged: dict[str, tuple[str, ...] | None] = {}
+    """Routing fields that it lacks, each with the value that it surely had, if one is known."""
+
+
+class Reimported(Event, Standing):
+    type = "Reimported"
+    content = frozenset({"result", "message", "source_rows"})
+    stage: str | None = None
+    earlier: tuple[EarlierStage, ...] = ()
+
+
+class Claimed(Event):
+    type = "Claimed"
+    attempt_id: str
+    agent: str
+    declared: Declaration | None = None
+    """By the handler. It applies where the task sets nothing."""
+    key: str | None = None
+    """For a stage. Format 1 did not record it."""
+    if_absent: IfAbsent | None = None
+    """Set where the claim itself finds that this attempt may only read back."""
+
+
+class Doubted(Event):
+    """An agent would have claimed it, but does not declare the work safe to run again."""
+
+    type = "Doubted"
+
+    agent: str
+    declared: Declaration | None = None
+    reason: str
+
+
+class Restored(Event):
+    """It comes from a backup, so an attempt that the log does not know may have run."""
+
+    type = "Restored"
+
+    held: bool = False
+    """It would have been put on hold, and is on hold already."""
+
+
+class Started(Event):
+    type = "Started"
+    attempt_id: str
+
+
+class Report(Event):
+    """What an attempt said of its work."""
+
+    content: ClassVar[frozenset[str]] = frozenset({"result", "evidence", "message"})
+    attempt_id: str
+    outcome: Outcome
+    error: Failure | None = None
+    result: str | None = None
+    evidence: str | None = None
+    message: str | None = None
+    read_back: ReadBack | None = None
+    redo: str | None = None
+
+
+class NextStage(Value):
+    name: str
+    round: int
+
+
+class Move(Value):
+    """Where a task goes. It is stored, so that no replay runs the rule again."""
+
+    status: Status
+    next_stage: NextStage | None = None
+    out_of_rounds: bool = False
+    """It enters `next_stage` only if a person says so."""
+
+
+class Decision(Move):
+    """What follows an attempt, and why."""
+
+    reason: str | None = None
+    retry_at: AwareDatetime | None = None
+    if_absent: IfAbsent | None = None
+    """The next attempt only reads back, and this is where the task goes if it finds nothing."""
+    free: bool = False
+    """The attempt spent nothing of the retry policy."""
+
+
+class Finished(Report, Decision):
+    type = "Finished"
+
+    keeps_result: bool = False
+    """It only read back, so the result is still that of the attempt that ran."""
+
+
+class ReportRefused(Report):
+    """A report came from an attempt that no longer held the task. Its effect may be real."""
+
+    type = "ReportRefused"
+
+
+class RecordedReason(Value):
+    code: Code
+    message: str
+
+
+class Reaped(Event, Decision):
+    type = "Reaped"
+    content = frozenset({"reasons"})
+    cause: ReapCause
+    attempt_id: str | None = None
+    reasons: tuple[RecordedReason, ...] = ()
+    """Why it was still waiting, if it expired."""
+
+
+class Flagged(Event):
+    """It had waited too long, for these reasons."""
+
+    type = "Flagged"
+    content = frozenset({"reasons"})
+    code: Code
+    reasons: tuple[RecordedReason, ...] = ()
+
+
+class Held(Intervention):
+    type = "Held"
+
+    since: AwareDatetime | None = None
+    """For a restore or an import: from when it may have run elsewhere. That time does not count as its wait."""
+
+
+class Released(Intervention):
+    type = "Released"
+
+    aging_from: AwareDatetime | None = None
+
+
+class Amended(Intervention):
+    type = "Amended"
+    content = frozenset({"reason", "payload"})
+    changes: dict[str, Any] = {}
+    previous: dict[str, Any] = {}
+    payload: str | None = None
+    """The new payload, if it changed."""
+    mends: tuple[str, ...] = ()
+    """The fields, of those that an import found missing, that it settles."""
+    due_at: AwareDatetime | None = None
+    aging_from: AwareDatetime | None = None
+
+
+class Resubmitted(Intervention):
+    type = "Resubmitted"
+    successor: str
+    forced: bool = False
+    followed: bool = False
+    """Tasks that wait for this one now wait for the successor. Format 1 never set it."""
+
+
+class Cancelled(Intervention):
+    type = "Cancelled"
+
+
+class Resolved(Intervention, Move):
+    type = "Resolved"
+    outcome: Literal["succeeded", "failed", "retry"]
+    redo: str | None = None
+
+
+class Reviewed(Intervention, Move):
+    type = "Reviewed"
+    approved: bool
+    redo: str | None = None
+
+
+class DependenciesChanged(Event):
+    type = "DependenciesChanged"
+    blocked: Blocked | None = None
+    followed: tuple[tuple[str, str], ...] = ()
+
+
+class Purged(Intervention):
+    """The content of the events before it is erased."""
+
+    type = "Purged"
+
+
+class SetAside(Event):
+    """The events just before it were found missing. It changes nothing, but leaves a gap until they are back."""
+
+    type = "SetAside"
+
+
+TASK_EVENTS: tuple[type[Event], ...] = (
+    Submitted,
+    Imported,
+    Reimported,
+    Claimed,
+    Doubted,
+    Restored,
+    Started,
+    Finished,
+    ReportRefused,
+    Reaped,
+    Cancelled,
+    Resolved,
+    Flagged,
+    Held,
+    Released,
+    Amended,
+    Resubmitted,
+    Reviewed,
+    DependenciesChanged,
+    Purged,
+    SetAside,
+)

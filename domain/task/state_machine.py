@@ -1,0 +1,391 @@
+"""Folds events into a task, and rejects any that would take it backwards."""
+
+from collections.abc import Callable, Collection
+from datetime import datetime
+from itertools import chain, repeat
+from typing import Any, cast
+
+from msgspec.structs import replace
+
+from ..errors import IllegalHistory
+from ..event import Event
+from ..json_text import NULL
+from . import effects, outcomes
+from .aggregate import TASK_PREFIX, Attempt, Budget, Decided, Ending, Run, Task
+from .effects import NOT_BEGUN, Effect
+from .events import (
+    CLAIMABLE,
+    FINAL,
+    HELD_BY_AGENT,
+    Amended,
+    Cancelled,
+    Claimed,
+    DependenciesChanged,
+    Doubted,
+    Finished,
+    Flagged,
+    Held,
+    Imported,
+    Move,
+    Purged,
+    Reaped,
+    Reimported,
+    Released,
+    ReportRefused,
+    Resolved,
+    Restored,
+    Resubmitted,
+    Reviewed,
+    SetAside,
+    Started,
+    Status,
+    Submitted,
+)
+from .imported_state import imported, reimported
+from .policy import Declaration, policy_of
+
+UNFINISHED: frozenset[Status] = frozenset({*CLAIMABLE, *HELD_BY_AGENT, "in_doubt"})
+ANY = UNFINISHED | FINAL
+
+
+def evolve(task: Task | None, event: Event) -> Task:
+    if task is None:
+        if not isinstance(event, Submitted):
+            raise IllegalHistory(f"a task cannot begin with {event.type}")
+        return imported(_submitted(event), event) if isinstance(event, Imported) else _submitted(event)
+    allowed, apply = _STEPS.get(type(event), ((), None))
+    if apply is None or task.status not in allowed:
+        raise IllegalHistory(f"{event.type} cannot happen to a task that is {task.status}")
+    notes = task.notes + 1 if apply is _flagged else 0
+    return apply(replace(task, version=event.originator_version, updated_at=event.at, notes=notes), event)
+
+
+def _submitted(event: Submitted) -> Task:
+    runs: tuple[Run, ...] = ()
+    if event.stages:
+        results = chain(event.earlier_results, repeat(None))  # A purge erases them.
+        earlier = (
+            Run(e.name, 1, e.agent, e.started_at, e.finished_at, "succeeded", next(results)) for e in event.earlier
+        )
+        runs = (*earlier, Run(event.stage or event.stages[0].name, event.round))
+    spec = event.at_stage(runs[-1].name) if runs else event
+    task = Task(
+        id=event.originator_id.removeprefix(TASK_PREFIX),
+        version=event.originator_version,
+        submitted=event,
+        plan=event,
+        spec=spec,
+        policy=policy_of(spec, None, event.defaults),
+        status="pending",
+        created_at=event.at,
+        updated_at=event.at,
+        due_at=max(event.at, event.not_before or event.at, event.due_at or event.at),
+        runs=runs,
+        blocked=event.blocked,
+        followed=event.followed,
+        size=len(event.payload) + sum(len(each or "") for each in event.earlier_results),
+    )
+    return _inheriting(task, event) if event.resubmits else task
+
+
+def _inheriting(task: Task, event: Submitted) -> Task:
+    inherited = {each.stage: Effect(**{k: v for k, v in each if k != "stage"}) for each in event.effects}
+    if event.format_1:
+        # It does not say how far the task before it got, so each stage that may have begun keeps the old key.
+        for name in [event.stage] if event.stage or not event.stages else event.stage_names:
+            verify = bool(event.at_stage(name).verify)
+            known = "stopped" if event.due_at and name == task.stage else "not_begun"
+            inherited[name] = Effect(_format_1_key(task, verify), known, bool(event.at_stage(name).idempotent), verify)
+    current = inherited.pop(task.stage, NOT_BEGUN)
+    others = {name: replace(each, inherited=True) for name, each in inherited.items() if name}
+    return _declaring(replace(task, effect=current, stage_effects=others), current.declared)
+
+
+def _format_1_key(task: Task, verify: bool) -> str:
+    return f"{task.key}~round-{task.round}" if task.round > 1 and verify else task.key
+
+
+def _declaring(task: Task, declared: Declaration | None) -> Task:
+    effect = task.effect if declared is task.effect.declared else replace(task.effect, declared=declared)
+    return replace(task, effect=effect, policy=task.policy_for(task.spec, declared))
+
+
+def _claimed(task: Task, event: Claimed) -> Task:
+    if task.blocked or task.impasse or task.awaits_approval:
+        raise IllegalHistory("the task was claimed while it waited for other tasks or for a person")
+    if event.declared or task.effect.declared:
+        task = _declaring(task, event.declared)
+    key = event.key or _format_1_key(task, task.policy.verify)
+    number = len(task.attempts) + 1
+    attempt = Attempt(number, event.attempt_id, event.agent, event.at, task.route, key, task.stage, task.round)
+    if_absent = task.if_absent or event.if_absent
+    return replace(
+        task, status="claimed", attempts=(*task.attempts, attempt), note=None, flag=None, if_absent=if_absent
+    )
+
+
+def _doubted(task: Task, event: Doubted) -> Task:
+    return _move(_declaring(task, event.declared), "in_doubt", event.reason)
+
+
+def _restored(task: Task, event: Restored) -> Task:
+    if event.held:
+        return replace(task, unchecked=True)
+    key = task.attempts[-1].key if task.claimed_at_this_stage else task.key
+    effect = replace(effects.begun(task.effect, task.policy, key), written_by=event.at)
+    # A new doubt must not pass for one that a person has settled.
+    return replace(task, effect=effect, effect_before=effect, decisions=())
+
+
+def _started(task: Task, event: Started) -> Task:
+    attempt = replace(_holder(task, event.attempt_id), started_at=event.at)
+    if run := task.run:
+        run = replace(run, agent=attempt.agent, started_at=run.started_at or event.at)
+        task = replace(task, runs=(*task.runs[:-1], run))
+    return replace(
+        task,
+        status="running",
+        effect=effects.begun(task.effect, task.policy, attempt.key),
+        effect_before=task.effect,
+        started_at=task.started_at or event.at,
+        attempts=_with(task, attempt),
+        budget=replace(task.budget, runs=task.budget.runs + (not task.if_absent), unstarted_claims=0),
+    )
+
+
+def _finished(task: Task, event: Finished) -> Task:
+    attempt = _holder(task, event.attempt_id)
+    if attempt.report:
+        raise IllegalHistory(f"attempt {attempt.number} has already finished")
+    # A late report keeps the end that the reaper recorded.
+    attempt = replace(attempt, ended_at=attempt.ended_at or event.at, outcome=event.outcome, report=event)
+    ends_run = event.next_stage is not None or event.status in FINAL
+    if event.outcome == "succeeded":
+        effect = outcomes.after_success(task, event.evidence not in (None, NULL), event.at)
+    else:
+        effect = outcomes.after_failure(task, event.error, event.read_back, event.at)
+        effect = outcomes.given_up(effect, event.error) if ends_run else effect
+    result = task.unproven_result if event.keeps_result else event.result
+    is_unproven = event.error and (event.keeps_result or event.error.type in ("cannot_tell", "no_evidence"))
+    task = replace(
+        task,
+        attempts=_with(task, attempt),
+        effect=effect,
+        result=result,
+        unproven_result=result if is_unproven else None,
+        evidence=event.evidence,
+        budget=_spent(task, event),
+        if_absent=event.if_absent,
+        size=task.size + len(event.result or "") + len(event.evidence or "") + len(event.message or ""),
+    )
+    if task.runs and ends_run:
+        ending = event.outcome if event.next_stage or event.status != "reaped" else "reaped"
+        return _hand_on(_end_run(task, ending, result, event.message), event, event.reason)
+    return _move(task, event.status, event.reason, event.retry_at)
+
+
+def _spent(task: Task, event: Finished | Reaped) -> Budget:
+    """The budget once a started attempt has ended."""
+    budget, report = task.budget, event if isinstance(event, Finished) else None
+    if report and not report.error:
+        return budget
+    read_back, requests = (report.read_back, report.error.requests) if report and report.error else (None, 0)
+    if read_back == "cannot_tell" or (task.if_absent and read_back is None):
+        since = budget.unanswered_since or event.at
+        budget = replace(budget, unanswered=budget.unanswered + 1, unanswered_since=since)
+    elif report and not event.free:
+        budget = replace(budget, unanswered=0, unanswered_since=None)
+    if event.free:
+        return replace(budget, runs=budget.runs - (not task.if_absent), requests=budget.requests + (requests or 0))
+    requests = budget.requests + (requests or bool(report))
+    return replace(budget, requests=requests, first_failed_at=budget.first_failed_at or event.at)
+
+
+def _report_refused(task: Task, event: ReportRefused) -> Task:
+    attempt = task.attempt(event.attempt_id)
+    if attempt is None:
+        raise IllegalHistory(f"{event.attempt_id} is not one of the task's attempts")
+    is_current = (attempt.stage, attempt.round) == (task.stage, task.round)
+    if task.status in FINAL and event.outcome == "succeeded" and attempt.started_at and is_current:
+        # The task stays as it ended, but a resubmission must know that the work was done.
+        task = replace(task, effect=replace(task.effect, known="happened", written_by=event.at))
+    return replace(task, attempts=_with(task, replace(attempt, report_refused=True)))
+
+
+def _reaped(task: Task, event: Reaped) -> Task:
+    if (event.cause == "expired") != (task.status in CLAIMABLE):
+        raise IllegalHistory(f"a task that is {task.status} cannot be reaped as {event.cause}")
+    if event.cause == "expired":
+        return _move(task, "reaped", event.reason)
+    attempt = replace(_holder(task, event.attempt_id), ended_at=event.at, outcome="reaped", reaped_for=event.cause)
+    task = replace(task, attempts=_with(task, attempt))
+    if attempt.started_at:
+        task = replace(task, effect=outcomes.after_loss(task, event.at), budget=_spent(task, event))
+    else:
+        task = replace(task, budget=replace(task.budget, unstarted_claims=task.budget.unstarted_claims + 1))
+    return _move(replace(task, if_absent=event.if_absent), event.status, event.reason, event.retry_at)
+
+
+def _cancelled(task: Task, event: Cancelled) -> Task:
+    if task.status in HELD_BY_AGENT:
+        attempt = replace(task.attempts[-1], ended_at=event.at, outcome="cancelled")
+        effect = outcomes.after_loss(task, event.at) if attempt.started_at else task.effect
+        task = replace(task, attempts=_with(task, attempt), effect=effect)
+    return _move(task, "cancelled", _signed("Cancelled", event.actor, event.reason))
+
+
+def _resolved(task: Task, event: Resolved) -> Task:
+    if task.status != "in_doubt" and not task.impasse:
+        raise IllegalHistory("the task needed no decision")
+    note = _signed(f"Resolved as {event.outcome}", event.actor, event.reason)
+    task = replace(task, decisions=(*task.decisions, Decided(task.place, event.outcome, event.redo, event.actor)))
+    if event.outcome == "retry" and not event.redo:
+        effect = task.effect if task.impasse else effects.cleared(task.effect)
+        return _hand_on(
+            replace(task, budget=Budget(), effect=effect, if_absent=None, unproven_result=None), event, note
+        )
+    succeeded = event.outcome == "succeeded"
+    task = replace(task, effect=replace(task.effect, known="happened" if succeeded else "failed"))
+    reported = task.attempts[-1].report if task.claimed_at_this_stage else None
+    result = (reported and reported.result) or task.unproven_result
+    return _hand_on(_end_run(task, "succeeded" if succeeded else "failed", result, event.reason), event, note)
+
+
+def _reviewed(task: Task, event: Reviewed) -> Task:
+    if not (task.impasse or task.awaits_approval):
+        raise IllegalHistory("the task was not waiting for approval")
+    verdict = "approved" if event.approved else "rejected"
+    task = replace(task, decisions=(*task.decisions, Decided(task.place, verdict, event.redo, event.actor)))
+    task = _end_run(task, "succeeded" if event.approved else "rejected", None, event.reason, event.actor)
+    return _hand_on(task, event, _signed(verdict.capitalize(), event.actor, event.reason))
+
+
+def _dependencies_changed(task: Task, event: DependenciesChanged) -> Task:
+    # It has no age while others must end first, so its wait begins when that changes.
+    due_at = max(task.due_at, event.at) if task.blocked and event.blocked != task.blocked else task.due_at
+    return replace(task, blocked=event.blocked, followed=event.followed, due_at=due_at)
+
+
+def _amended(task: Task, event: Amended) -> Task:
+    payload = {} if event.payload is None else {"payload": event.payload}
+    plan = task.plan.changed({**event.changes, **payload}, task.stage)
+    if event.mends:
+        plan = plan.backfilled({name: event.changes[name] for name in event.mends if name in event.changes})
+        task = replace(task, damaged=tuple(name for name in task.damaged if name not in event.mends))
+    task = replace(
+        task,
+        plan=plan,
+        spec=plan.at_stage(task.stage),
+        # The operator's word covers the attempts that came before it too.
+        effect=replace(task.effect, idempotent=True) if event.changes.get("idempotent") else task.effect,
+        followed=tuple(pair for pair in task.followed if pair[0] in plan.after),
+        due_at=event.due_at or task.due_at,
+        aging_from=event.aging_from or task.aging_from,
+        size=task.size + len(event.payload or ""),
+    )
+    return _declaring(task, task.effect.declared)
+
+
+def _flagged(task: Task, event: Flagged) -> Task:
+    return replace(task, flag=event.code)
+
+
+def _held(task: Task, event: Held) -> Task:
+    return replace(task, hold=event, unchecked=event.since is not None)
+
+
+def _released(task: Task, event: Released) -> Task:
+    return replace(task, hold=None, unchecked=False, aging_from=event.aging_from or task.aging_from)
+
+
+def _resubmitted(task: Task, event: Resubmitted) -> Task:
+    return replace(task, successor=event.successor, successor_is_followed=event.followed)
+
+
+def _purged(task: Task, event: Purged) -> Task:
+    return replace(task, purged=True, size=0)
+
+
+def _set_aside(task: Task, event: SetAside) -> Task:
+    return task
+
+
+def _end_run(
+    task: Task, outcome: Ending, result: str | None = None, note: str | None = None, by: str | None = None
+) -> Task:
+    run = task.run
+    if run is None or run.outcome:
+        return task
+    run = replace(run, agent=by or run.agent, finished_at=task.updated_at, outcome=outcome, result=result, note=note)
+    return replace(task, runs=(*task.runs[:-1], run))
+
+
+def _hand_on(task: Task, move: Move, note: str | None) -> Task:
+    task, entering = _move(task, move.status, note), move.next_stage
+    if entering is None or move.out_of_rounds:
+        return replace(task, impasse=entering)
+    names, run = task.plan.stage_names, task.runs[-1]
+    if entering.name not in names or (entering.round, names.index(entering.name)) <= (run.round, names.index(run.name)):
+        raise IllegalHistory(f"stage {entering.name} of round {entering.round} does not follow {run.name}")
+    stage_effects = {**task.stage_effects, run.name: task.effect}
+    effect = replace(effects.upcoming(stage_effects.pop(entering.name, NOT_BEGUN)), inherited=False)
+    task = replace(
+        task,
+        runs=(*task.runs, Run(entering.name, entering.round)),
+        spec=task.plan.at_stage(entering.name),
+        budget=Budget(),
+        impasse=None,
+        flag=None,
+        effect=effect,
+        stage_effects=stage_effects,
+        unproven_result=None,
+        if_absent=None,
+    )
+    return _declaring(task, effect.declared)
+
+
+def _move(task: Task, status: Status, note: str | None, retry_at: datetime | None = None) -> Task:
+    if status in FINAL:
+        task = _end_run(task, cast(Ending, status))
+        return replace(task, status=status, note=note, finished_at=task.updated_at, impasse=None)
+    if status in HELD_BY_AGENT:
+        raise IllegalHistory(f"an attempt cannot end in {status}")
+    return replace(task, status=status, note=note, due_at=retry_at or task.updated_at)
+
+
+def _holder(task: Task, attempt_id: str | None) -> Attempt:
+    attempt = task.last_attempt
+    if attempt is None or attempt.attempt_id != attempt_id:
+        raise IllegalHistory(f"attempt {attempt_id} does not hold the task")
+    return attempt
+
+
+def _with(task: Task, attempt: Attempt) -> tuple[Attempt, ...]:
+    return (*task.attempts[: attempt.number - 1], attempt, *task.attempts[attempt.number :])
+
+
+def _signed(action: str, actor: str, reason: str | None) -> str:
+    return f"{action} by {actor}: {reason}" if reason else f"{action} by {actor}."
+
+
+_STEPS: dict[type[Event], tuple[Collection[Status], Callable[[Task, Any], Task]]] = {
+    Claimed: (CLAIMABLE, _claimed),
+    Reimported: (ANY, reimported),
+    Doubted: (CLAIMABLE, _doubted),
+    Restored: (UNFINISHED, _restored),
+    Started: ({"claimed"}, _started),
+    Finished: ({"running", "in_doubt"}, _finished),
+    ReportRefused: (ANY, _report_refused),
+    Reaped: (HELD_BY_AGENT | CLAIMABLE, _reaped),
+    Flagged: (CLAIMABLE, _flagged),
+    Amended: ({*CLAIMABLE, "in_doubt"}, _amended),
+    Held: (UNFINISHED, _held),
+    Released: (UNFINISHED, _released),
+    Purged: (FINAL, _purged),
+    SetAside: (ANY, _set_aside),
+    Resubmitted: (FINAL, _resubmitted),
+    Cancelled: (UNFINISHED, _cancelled),
+    Resolved: ({"in_doubt", "pending"}, _resolved),
+    Reviewed: (CLAIMABLE, _reviewed),
+    DependenciesChanged: (CLAIMABLE, _dependencies_changed),
+}

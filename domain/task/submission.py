@@ -1,0 +1,79 @@
+"""Identity: the id alone says whether a task exists."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from ..errors import Invalid, TaskExists
+from ..event import Event, Stamp, first
+from ..json_text import same_value
+from . import dependencies
+from .aggregate import Task, task_stream
+from .effects import is_stage_key
+from .events import Submitted
+from .policy import Defaults, as_in_format_1
+from .spec import STAGE_SETTINGS, Spec, overlaid
+
+# The same request sent by another way is still the same request.
+_NOT_CONTENT = {"trigger"}
+
+
+def submit(
+    existing: Task | None,
+    task_id: str,
+    asked: Mapping[str, Any],
+    defaults: Defaults,
+    stamp: Stamp,
+    look_up: dependencies.LookUp,
+) -> list[Event]:
+    """`asked` holds the fields of `Spec` that the caller gave, and `defaults` are its queue's."""
+    if existing is None:
+        check_new_id(task_id)
+        fields = decided(asked, defaults)
+        if after := fields.get("after"):
+            mode = fields.get("after_mode", "succeeded")
+            fields |= dependencies.check(task_id, after, mode, look_up, is_new=True)._asdict()
+        return [Submitted(**first(task_stream(task_id), stamp), **fields)]
+    if existing.purged:
+        raise TaskExists(f"Task {task_id} has ended, and its content was purged. Use a new id for new work.", fields=[])
+    repeat, submitted = decided(asked, None), existing.submitted
+    if submitted.format_1:  # It was stored with the defaults filled in, so the repeat needs them too.
+        stages = [as_in_format_1(each, submitted.defaults) for each in repeat.get("stages", ())]
+        repeat.update(as_in_format_1(repeat, submitted.defaults), stages=stages)
+    if fields := differing_fields(submitted, Submitted(**first(existing.stream, stamp), **repeat)):
+        raise TaskExists(
+            f"Task {task_id} was first submitted with a different {', '.join(fields)}, and is unchanged. "
+            "Use a new id for new work.",
+            fields=fields,
+        )
+    return []
+
+
+def check_new_id(task_id: str) -> None:
+    if is_stage_key(task_id):
+        raise Invalid("id", "ends in ~k and 24 hex digits, as only a stage's key may; choose another")
+
+
+def differing_fields(left: Spec, right: Spec) -> list[str]:
+    def same(field: str) -> bool:
+        if field == "payload":
+            return same_value(left.payload, right.payload)
+        if field == "route":
+            return (left.route or left.kind) == (right.route or right.kind) or left.route == right.route
+        return getattr(left, field) == getattr(right, field)
+
+    return [field for field in Spec.model_fields if field not in _NOT_CONTENT and not same(field)]
+
+
+def decided(asked: Mapping[str, Any], defaults: Defaults | None) -> dict[str, Any]:
+    """The fields of `Submitted`. The queue's defaults are kept apart, since a handler's declaration outranks them."""
+    fields = {name: value for name, value in asked.items() if value is not None}
+    if inherited := {name: value for name in _INHERITED if (value := getattr(defaults, name, None)) is not None}:
+        fields["defaults"] = Defaults(**inherited)
+    stages: Sequence[Mapping[str, Any]] = fields.get("stages", ())
+    if stages:
+        shared = {name: fields[name] for name in STAGE_SETTINGS if name in fields}
+        fields["stages"] = [overlaid(shared, {k: v for k, v in each.items() if v is not None}) for each in stages]
+    return fields
+
+
+_INHERITED = tuple(Defaults.model_fields)

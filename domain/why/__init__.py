@@ -1,0 +1,1 @@
+"""Why a task waits, in words, with the fix for each reason."""

@@ -1,0 +1,94 @@
+"""Commands by which an attempt reports on its task."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from datetime import datetime
+from typing import TypeVar
+
+from ...domain.access import Caller
+from ...domain.errors import StaleAttempt
+from ...domain.task import attempts
+from ...domain.task.aggregate import Task, task_stream
+from ...store.tables import leases, output
+from ..repository import Shown
+from ..writer.command import Command
+from ..writer.unit_of_work import Batch
+
+T = TypeVar("T")
+
+
+@dataclass(slots=True)
+class _OnAttempt(Command[T]):
+    task_id: str
+    attempt_id: str
+    caller: Caller
+
+    def streams(self) -> Iterable[str]:
+        return (task_stream(self.task_id),)
+
+    def task(self, batch: Batch) -> Task:
+        task = batch.task(self.task_id)
+        attempts.check_owner(task, self.attempt_id, self.caller.agent)
+        return task
+
+
+@dataclass(slots=True)
+class Start(_OnAttempt[Shown]):
+    def run(self, batch: Batch) -> Shown:
+        task = self.task(batch)
+        attempt = task.attempt(self.attempt_id)
+        if attempt and attempt.ended_at and not attempt.started_at:
+            batch.leases.drop(self.attempt_id)  # The refusal below tells the agent, so the slot is free.
+        batch.record(attempts.start(task, self.attempt_id, batch.stamp(self.caller.name)))
+        return batch.shown(self.task_id)
+
+
+@dataclass(slots=True)
+class Finish(_OnAttempt[Shown]):
+    report: attempts.Finish
+    retry_not_before: datetime | None = None
+    """A Retry-After that is a date. It becomes seconds here, where the time is the database's."""
+
+    def run(self, batch: Batch) -> Shown:
+        task = self.task(batch)
+        stamp, jitter = (
+            batch.stamp(self.caller.name),
+            batch.settings.random.random() if self.report.error else 0,
+        )
+        report = self.report
+        if report.error and self.retry_not_before:
+            seconds = max((self.retry_not_before - stamp.at).total_seconds(), 0)
+            report = report._replace(error=report.error.model_copy(update={"retry_after": seconds}))
+        try:
+            events = attempts.finish(task, report, stamp, jitter)
+        except StaleAttempt as stale:
+            if stale.notes:
+                batch.record(stale.notes)
+                batch.leases.drop(self.attempt_id)  # The agent has let go.
+            raise
+        batch.record(events)
+        if events:
+            batch.freed.add(self.attempt_id)
+        return batch.shown(self.task_id)
+
+
+@dataclass(slots=True)
+class WriteLog(_OnAttempt[bool]):
+    text: str
+    sequence: int | None
+
+    def run(self, batch: Batch) -> bool:
+        attempt = attempts.at_work(self.task(batch), self.attempt_id)
+        leases.note_activity(batch.db, self.attempt_id, batch.now)
+        return output.append_log(batch.db, self.task_id, attempt.number, self.sequence, self.text, batch.now)
+
+
+@dataclass(slots=True)
+class SetProgress(_OnAttempt[datetime]):
+    progress: str
+
+    def run(self, batch: Batch) -> datetime:
+        attempts.check_progress(self.task(batch), self.attempt_id)
+        leases.note_activity(batch.db, self.attempt_id, batch.now)
+        output.set_progress(batch.db, self.task_id, self.attempt_id, self.progress)
+        return batch.time

@@ -1,0 +1,98 @@
+"""Erases what users wrote in finished tasks. Their identities, times and digests stay."""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
+from datetime import datetime
+
+from ...domain.errors import Conflict
+from ...domain.task.actions import purge
+from ...domain.task.aggregate import task_stream
+from ...domain.task.events import FINAL
+from ...projections import dependencies
+from ...store import log
+from ...store.database import Database
+from ...store.tables import output
+from ...store.times import micros
+from ..writer.command import Command
+from ..writer.committer import Committer, unwrapped
+from ..writer.unit_of_work import Batch
+
+_SLICE = 200
+_NAMED = 10
+
+
+@dataclass(slots=True)
+class Purge(Command[bool]):
+    """Returns whether there was anything to erase. With `preview` it only checks."""
+
+    reads_tables = True
+
+    task_id: str
+    reason: str | None
+    actor: str
+    preview: bool = False
+    finished_before: datetime | None = None
+    """The view that proposed the task may be wrong about this."""
+
+    def streams(self) -> Iterable[str]:
+        return (task_stream(self.task_id),)
+
+    def run(self, batch: Batch) -> bool:
+        task = batch.task(self.task_id)
+        ended_at = task.finished_at or task.created_at  # An import may not know when it finished.
+        if self.finished_before and not (task.status in FINAL and ended_at < self.finished_before):
+            return False
+        if not batch.views_work:
+            raise Conflict("The views say which results are still needed, and they are broken. Rebuild them first.")
+        batch.flush()
+        events = purge(task, batch.stamp(self.actor), self.reason, dependencies.needing(batch.db, task.id))
+        if events and not self.preview:
+            batch.record(events)
+            batch.append()  # The guard lets content go only once the Purged event is in the log.
+            log.erase_content(batch.db, task.stream, task.version)
+            output.erase(batch.db, task.id)
+        return bool(events)
+
+
+@dataclass
+class Purged:
+    tasks: int = 0
+    some: list[str] = field(default_factory=list[str])
+    refusals: list[str] = field(default_factory=list[str])
+
+
+def purge_all(
+    database: Database,
+    which: str | datetime,
+    reason: str | None,
+    actor: str,
+    preview: bool,
+    advance: Callable[[int], None] = lambda _: None,
+) -> Purged:
+    """One task by its id, or all that finished before a time."""
+    committer, done = Committer.on(database), Purged()
+    before = None if isinstance(which, str) else which
+    for task_ids in [[which]] if isinstance(which, str) else _finished_before(database, micros(which)):
+        results = committer.commit([Purge(each, reason, actor, preview, before) for each in task_ids])
+        for task_id, result in zip(task_ids, results, strict=True):
+            if isinstance(result, Conflict):
+                done.refusals.append(str(result))
+            elif unwrapped(result):
+                done.tasks += 1
+                done.some += [task_id][: _NAMED - len(done.some)]
+        advance(done.tasks)
+    if not preview:
+        database.reclaim()
+    return done
+
+
+def _finished_before(database: Database, before: int) -> Iterator[list[str]]:
+    sql = """SELECT id FROM onward_tasks
+             WHERE id > ? AND coalesce(finished_at, created_at) < ? AND lane IS NULL AND size > 0 ORDER BY id LIMIT ?"""
+    task_ids = [""]
+    while True:
+        with database.read() as db:
+            task_ids = db.column(sql, task_ids[-1], before, _SLICE)
+        if not task_ids:
+            return
+        yield task_ids

@@ -1,0 +1,83 @@
+"""Commands and queries on queues."""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from ...domain.dispatch import queues
+from ...domain.dispatch.expiry import expires_if_aging_by
+from ...domain.dispatch.queues import NO_RULES, QUEUE_PREFIX, Queue, Rules
+from ...projections import lanes, waits
+from ...store import streams
+from ...store.database import Connection
+from ...store.times import micros
+from ..queries.dispatch_snapshot import Outlook
+from ..queries.pending import Group, pending_groups
+from ..settings import Settings
+from ..writer.command import Command
+from ..writer.unit_of_work import Batch
+
+
+@dataclass(slots=True)
+class Configure(Command[Rules]):
+    stream: str
+    changes: Mapping[str, Any]
+    reason: str | None
+    actor: str
+    seen: Mapping[str, Any] | None = None
+    """The values that the changes are meant to replace."""
+
+    def streams(self) -> Iterable[str]:
+        return (self.stream,)
+
+    def run(self, batch: Batch) -> Rules:
+        before = batch.find(Queue, self.stream)
+        events = queues.configure(before, self.stream, self.changes, batch.stamp(self.actor), self.reason)
+        if events and self.seen:
+            queues.check_unchanged(before, self.seen)
+        batch.record(events)
+        after = batch.find(Queue, self.stream)
+        return after.rules if after else NO_RULES
+
+
+class QueueState(NamedTuple):
+    name: str
+    rules: Rules
+    running: int
+    waiting: int
+    oldest_wait: float
+
+
+def list_queues(db: Connection, settings: Settings, only: str | None = None) -> tuple[list[QueueState], int | None]:
+    """The queues that have settings or unfinished tasks, and the global limit."""
+    outlook = Outlook(db, settings)
+    return queue_states(outlook, pending_groups(outlook, only)[0], only), outlook.meter.global_limit
+
+
+def queue_states(outlook: Outlook, groups: Iterable[Group], only: str | None = None) -> list[QueueState]:
+    running = Counter(lease.queue for lease in outlook.leases)
+    queued, oldest = Counter[str](), dict[str, float]()
+    for group in groups:
+        queued[group.queue] += group.ages.count
+        oldest[group.queue] = max(oldest.get(group.queue, 0), group.ages.oldest)
+    configured = [stream.removeprefix(QUEUE_PREFIX) for stream in streams.load_prefixed(outlook.db, QUEUE_PREFIX)]
+    names = [only] if only else sorted({*configured, *running, *queued})
+    return [QueueState(n, outlook.meter.rules(n), running[n], queued[n], oldest.get(n, 0)) for n in names]
+
+
+def global_limit(db: Connection, settings: Settings) -> tuple[int | None, int]:
+    """The limit, and how many slots are held."""
+    outlook = Outlook(db, settings)
+    return outlook.meter.global_limit, len(outlook.leases)
+
+
+def would_expire(db: Connection, settings: Settings, name: str, expire_after: float) -> int:
+    """How many tasks would be reaped at once, were the queue to have this `expire_after`."""
+    outlook, total = Outlook(db, settings), 0
+    queue, rules = outlook.meter.queue(name), Rules(expire_after=expire_after)
+    for row in lanes.every(db, name):
+        aging_by = expires_if_aging_by(row.lane, rules, queue.pauses if queue else (), outlook.now)
+        if aging_by and not row.lane.expire_after:
+            total += waits.count_expired(db, row.lane, micros(aging_by))
+    return total

@@ -1,0 +1,73 @@
+"""The commands that make tasks."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from ...domain.dispatch.queues import NO_RULES, Queue, queue_stream
+from ...domain.errors import TaskExists
+from ...domain.task import resubmission, submission
+from ...domain.task.actions import check_version
+from ...domain.task.aggregate import Task, task_stream
+from ..repository import Affected, Shown
+from ..writer.command import Command
+from ..writer.unit_of_work import Batch
+
+
+@dataclass(slots=True)
+class Submit(Command[Affected]):
+    id: str | None
+    asked: Mapping[str, Any]
+    actor: str
+
+    def streams(self) -> Iterable[str]:
+        return (self._queue_stream(), task_stream(self.id)) if self.id else (self._queue_stream(),)
+
+    def run(self, batch: Batch) -> Affected:
+        existing = batch.find(Task, task_stream(self.id)) if self.id else None
+        queue = batch.find(Queue, self._queue_stream())
+        task_id, rules = self.id or batch.new_id(), queue.rules if queue else NO_RULES
+        batch.record(
+            submission.submit(existing, task_id, self.asked, rules, batch.stamp(self.actor), batch.dependencies)
+        )
+        return Affected(
+            Shown(batch.task(task_id), rules) if existing is None else batch.shown(task_id), existing is None
+        )
+
+    def _queue_stream(self) -> str:
+        return queue_stream(self.asked.get("queue") or "default")
+
+
+@dataclass(slots=True)
+class Resubmit(Command[Affected]):
+    task_id: str
+    new_id: str | None
+    changes: Mapping[str, Any]
+    force: bool
+    reason: str | None
+    actor: str
+    expected_version: int | None = None
+
+    def streams(self) -> Iterable[str]:
+        return (task_stream(self.task_id),)
+
+    def run(self, batch: Batch) -> Affected:
+        task = batch.task(self.task_id)
+        if task.successor and self._repeats(task, batch.task(task.successor)):
+            return Affected(batch.shown(task.successor), False)
+        check_version(task, self.expected_version)
+        new_id = self.new_id or resubmission.successor_id(task)
+        if new_id is None or batch.find(Task, task_stream(new_id)):
+            if self.new_id:
+                raise TaskExists(f"The id {new_id} is taken. Give another, or none.", fields=["id"])
+            new_id = batch.new_id()
+        batch.record(
+            resubmission.resubmit(
+                task, batch.stamp(self.actor), self.reason, new_id, self.changes, self.force, batch.dependencies
+            )
+        )
+        return Affected(batch.shown(new_id), True)
+
+    def _repeats(self, task: Task, successor: Task) -> bool:
+        same = not submission.differing_fields(resubmission.resubmitted_plan(task, self.changes), successor.submitted)
+        return same and self.new_id in (None, successor.id)

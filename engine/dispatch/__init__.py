@@ -1,0 +1,1 @@
+"""Hands waiting tasks to agents, and frees those that waited for others."""

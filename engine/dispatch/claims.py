@@ -1,0 +1,157 @@
+"""Claims. The views propose candidates; only the aggregates decide."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+from ...domain.dispatch.agents import after_claim
+from ...domain.dispatch.breakers import let_through
+from ...domain.dispatch.expiry import aging_from
+from ...domain.dispatch.lanes import Lane, Offer, lane_of, mismatches, obstacles, queue_obstacles
+from ...domain.dispatch.queues import queue_stream
+from ...domain.task import attempts
+from ...domain.task.aggregate import Task
+from ...domain.task.policy import Declaration
+from ...projections import lanes
+from ...projections.lanes import Candidate, LaneRow
+from ...store.log import PAGE_BYTES, fitting
+from ...store.tables import agents, traffic
+from ..writer.command import Command
+from ..writer.unit_of_work import Batch
+from .meter import Meter
+
+_LANES_AT_ONCE = 20
+_MOST_LANES_AT_ONCE = 2000
+_MOST_DOUBTS = 50
+"""A claim stops once it has put so many tasks in doubt. The next one goes on."""
+
+
+@dataclass(slots=True)
+class _Haul:
+    """What one claim has taken so far."""
+
+    tasks: list[Task]
+    size: int
+    refills: list[str]
+    doubts: int = 0
+
+
+@dataclass(slots=True, eq=False)
+class Claim(Command[list[Task]]):
+    reads_tables = True
+
+    offer: Offer
+    limit: int
+    actor: str
+    slots: int | None = None
+    start_safe: bool = False
+    """Start the idempotent tasks too. Should the reply be lost, running one again does no harm."""
+    declared: Mapping[str, Declaration] = field(default_factory=dict[str, Declaration])
+    """By kind."""
+
+    def run(self, batch: Batch) -> list[Task]:
+        note_presence(batch, [self])
+        return self.take(batch)
+
+    def take(self, batch: Batch, given: Sequence[Task] = (), refills: Sequence[str] = ()) -> list[Task]:
+        """Adds to the tasks `given`. The first that it takes are started, with the attempt ids in `refills`."""
+        haul = _Haul(list(given), sum(map(_reply_size, given)), list(reversed(refills)))
+        spent_lanes: set[int] = set()
+        passed_over: set[str] = set()
+        while (room := self.limit - len(haul.tasks)) > 0 and haul.size < PAGE_BYTES and haul.doubts < _MOST_DOUBTS:
+            batch.flush_for_dispatch()
+            meter = Meter(batch.db, batch.now, batch.look_up)
+            found = open_lanes(batch, meter, [self.offer], max(room, _LANES_AT_ONCE), spent_lanes)
+            if not found:
+                break
+            # The oldest `room` tasks of the highest priority lie within as many lanes.
+            group = [each.id for each in found[:room] if each.lane.priority == found[0].lane.priority]
+            proposed = lanes.first_due(batch.db, group, batch.now, room + len(passed_over))
+            fresh = [each for each in proposed if each.id not in passed_over][:room]
+            tried = fresh[: fitting(each.size for each in fresh)]
+            passed_over |= {each.id for each in tried} - self._claim(batch, meter, tried, haul)
+            if len(tried) == len(fresh) < room and len(group) == len(found):
+                break  # Those were all the lanes that there are, and they have no more.
+            if len(tried) == len(fresh) < room:
+                spent_lanes.update(group)
+        return haul.tasks
+
+    def _claim(self, batch: Batch, meter: Meter, candidates: Sequence[Candidate], haul: _Haul) -> set[str]:
+        """Returns the ids of those that have left their lanes."""
+        claimed: set[str] = set()
+        served: set[Lane] = set()
+        now = batch.time
+        versions = {each.id: each.version for each in candidates}
+        tasks = batch.sound_tasks(list(versions))
+        batch.send_ahead()
+        for task in tasks:
+            lane = lane_of(task)
+            # A row that is ahead of the log may mean that events are missing. The scrubber will judge.
+            if lane is None or versions[task.id] != task.version:
+                continue
+            load = meter.load(lane)
+            expired_if = meter.expires_if_aging_by(lane, now)  # The watchdog may not have reached it yet.
+            if mismatches(lane, self.offer) or obstacles(lane, task.due_at, load, now):
+                continue
+            if expired_if and aging_from(task) <= expired_if:
+                continue
+            attempt_id, stamp = haul.refills[-1] if haul.refills else batch.new_attempt_id(), batch.stamp(self.actor)
+            batch.record(attempts.claim(task, self.offer.agent, attempt_id, stamp, self.declared.get(lane.kind)))
+            claimed.add(task.id)
+            if (task := batch.task(task.id)).status == "in_doubt":
+                haul.doubts += 1
+                continue
+            if haul.refills or (self.start_safe and task.policy.idempotent):
+                del haul.refills[-1:]
+                batch.record(attempts.start(task, attempt_id, stamp))
+            if (breaker := meter.breaker(task.route)) and breaker.held_since:
+                batch.record(let_through(breaker, task.id, attempt_id, stamp))
+            meter.take(lane.queue)
+            served.add(lane)
+            haul.tasks.append(batch.task(task.id))
+            haul.size += _reply_size(task)
+            if haul.size >= PAGE_BYTES:
+                break
+        meter.record(batch.now)
+        traffic.note_served(
+            batch.db, list(filter(batch.is_news, {lanes.lane_id(lane.flow) for lane in served})), batch.now
+        )
+        return claimed
+
+
+def _reply_size(task: Task) -> int:
+    """The results of the tasks that it waited for are not at hand, so they count as a guess."""
+    return task.size + (PAGE_BYTES // 16 if task.plan.after else 0)
+
+
+def open_lanes(batch: Batch, meter: Meter, offers: Sequence[Offer], limit: int, spent: set[int]) -> list[LaneRow]:
+    """The best lanes that one of these offers, which differ only in name, can take from now."""
+    closed_queues: set[str] = set()
+    now, asked = batch.time, limit
+    while batch.views_work:
+        found = lanes.due_for(batch.db, offers, batch.now, asked, spent, closed_queues)
+        usable: list[LaneRow] = []
+        batch.load(queue_stream(row.lane.queue) for row in found)
+        for row in found:
+            load = meter.load(row.lane)
+            if not load.rooms()["global"]:
+                return []
+            if queue_obstacles(load):
+                closed_queues.add(row.lane.queue)
+            elif obstacles(row.lane, now, load, now) or all(mismatches(row.lane, offer) for offer in offers):
+                spent.add(row.id)
+            else:
+                usable.append(row)
+        if len(found) < asked or len(usable) >= limit:
+            return usable
+        asked = min(4 * asked, limit + _MOST_LANES_AT_ONCE)
+    return []
+
+
+def note_presence(batch: Batch, claims: Sequence[Claim]) -> None:
+    asking = {claim.offer.agent: claim for claim in claims if batch.is_news((claim.offer, claim.slots))}
+    if not asking:
+        return
+    known = {each.name: each for each in agents.read(batch.db, asking)}
+    now = batch.time
+    heard = [after_claim(known.get(name), claim.offer, claim.slots, now) for name, claim in asking.items()]
+    agents.write(batch.db, heard)

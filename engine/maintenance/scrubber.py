@@ -1,0 +1,174 @@
+"""The scrubber: walks the log and the views a slice at a time, and mends the views."""
+
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import islice
+from typing import NamedTuple
+
+from ...domain.access import SYSTEM_ACTOR
+from ...domain.alerts import integrity_findings
+from ...domain.task.aggregate import Task
+from ...domain.task.events import HELD_BY_AGENT, SetAside
+from ...projections import lanes, routes, shape
+from ...projections.comparer import Comparer, Mismatch
+from ...projections.projector import replace
+from ...projections.tasks import TASKS
+from ...store import integrity, log, streams
+from ...store.database import Connection, Where
+from ...store.integrity import Chain, Damage
+from ...store.tables import leases, marks
+from ...store.tables.marks import Fault
+from ...store.times import SECOND
+from ..dispatch.dependents import SWEEP
+from ..engine import Engine
+from ..writer.command import Command
+from ..writer.leases import lease_for
+from ..writer.unit_of_work import Batch
+
+CURSOR, _ROUND = "scrubbed_to", "scrub_began"
+_SLICE_EVENTS = 1000
+_REST = 19
+"""It rests this many times as long as it works: a twentieth of one core."""
+
+
+class Scrubbed(NamedTuple):
+    """What one slice showed, and where the next begins: `streams:NAME`, then `log:POSITION`, then anew."""
+
+    next: str | None
+    suspects: Sequence[str] = ()
+    unowned: Sequence[Mismatch] = ()
+    damage: Sequence[Damage] = ()
+    misshapen: Sequence[str] = ()
+
+
+async def scrub(engine: Engine) -> float:
+    began = time.monotonic()
+    found = await engine.read(look)
+    if found:
+        await engine.run(Mend(found))
+    rest = _REST * (time.monotonic() - began)
+    return rest if found and found.next else max(rest, engine.settings.lease)
+
+
+def look(db: Connection) -> Scrubbed | None:
+    head = log.read_head(db)
+    if head.views_broken:
+        return None
+    phase, _, after = (marks.read(db, CURSOR) or ("streams:", 0))[0].partition(":")
+    if phase == "log":
+        return _look_at_chain(db, int(after), head)
+    if misshapen := shape.faults(db):
+        return Scrubbed(f"streams:{after}", misshapen=misshapen)
+    comparer = Comparer(db)
+    found = comparer.next_slice(after, _SLICE_EVENTS)
+    suspects = {each.stream for each in found.mismatches if each.stream}
+    held = [each for each in found.loaded.values() if isinstance(each, Task) and each.status in HELD_BY_AGENT]
+    suspects.update(task.stream for task in _unleased(db, held))
+    if found.last is not None:
+        return Scrubbed(f"streams:{found.last}", sorted(suspects), damage=found.damage)
+    return Scrubbed("log:0", sorted(suspects), list(islice(comparer.unowned(), 1000)), found.damage)
+
+
+def _look_at_chain(db: Connection, after: int, head: log.Head) -> Scrubbed:
+    chain = Chain(after, log.digest_at(db, after) if after else b"")
+    records, more = log.page(db, Where().add("position > ?", after), "position", 5 * _SLICE_EVENTS)
+    damage = [each for record in records for each in chain.follow(record)]
+    if more:
+        return Scrubbed(f"log:{chain.position}", damage=damage)
+    unguarded = [Damage(None, 0, f"its guard {name} is gone or changed") for name in integrity.missing_guards(db)]
+    return Scrubbed(None, damage=[*damage, *chain.end(head), *unguarded])
+
+
+@dataclass(slots=True)
+class Mend(Command[None]):
+    """The snapshot may be stale by now, so each suspect is compared again under the lock."""
+
+    reads_tables = True
+
+    found: Scrubbed
+
+    def run(self, batch: Batch) -> None:
+        db, found = batch.db, self.found
+        if found.misshapen:
+            return batch.break_views(found.misshapen[0])
+        if not batch.views_work:
+            return None
+        batch.settle()
+        if marks.read(db, _ROUND) is None:
+            marks.write(db, _ROUND, "")
+        repairs = mend(batch, found.suspects) + _mend_unowned(db, found.unowned)
+        faults = [Fault("projection_repaired", each.stream or each.table, str(each), db.now) for each in repairs]
+        faults += [
+            Fault("log_damaged", each.stream or f"log/{each.position}", str(each), db.now) for each in found.damage
+        ]
+        marks.note_faults(db, faults)
+        if repairs:
+            marks.write(db, SWEEP, "")
+        marks.write(db, CURSOR, found.next or "streams:")
+        if found.next is None:
+            # Damage that a whole round has not met again has been put right.
+            marks.forget_faults(db, "log_damaged", min(db.now, (marks.read(db, _ROUND) or ("", 0))[1]))
+            marks.forget_faults(db, "projection_repaired", db.now - integrity_findings.REPAIR_MEMORY * SECOND)
+            marks.write(db, _ROUND, None)
+        return None
+
+
+def mend(batch: Batch, suspects: Sequence[str]) -> list[Mismatch]:
+    """The batch must be settled."""
+    if not suspects:
+        return []
+    db, loaded = batch.db, streams.load(batch.db, suspects)
+    mismatches = Comparer(db).of_streams(loaded, suspects)
+    # The writer's cache may hold what the log no longer does.
+    batch.loaded.update({stream: loaded.get(stream) for stream in suspects})
+    for stream in set_aside(batch, mismatches):
+        loaded.pop(stream, None)
+    wrong = sorted({each.stream for each in mismatches if each.stream})
+    replace(db, {stream: loaded[stream] for stream in wrong if stream in loaded}, wrong)
+    adopt_unleased(batch, [each for each in loaded.values() if isinstance(each, Task)])
+    return [each for each in mismatches if not isinstance(batch.loaded.get(each.stream or ""), Damage)]
+
+
+def set_aside(batch: Batch, mismatches: Sequence[Mismatch]) -> list[str]:
+    """A row that is ahead of a log with events missing is the only witness that they were this task's.
+
+    Mending it would take the task back, so its stream gets an event that follows the missing ones.
+    Until they are put back, the stream has a gap, and nothing replays it."""
+    ahead: dict[str, int] = {}
+    for each in mismatches:
+        logged, shown = each.fields.get("version", (None, None))
+        if each.table != TASKS.name or not each.stream or isinstance(batch.look_up(each.stream), Damage):
+            continue
+        if isinstance(shown, int) and (logged if isinstance(logged, int) else 0) < shown < 2**31 - 1:
+            ahead[each.stream] = shown
+    if not ahead or integrity.is_whole(batch.db):
+        return []
+    for stream, version in ahead.items():
+        stamp = batch.stamp(SYSTEM_ACTOR)
+        batch.record_past_gap(
+            SetAside(originator_id=stream, originator_version=version + 1, at=stamp.at, actor=stamp.actor)
+        )
+    return list(ahead)
+
+
+def adopt_unleased(batch: Batch, tasks: Sequence[Task]) -> None:
+    """An attempt with no lease would never be reaped."""
+    for task in _unleased(batch.db, [each for each in tasks if each.status in HELD_BY_AGENT]):
+        batch.leases.put(lease_for(task, batch.now, batch.uptime, batch.lease_end)._replace(expires=leases.UNSET))
+
+
+def _unleased(db: Connection, held: Sequence[Task]) -> list[Task]:
+    leased = leases.existing(db, [task.attempts[-1].attempt_id for task in held]) if held else set[str]()
+    return [task for task in held if task.attempts[-1].attempt_id not in leased]
+
+
+def _mend_unowned(db: Connection, suspects: Sequence[Mismatch]) -> list[Mismatch]:
+    still = list(islice(Comparer(db).unowned(), 1000)) if suspects else []
+    for each in still:
+        if each.table == lanes.LANES.name:
+            lanes.recount(db, each.key)
+        else:
+            # The next round puts back the true latest success.
+            db.run(f"DELETE FROM {routes.SUCCESSES.name} WHERE route = ? AND agent = ?", *each.key)
+    return still

@@ -1,0 +1,109 @@
+"""The duty that notices, unasked: it raises and closes alerts, and flags and expires tasks."""
+
+import asyncio
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from ...domain.access import SYSTEM_ACTOR
+from ...domain.dispatch import expiry
+from ...domain.dispatch.agents import FORGET_AFTER
+from ...domain.dispatch.lanes import lane_of
+from ...projections import lanes
+from ...store.database import Connection
+from ...store.log import fitting
+from ...store.tables import agents, probes, traffic
+from ...store.times import instant, micros
+from ..commands.alerts import ReconcileAlerts
+from ..commands.routes import FollowVerdicts
+from ..engine import Engine
+from ..queries.dispatch_snapshot import Outlook
+from ..settings import Settings
+from ..writer.command import Command
+from ..writer.unit_of_work import Batch
+from .survey import Chore, Survey, survey
+
+_TASKS_AT_ONCE = 200
+_CHORE_SECONDS = 2
+"""Then it looks again, so that a long chore delays no alert."""
+
+
+async def watch(engine: Engine) -> float:
+    began = time.monotonic()
+    seen = await engine.read(look, engine.settings)
+    looking = time.monotonic() - began
+    if seen.findings or seen.has_open_alerts:
+        await engine.run(ReconcileAlerts(seen.findings, seen.at))
+    if seen.breakers:
+        await engine.run(FollowVerdicts(seen.breakers, seen.at))
+    chores, until = seen.chores, time.monotonic() + max(_CHORE_SECONDS, looking)
+    while chores and time.monotonic() < until:
+        began = time.monotonic()
+        chores = await engine.run(DoChores(chores))
+        await asyncio.sleep(time.monotonic() - began)  # Requests get at least half of the writer.
+    # However much there is to look at, looking takes a small share of the server.
+    return max(0 if chores else 2 * engine.settings.tick, 10 * looking)
+
+
+def look(db: Connection, settings: Settings) -> Survey:
+    return survey(Outlook(db, settings))
+
+
+@dataclass(slots=True)
+class DoChores(Command[list[Chore]]):
+    """Does a slice, and returns what is left. Each task is judged afresh, under the lock."""
+
+    reads_tables = True
+
+    chores: Sequence[Chore]
+
+    def run(self, batch: Batch) -> list[Chore]:
+        batch.flush()
+        outlook = Outlook(batch.db, batch.settings)
+        room, left = _TASKS_AT_ONCE, list(self.chores)
+        while left and room > 0 and batch.views_work:
+            if left[0].flag:
+                found = lanes.first_due(batch.db, [left[0].lane_id], left[0].due_by, _TASKS_AT_ONCE)
+            else:
+                found = lanes.first_expired(batch.db, left[0].lane, left[0].due_by, _TASKS_AT_ONCE)
+            task_ids = [each.id for each in found[: fitting(each.size for each in found)]]
+            done = _do(batch, outlook, left[0], task_ids)
+            room -= max(len(found), 5)
+            if (done and len(found) > len(task_ids)) or done == _TASKS_AT_ONCE:
+                break
+            left.pop(0)
+        return left if batch.views_work else []
+
+
+def _do(batch: Batch, outlook: Outlook, chore: Chore, task_ids: Sequence[str]) -> int:
+    lane, rules = chore.lane, outlook.meter.rules(chore.lane.queue)
+    if chore.flag and outlook.of_lane(lane)[0].code != chore.flag:
+        return 0
+    tasks = [each for each in batch.sound_tasks(task_ids) if lane_of(each) == lane]
+    if chore.flag:
+        tasks = [each for each in tasks if each.due_at <= instant(chore.due_by)]
+    else:
+        aging_by = outlook.meter.expires_if_aging_by(lane, batch.time)
+        tasks = [each for each in tasks if aging_by and expiry.aging_from(each) <= aging_by]
+    for task in tasks:
+        reasons, stamp = outlook.why_briefly(task), batch.stamp(SYSTEM_ACTOR)
+        if chore.flag:
+            batch.record(expiry.flag(task, reasons, stamp))
+        else:
+            batch.record(expiry.expire(task, lane, rules, reasons, stamp))
+    return len(tasks)
+
+
+class Forget(Command[None]):
+    """Drops what is too old to explain anything."""
+
+    def run(self, batch: Batch) -> None:
+        long_ago = micros(batch.time - FORGET_AFTER)
+        agents.forget(batch.db, long_ago)
+        probes.forget(batch.db, long_ago)
+        traffic.forget(batch.db, long_ago)
+
+
+async def forget(engine: Engine) -> float:
+    await engine.run(Forget())
+    return 600

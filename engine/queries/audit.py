@@ -1,0 +1,55 @@
+"""Reads of the log itself: a task's history, and a search."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+from ...domain.aggregates import apply
+from ...domain.errors import IllegalHistory
+from ...domain.task.aggregate import task_stream
+from ...domain.why.diff import what_changed
+from ...store import log
+from ...store.codec import to_event
+from ...store.database import Connection, Where
+from ...store.log import Record
+from ..repository import no_such_task
+
+SEARCHED_AT_ONCE = 200_000
+"""Events. The log has no index by actor or time, since every write would pay for it."""
+
+Changed = dict[str, dict[str, Any]]
+
+
+def history(db: Connection, task_id: str, after: int, limit: int) -> tuple[list[tuple[Record, Changed]], bool]:
+    """A page of events, each with what it changed, and whether more follow."""
+    stream = task_stream(task_id)
+    records, more = log.page(db, Where().add("stream = ?", stream).add("version > ?", after), "version", limit)
+    earlier = log.select(db, Where().add("stream = ?", stream).add("version <= ?", after), "version")
+    if not records and not earlier:
+        raise no_such_task(task_id)
+    changes: dict[int, Changed] = {}
+    task: Any = None
+    with suppress(ValueError, IllegalHistory):  # A damaged history is shown all the same, as far as it goes.
+        for record in (*earlier, *records):
+            before, task = task, apply(task, to_event(record))
+            changes[record.version] = what_changed(before, task) if record.version > after else {}
+    return [(record, changes.get(record.version, {})) for record in records], more
+
+
+class Search(NamedTuple):
+    actor: str | None = None
+    types: Sequence[str] = ()
+    stream: str | None = None
+    since: int | None = None
+    until: int | None = None
+
+
+def search(db: Connection, wanted: Search, before: int | None, limit: int) -> tuple[list[Record], int | None]:
+    """Newest first, and the position before which to go on. A page may be short, or empty, before the end."""
+    before = min(before or 2**62, log.read_head(db).position + 1)
+    floor = 0 if wanted.stream else max(before - SEARCHED_AT_ONCE, 0)
+    where = Where().add("position >= ? AND position < ?", floor, before).add("stream = ?", wanted.stream)
+    where.add("actor = ?", wanted.actor).among("type", wanted.types)
+    where.add("at >= ?", wanted.since).add("at < ?", wanted.until)
+    records, more = log.page(db, where, "version DESC" if wanted.stream else "position DESC", limit)
+    return records, records[-1].position if more else floor if floor > 1 else None

@@ -1,0 +1,101 @@
+"""Reads schedules from the log itself. Each read seeks the newest ticks, however many there have been."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from datetime import datetime
+from itertools import islice
+from typing import NamedTuple
+from zoneinfo import ZoneInfoNotFoundError
+
+from ...domain.alerts.alert import Finding
+from ...domain.schedules import due_ticks
+from ...domain.schedules.schedule import SCHEDULE_PREFIX, Schedule, existing, schedule_stream
+from ...domain.schedules.ticks import TICK_PREFIX, Standing, Tally, Tick, TickEvent, tick_number, tick_stream
+from ...domain.task.events import Status
+from ...store import streams
+from ...store.database import Connection
+from ...store.integrity import Damage
+from ...store.times import instant
+from ..repository import load_sound, load_tasks
+
+RECENT = 20
+_NEXT_SHOWN = 5
+
+# "0" follows "/", which no name holds.
+_VERSIONS = f"""SELECT substr(stream, {len(SCHEDULE_PREFIX) + 1}) AS name, max(version) AS version FROM onward_events
+                WHERE stream >= '{SCHEDULE_PREFIX}' AND stream < '{SCHEDULE_PREFIX[:-1]}0' GROUP BY stream"""
+_NEWEST = "SELECT stream FROM onward_events WHERE stream > {} AND stream < {} ORDER BY stream DESC LIMIT 1"
+
+
+class Overview(NamedTuple):
+    schedule: Schedule
+    next_ticks: list[datetime]
+    recent: list[TickEvent]
+    """Newest first."""
+    last_task: tuple[str, Status] | None
+
+
+def versions(db: Connection) -> dict[str, int]:
+    """Of every schedule that was ever set, by name."""
+    return dict(db.rows(_VERSIONS))
+
+
+def count_entries(db: Connection, name: str) -> int:
+    newest = db.value(_NEWEST.format("?", "?"), f"{TICK_PREFIX}{name}/", f"{TICK_PREFIX}{name}0")
+    return tick_number(newest) if newest else 0
+
+
+def recent_entries(db: Connection, name: str, entries: int, most: int) -> list[TickEvent]:
+    wanted = [tick_stream(name, number) for number in range(entries, 0, -1)[:most]]
+    return [each.event for each in load_sound(db, Tick, wanted)]
+
+
+def tally(db: Connection, name: str, entries: int) -> Tally:
+    """A damaged entry gives way to the one before it. Its tick may then be tried again, and finds its task there."""
+    found = recent_entries(db, name, entries, 1) or recent_entries(db, name, entries, RECENT)
+    return found[0].tally if found else Tally()
+
+
+def standing(db: Connection, name: str) -> Standing | None:
+    """None if its history is damaged, which the scrubber reports."""
+    for schedule in load_sound(db, Schedule, [schedule_stream(name)]):
+        entries = count_entries(db, name)
+        return Standing(schedule, entries, tally(db, name, entries))
+    return None
+
+
+def show(db: Connection, name: str) -> Overview:
+    found = streams.load(db, [schedule_stream(name)]).get(schedule_stream(name))
+    if isinstance(found, Damage):
+        raise found.refusal()
+    return overview(db, existing(found if isinstance(found, Schedule) else None, name))
+
+
+def every_schedule(db: Connection) -> Iterator[Overview]:
+    """One at a time, since each holds a payload."""
+    for name in sorted(versions(db)):
+        for schedule in load_sound(db, Schedule, [schedule_stream(name)]):
+            if not schedule.removed:
+                yield overview(db, schedule, 1)
+
+
+def overview(db: Connection, schedule: Schedule, most: int = RECENT) -> Overview:
+    entries = count_entries(db, schedule.id)
+    stands = Standing(schedule, entries, tally(db, schedule.id, entries))
+    next_ticks: list[datetime] = []
+    if schedule.is_active:
+        with suppress(ZoneInfoNotFoundError):  # Its ticks fail, and say so.
+            next_ticks += islice(schedule.cron.following(max(stands.through, instant(db.now))), _NEXT_SHOWN)
+    last = next(iter(load_tasks(db, stands.tally.tasks[-1:])), None)
+    recent = recent_entries(db, schedule.id, entries, most)
+    return Overview(schedule, next_ticks, recent, last and (last.id, last.status))
+
+
+def findings(db: Connection, now: datetime) -> Iterator[Finding]:
+    newest = _NEWEST.format(f"'{TICK_PREFIX}' || name || '/'", f"'{TICK_PREFIX}' || name || '0'")
+    names = {stream: name for name, stream in db.rows(f"SELECT name, ({newest}) FROM ({_VERSIONS}) known") if stream}
+    for entry in load_sound(db, Tick, list(names)):
+        if due_ticks.may_be_in_trouble(entry.event, now):
+            for schedule in load_sound(db, Schedule, [schedule_stream(names[entry.stream])]):
+                busy = due_ticks.still_busy(load_tasks(db, entry.event.tally.tasks))
+                yield from due_ticks.troubles(schedule, entry.event, busy, now)

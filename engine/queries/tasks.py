@@ -1,0 +1,95 @@
+"""Reads of tasks. The views say which; what is shown is always folded from the log."""
+
+from collections.abc import Iterable, Sequence
+from datetime import datetime
+from itertools import takewhile
+from typing import Any
+
+from eventsourcing.application import AggregateNotFoundError
+
+from ...domain.aggregates import replay
+from ...domain.errors import NotFound
+from ...domain.task.aggregate import Task, task_stream
+from ...domain.text import count, moment
+from ...domain.why.codes import Code
+from ...projections import lanes
+from ...projections import tasks as task_view
+from ...projections.tasks import Cursor, InLanes, TaskFilter
+from ...store.database import Connection
+from ...store.tables import output
+from ..application import Dispatcher
+from ..repository import Shown, load_task, load_tasks, no_such_task
+from ..settings import Settings
+from .dispatch_snapshot import Outlook
+
+
+def show_task(db: Connection, settings: Settings, task_id: str) -> Shown:
+    return _shown(Outlook(db, settings), [load_task(db, task_id)])[0]
+
+
+def list_tasks(
+    db: Connection, settings: Settings, wanted: TaskFilter, why: Code | None, after: Cursor | None, limit: int
+) -> tuple[list[Shown], Cursor | None]:
+    outlook = Outlook(db, settings)
+    task_ids, following = task_view.find(db, _narrowed(outlook, wanted, why), after, limit)
+    return _shown(outlook, load_tasks(db, list(task_ids))), following
+
+
+def select_ids(
+    db: Connection, settings: Settings, wanted: TaskFilter, why: Code | None, after: Cursor | None, limit: int
+) -> tuple[dict[str, int], Cursor | None]:
+    return task_view.find(db, _narrowed(Outlook(db, settings), wanted, why), after, limit, to_load=False)
+
+
+def count_tasks(db: Connection, settings: Settings, wanted: TaskFilter, why: Code | None) -> dict[str, int]:
+    return task_view.count_by_status(db, _narrowed(Outlook(db, settings), wanted, why))
+
+
+def task_as_of(application: Dispatcher, task_id: str, at: datetime | None, version: int | None) -> Task:
+    with application.database.read() as db:
+        load_task(db, task_id)  # The repository does not check digests.
+
+    def until(state: Any, events: Iterable[Any]) -> Any:
+        return replay(state, takewhile(lambda event: at is None or event.at <= at, events))
+
+    try:
+        task: Any = application.repository.get(task_stream(task_id), version=version, projector_func=until)
+    except AggregateNotFoundError:
+        raise (NotFound(f"No task had the id {task_id} at {moment(at)}.") if at else no_such_task(task_id)) from None
+    if at is None and task.version != version:
+        raise NotFound(f"Task {task_id} has no version {version}. Its latest is {task.version}.")
+    return task
+
+
+def read_log(db: Connection, task_id: str, attempt: int | None, after: int) -> tuple[Task, list[output.Chunk], bool]:
+    task = load_task(db, task_id)
+    if attempt and attempt > len(task.attempts):
+        raise NotFound(
+            f"Task {task_id} has had {count(len(task.attempts), 'attempt')}, so it has no attempt {attempt}."
+        )
+    return task, *output.read_log(db, task_id, attempt, after)
+
+
+def _shown(outlook: Outlook, tasks: Sequence[Task]) -> list[Shown]:
+    progress = output.progress_by_attempt(outlook.db, [task.id for task in tasks if task.started_at])
+    return [
+        Shown(
+            task,
+            outlook.meter.rules(task.spec.queue),
+            task.last_attempt and progress.get(task.last_attempt.attempt_id),
+            outlook.decisive(task),
+        )
+        for task in tasks
+    ]
+
+
+def _narrowed(outlook: Outlook, wanted: TaskFilter, why: Code | None) -> TaskFilter:
+    """To the tasks that have `why` among their reasons."""
+    if why is None:
+        return wanted
+    found = InLanes([], [], outlook.db.now)
+    for row in lanes.every(outlook.db, wanted.queue):
+        for due, lane_ids in ((True, found.due), (False, found.future)):
+            if any(reason.code == why for reason in outlook.of_lane(row.lane, due)):
+                lane_ids.append(row.id)
+    return wanted._replace(lanes=found)

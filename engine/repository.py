@@ -1,0 +1,78 @@
+"""Aggregates from a snapshot of the log."""
+
+from collections.abc import Sequence
+from typing import TypeVar
+
+from msgspec import Struct
+
+from ..domain.aggregates import Aggregate
+from ..domain.dispatch.queues import Queue, Rules
+from ..domain.errors import NotFound
+from ..domain.task.aggregate import TASK_PREFIX, Task, task_stream
+from ..domain.task.dependencies import Dependency
+from ..domain.why.fixes import Reason
+from ..store import streams
+from ..store.database import Connection
+from ..store.integrity import Damage
+from ..store.times import instant
+
+A = TypeVar("A", bound=Aggregate)
+
+
+class Shown(Struct, frozen=True):
+    """A task, and what is known of it beyond its events."""
+
+    task: Task
+    rules: Rules
+    progress: str | None = None
+    waits_for: Reason | None = None
+
+
+class Affected(Struct, frozen=True):
+    """The task that a command made or changed."""
+
+    shown: Shown
+    is_new: bool = False
+
+
+def no_such_task(task_id: str) -> NotFound:
+    return NotFound(f"No task has the id {task_id}. It was never submitted to this server.")
+
+
+def load_task(db: Connection, task_id: str) -> Task:
+    found = streams.load(db, [task_stream(task_id)]).get(task_stream(task_id))
+    if isinstance(found, Damage):
+        raise found.refusal()
+    if not isinstance(found, Task):
+        raise no_such_task(task_id)
+    return found
+
+
+def load_sound(db: Connection, kind: type[A], wanted: Sequence[str]) -> list[A]:
+    """Those of the streams that exist and can be replayed."""
+    found = streams.load(db, wanted)
+    return [each for stream in wanted if isinstance(each := found.get(stream), kind)]
+
+
+def load_tasks(db: Connection, task_ids: Sequence[str]) -> list[Task]:
+    return load_sound(db, Task, [task_stream(task_id) for task_id in task_ids])
+
+
+def load_dependencies(db: Connection, task_ids: Sequence[str]) -> list[Dependency]:
+    """A few at a time, keeping none of their content."""
+    found: list[Dependency] = []
+    for start in range(0, len(task_ids), 50):
+        loaded = streams.load(db, [task_stream(each) for each in task_ids[start : start + 50]])
+        found += (as_dependency(stream, each) for stream, each in loaded.items())
+    return found
+
+
+def as_dependency(stream: str, found: Aggregate | Damage) -> Dependency:
+    return Dependency.of(found) if isinstance(found, Task) else Dependency(stream.removeprefix(TASK_PREFIX), None)
+
+
+def usable_queue(found: Aggregate | Damage | None) -> Queue | None:
+    """Limits that cannot be read are not guessed at: nothing runs under them."""
+    if isinstance(found, Damage):
+        return Queue(found.stream or "", 0, instant(0), Rules(paused=True, concurrency=0), None, ((instant(0), None),))
+    return found if isinstance(found, Queue) else None

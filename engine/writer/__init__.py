@@ -1,0 +1,1 @@
+"""The write path: one thread that runs waiting commands in one transaction."""

@@ -1,0 +1,109 @@
+"""Runs commands as one transaction: begin, lock, load, decide, append, project, commit."""
+
+import logging
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any, Self, TypeVar
+
+from ...domain.errors import Refusal
+from ...projections import shape
+from ...projections.view import ViewsBroken
+from ...store.database import Database, DatabaseUnavailable, Rejected
+from ..application import Dispatcher
+from ..dispatch.dependents import tell_dependents
+from ..settings import Settings
+from .cache import AggregateCache
+from .command import Command
+from .unit_of_work import Batch
+
+log = logging.getLogger("onward.engine")
+
+_COMMANDS_AT_ONCE = 125
+
+T = TypeVar("T")
+
+
+class Committer:
+    def __init__(self, application: Dispatcher, settings: Settings) -> None:
+        self.position = 0
+        """The head of the log as of the last commit."""
+        self._application = application
+        self._settings = settings
+        self._cache = AggregateCache()
+
+    @classmethod
+    def on(cls, database: Database) -> Self:
+        """For work outside a server."""
+        return cls(Dispatcher(database), Settings())
+
+    def run(self, command: Command[T]) -> T:
+        return unwrapped(self.commit([command])[0])
+
+    def commit(self, commands: Sequence[Command[Any]]) -> list[Any]:
+        """Each command's result, or its exception. A result is returned only once it is durable."""
+        try:
+            # A rejection is met again a statement at a time, which shows whose it is.
+            with suppress(ViewsBroken, Rejected):
+                return self._commit_together(commands, pipelined=True)
+            try:
+                return self._commit_together(commands)
+            except (ViewsBroken, Rejected) as error:
+                if not self._commit_together([BlameViews(error)])[0]:
+                    raise
+                return self._commit_together(commands)
+        except DatabaseUnavailable as error:
+            # The commit may have landed, so nothing is run again: the callers can repeat safely.
+            return [error] * len(commands)
+        except Exception as error:
+            if len(commands) == 1:
+                log.exception("%s failed", type(commands[0]).__name__)
+                return [error]
+        half = len(commands) // 2
+        return self.commit(commands[:half]) + self.commit(commands[half:])
+
+    def _commit_together(self, commands: Sequence[Command[Any]], pipelined: bool = False) -> list[Any]:
+        results: list[Any] = [None] * len(commands)
+        began = time.perf_counter()
+        with self._application.database.write(pipelined=pipelined) as db:
+            batch = Batch(db, self._application, self._cache, self._settings)
+            batch.load(stream for command in commands for stream in command.streams())
+            in_order = sorted(range(len(commands)), key=lambda each: commands[each].reads_tables)
+            for step, index in enumerate(in_order, 1):
+                if commands[index].reads_tables:
+                    tell_dependents(batch)
+                try:
+                    results[index] = commands[index].run(batch)
+                except Refusal as refusal:
+                    results[index] = refusal.with_traceback(None)
+                if step % _COMMANDS_AT_ONCE == 0:
+                    batch.send_ahead()
+            tell_dependents(batch)
+            batch.settle()
+        self._cache.keep(batch.loaded, batch.head)
+        self._cache.noted.update(batch.noted)
+        self.position = batch.head.position
+        if batch.changed:
+            self._application.instruments.committed(len(commands), time.perf_counter() - began)
+            self._application.database.hint()
+        return results
+
+
+@dataclass(slots=True)
+class BlameViews(Command[bool]):
+    """Returns whether the views caused the error, and are now out of the way."""
+
+    error: Exception
+
+    def run(self, batch: Batch) -> bool:
+        faults = [str(self.error)] if isinstance(self.error, ViewsBroken) else shape.faults(batch.db)
+        if faults:
+            batch.break_views(faults[0])
+        return bool(faults)
+
+
+def unwrapped(result: Any) -> Any:
+    if isinstance(result, Exception):
+        raise result
+    return result

@@ -1,0 +1,230 @@
+"""One transaction: commands decide against it, and it appends and projects what they record."""
+
+import logging
+from collections import Counter
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+from datetime import datetime
+from functools import cached_property
+from itertools import count
+from typing import TypeVar, cast
+
+from ...domain.aggregates import Aggregate, apply
+from ...domain.dispatch.queues import NO_RULES, Pauses, queue_stream
+from ...domain.event import Event, Stamp
+from ...domain.task.aggregate import Task, task_stream
+from ...domain.task.dependencies import Dependency
+from ...domain.task.events import FINAL, WAITING, Resubmitted
+from ...projections.projector import Change, project
+from ...projections.view import ViewsBroken
+from ...store import log, streams
+from ...store.database import Connection, Rejected
+from ...store.integrity import Damage
+from ...store.tables import marks, traffic
+from ...store.tables.leases import LeaseChanges
+from ...store.tables.marks import Fault
+from ...store.times import SECOND, instant
+from ..application import Dispatcher
+from ..repository import Shown, as_dependency, load_dependencies, no_such_task, usable_queue
+from ..settings import Settings
+from .cache import AggregateCache
+from .leases import keep_lease
+
+logger = logging.getLogger("onward.engine")
+
+_WORTH_SENDING = 20
+_EVENTS_AT_ONCE = 100
+"""PostgreSQL stores so many while the next are being made ready."""
+
+A = TypeVar("A", bound=Aggregate)
+
+
+class Batch:
+    def __init__(self, db: Connection, application: Dispatcher, cache: AggregateCache, settings: Settings) -> None:
+        self.db = db
+        self.settings = settings
+        self.leases = LeaseChanges()
+        self.changed = False
+        self.ended: list[str] = []
+        """Tasks that have ended, and whose dependents have not been told."""
+        self.resubmitted: list[str] = []
+        """The same, for tasks that have been resubmitted."""
+        self.freed: set[str] = set()
+        """Attempts that have finished in this batch, and whose slots are yet to be refilled."""
+        self.clock_needed = False
+        """The lease clock must be stored even if no event is."""
+        self.noted: dict[Hashable, int] = {}
+        self._endings = Counter[str]()
+        self._application = application
+        self._cache = cache
+        self._appender = log.Appender(db)
+        self.loaded: dict[str, Aggregate | Damage | None] = {}
+        self._unwritten: list[Event] = []
+        self._unprojected: dict[str, Change] = {}
+        self._waiting_changed = False
+
+        head = self._appender.head
+        cache.catch_up(db, head)
+        self.now = head.time_at(db.now)
+        # A longer gap than a few ticks is an outage or a clock jump, and counts against no lease.
+        self.uptime = head.uptime + min(max(self.now - head.at, 0), int(3 * settings.tick * SECOND))
+        self.lease_end = self.uptime + int(settings.lease * SECOND)
+
+    @property
+    def time(self) -> datetime:
+        return instant(self.now)
+
+    @property
+    def head(self) -> log.Head:
+        return self._appender.head
+
+    def stamp(self, actor: str) -> Stamp:
+        self.now += 1
+        return Stamp(instant(self.now), actor)
+
+    def new_id(self) -> str:
+        """Ids sort by time, so that indexes grow at one end."""
+        return f"{self.now // 1000:011x}{next(self._serials):012x}"
+
+    @cached_property
+    def _serials(self) -> Iterator[int]:
+        return count(self.settings.random.getrandbits(47))
+
+    def new_attempt_id(self) -> str:
+        return f"{self.settings.random.getrandbits(64):016x}"
+
+    def is_news(self, sign: Hashable) -> bool:
+        """Whether a sign of life is worth storing: it is not, within a tick of the last like it."""
+        last = self.noted.get(sign) or self._cache.noted.get(sign, 0)
+        if 0 <= self.now - last < self.settings.tick * SECOND:
+            return False
+        self.noted[sign] = self.now
+        return True
+
+    def load(self, wanted: Iterable[str]) -> None:
+        """Fetch, with one query, the streams that are not at hand."""
+        missing: list[str] = []
+        for stream in wanted:
+            if stream in self.loaded:
+                continue
+            if stream in self._cache:
+                self.loaded[stream] = self._cache[stream]
+            else:
+                self.loaded[stream] = None
+                missing.append(stream)
+        self.loaded.update(streams.load(self.db, missing))
+
+    def look_up(self, stream: str) -> Aggregate | Damage | None:
+        if stream not in self.loaded:
+            self.load([stream])
+        return self.loaded[stream]
+
+    def find(self, kind: type[A], stream: str) -> A | None:
+        found = self.look_up(stream)
+        if isinstance(found, Damage):
+            raise found.refusal()
+        return cast("A | None", found)
+
+    def task(self, task_id: str) -> Task:
+        found = self.look_up(task_stream(task_id))
+        if type(found) is Task:
+            return found
+        raise found.refusal() if isinstance(found, Damage) else no_such_task(task_id)
+
+    def shown(self, task_id: str) -> Shown:
+        task = self.task(task_id)
+        queue = usable_queue(self.look_up(queue_stream(task.spec.queue)))
+        return Shown(task, queue.rules if queue else NO_RULES)
+
+    def pauses(self, queue: str) -> Pauses:
+        found = usable_queue(self.look_up(queue_stream(queue)))
+        return found.pauses if found else ()
+
+    def sound_tasks(self, task_ids: Sequence[str]) -> list[Task]:
+        """Those of the tasks that exist and can be replayed. A view may name others."""
+        wanted = [task_stream(task_id) for task_id in task_ids]
+        self.load(wanted)
+        return [task for stream in wanted if isinstance(task := self.loaded[stream], Task)]
+
+    def dependencies(self, task_ids: Sequence[str]) -> list[Dependency]:
+        at_hand = [as_dependency(s, found) for s in map(task_stream, task_ids) if (found := self.loaded.get(s))]
+        known = {each.id for each in at_hand}
+        return at_hand + load_dependencies(self.db, [each for each in task_ids if each not in known])
+
+    def record(self, events: Iterable[Event]) -> None:
+        for event in events:
+            stream = event.originator_id
+            before = cast("Aggregate | None", self.loaded.get(stream))
+            after = self.loaded[stream] = apply(before, event)
+            self.changed = True
+            self._unwritten.append(event)
+            earlier = self._unprojected.get(stream)
+            self._unprojected[stream] = (earlier[0] if earlier else before, after)
+            if type(after) is Task:
+                self._follow(cast("Task | None", before), after, event)
+
+    def _follow(self, before: Task | None, after: Task, event: Event) -> None:
+        keep_lease(self.leases, after, event, self.now, self.uptime, self.lease_end)
+        if after.status in WAITING or (before and before.status in WAITING):
+            self._waiting_changed = True
+        if after.status in FINAL and before and before.status not in FINAL:
+            self.ended.append(after.id)
+            self._endings[after.status] += 1
+        elif type(event) is Resubmitted and event.followed:
+            self.resubmitted.append(after.id)
+
+    def record_past_gap(self, event: Event) -> None:
+        """Add to a stream that cannot be replayed."""
+        self.loaded[event.originator_id] = Damage(event.originator_id, self.head.position, "events are missing")
+        self._unwritten.append(event)
+        self.changed = True
+
+    @property
+    def views_work(self) -> bool:
+        return not self.head.views_broken
+
+    def break_views(self, why: str) -> None:
+        """From here on events are committed without them, until the rebuild that this calls for is done."""
+        if self.views_work:
+            logger.error("The views cannot be used (%s).", why)
+            marks.note_faults(
+                self.db, [Fault("projection_repaired", "views", f"they were rebuilt, as {why}", self.db.now)]
+            )
+            self._appender.head = self.head._replace(views_broken=1)
+            self.clock_needed = True
+
+    def append(self) -> None:
+        for start in range(0, len(self._unwritten), _EVENTS_AT_ONCE):
+            self._application.events.put(self._unwritten[start : start + _EVENTS_AT_ONCE], appender=self._appender)
+        self._unwritten = []
+
+    def flush(self) -> None:
+        """Bring the leases and views up to date, for a command that reads them."""
+        self.leases.write(self.db)
+        if self._unprojected and self.views_work:
+            try:
+                project(self.db, self._unprojected.values())
+            except Rejected as error:
+                raise ViewsBroken(str(error)) from error
+        self._unprojected, self._waiting_changed = {}, False
+
+    def flush_for_dispatch(self) -> None:
+        """As `flush`, for one who reads only leases and what waits. It does not wait behind other tasks' rows."""
+        if self._waiting_changed:
+            self.flush()
+        else:
+            self.leases.write(self.db)
+
+    def send_ahead(self) -> None:
+        """Give PostgreSQL what is decided, to store while more is being decided."""
+        if len(self._unwritten) >= _WORTH_SENDING:
+            self.flush()
+            self.append()
+
+    def settle(self) -> None:
+        """Bring every table up to date, the log included."""
+        self.flush()
+        self.append()
+        traffic.note_ended(self.db, self._endings, self.now)
+        self._endings.clear()
+        if self.changed or self.clock_needed:
+            self._appender.seal(self.now, self.uptime)

@@ -1,0 +1,109 @@
+"""Which column of one source answers to which of the other, and which of them identify a record."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+from ...domain.text import listing, near_miss
+from ..mapping import Mapping
+from ..sources.cells import column_form
+from ..sources.source import Source, SourceError
+
+
+class Pair(NamedTuple):
+    before: int
+    after: int
+
+
+@dataclass(frozen=True)
+class Alignment:
+    pairs: list[Pair]
+    key: list[int]
+    """Places in `pairs`, as are the values of `fields`."""
+    fields: dict[str, int]
+    dropped: list[str]
+    added: list[str]
+
+
+def align(
+    before: Source, after: Source, mapping: Mapping, key: Sequence[str], renames: Sequence[str], ignored: Sequence[str]
+) -> Alignment:
+    old, new = before.columns, after.columns
+    for name in ignored:
+        _require("--ignore", name, [*old, *new])
+    for field, given in mapping.columns.items():
+        if given and not (_has_all(given, old) or _has_all(given, new)):
+            _require(f"--map {field}", given, [*old, *new])
+    old_fields, new_fields = _fields(old, mapping), _fields(new, mapping)
+    wanted: list[tuple[int, int | None]] = []
+    for rename in renames:
+        was, equals, now = rename.partition("=")
+        if not equals:
+            raise SourceError(f"{rename!r} has no '='. Write --rename OLD=NEW.")
+        wanted.append((_require("--rename", was, old), _require("--rename", now, new)))
+    for field in mapping.columns:
+        wanted += zip(old_fields.get(field, ()), new_fields.get(field, ()), strict=False)
+    wanted += ((place, new.index(name)) for place, name in enumerate(old) if name in new)
+    wanted += ((place, _find(name, new)) for place, name in enumerate(old))
+
+    partners: dict[int, int] = {}
+    for place, partner in wanted:
+        if partner is not None and place not in partners and partner not in partners.values():
+            partners[place] = partner
+    skipped = set(map(column_form, ignored))
+    pairs = [
+        Pair(place, partner)
+        for place, partner in sorted(partners.items())
+        if skipped.isdisjoint((column_form(old[place]), column_form(new[partner])))
+    ]
+    if not pairs and old and new:
+        raise SourceError(f"{before.name} and {after.name} have no column in common. Pair them with --rename OLD=NEW.")
+
+    by_name = {new[pair.after]: index for index, pair in enumerate(pairs)}
+    by_name |= {old[pair.before]: index for index, pair in enumerate(pairs)}
+    names = list(by_name)
+    if key and pairs:
+        parts = [part for given in key for part in ([given] if given in names else given.replace("+", ",").split(","))]
+        chosen = [names[_require("--key (a column of both sources)", part, names)] for part in parts]
+    else:
+        usual = [old[place] for place in old_fields.get("id", ())]
+        declared = [*(before.unique_keys or ()), *(after.unique_keys or ())]
+        own = [name for name in old if column_form(name) == "id"]
+        candidates = [usual, *declared] if "id" in mapping.columns else [*declared, own, usual]
+        chosen = next((each for each in candidates if each and all(name in by_name for name in each)), ())
+    fields = {field: by_name[old[places[0]]] for field, places in old_fields.items() if old[places[0]] in by_name}
+    for field in mapping.defaults.keys() - fields.keys():
+        raise SourceError(f"--default {field}: the sources share no such column. Name it with --map {field}=COLUMN.")
+    if mapping.statuses and "status" not in fields:
+        raise SourceError("--status: the sources share no status column. Name it with --map status=COLUMN.")
+
+    def unpaired(columns: Sequence[str], paired: set[int]) -> list[str]:
+        return [name for place, name in enumerate(columns) if place not in paired and column_form(name) not in skipped]
+
+    dropped, added = unpaired(old, set(partners)), unpaired(new, set(partners.values()))
+    return Alignment(pairs, [by_name[name] for name in chosen], fields, dropped, added)
+
+
+def _fields(columns: Sequence[str], mapping: Mapping) -> dict[str, tuple[int, ...]]:
+    """A `--map` applies to whichever side has its column."""
+    present = {field: given for field, given in mapping.columns.items() if not given or _has_all(given, columns)}
+    return replace(mapping, columns=present).layout(columns).fields
+
+
+def _has_all(given: str, columns: Sequence[str]) -> bool:
+    return given in columns or all(_find(part, columns) is not None for part in given.split("+"))
+
+
+def _find(name: str, columns: Sequence[str]) -> int | None:
+    if name in columns:
+        return columns.index(name)
+    return next((place for place, column in enumerate(columns) if column_form(column) == column_form(name)), None)
+
+
+def _require(option: str, name: str, columns: Sequence[str]) -> int:
+    if (place := _find(name, columns)) is not None:
+        return place
+    known = list(dict.fromkeys(columns))
+    meant = near_miss(name, known)
+    hint = f"Did you mean {meant}?" if meant else f"There are {listing(known[:30], len(known))}."
+    raise SourceError(f"{option}: there is no column {name!r}. {hint}")

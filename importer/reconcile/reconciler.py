@@ -1,0 +1,208 @@
+"""Compares two tables: their columns, their values in bulk, and then record by record."""
+
+import sqlite3
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+
+from ..mapping import Mapping
+from ..scratch import scratch_database
+from ..sources.source import Source, SourceError
+from ..times import TimeReader
+from .columns import Alignment, align
+from .report import Change, ChangedRecord, Column, Record, Repeat, Report, Shift, Side
+from .sides import Loader, Progress, Tally, Values, unpack
+from .spellings import Spelling
+
+_SCHEMA = "CREATE TABLE records (key BLOB, digest BLOB, is_after INTEGER, row INTEGER, record BLOB)"
+# Equal records cancel out. The rest are paired by key, in order, so a repeated key hides nothing.
+_MATCH = """
+    CREATE INDEX by_key ON records (key, digest, is_after, row);
+    CREATE TABLE uneven AS
+        SELECT key, digest, min(sum(is_after), sum(NOT is_after)) AS matched FROM records
+        GROUP BY key, digest HAVING sum(is_after) <> sum(NOT is_after);
+    CREATE TABLE unmatched AS
+        SELECT id, key, is_after, row, row_number() OVER (PARTITION BY key, is_after ORDER BY row) AS turn FROM (
+            SELECT r.rowid AS id, key, is_after, row, matched,
+                row_number() OVER (PARTITION BY key, digest, is_after ORDER BY row) AS copy
+            FROM uneven CROSS JOIN records r USING (key, digest)
+        ) WHERE copy > matched;
+    CREATE TABLE pairs AS
+        SELECT max(CASE WHEN NOT is_after THEN id END) AS old, max(CASE WHEN is_after THEN id END) AS new
+        FROM unmatched GROUP BY key, turn ORDER BY 1, 2
+"""
+_PAIRS = """
+    SELECT b.row, b.record, a.row, a.record FROM pairs
+    LEFT JOIN records b ON b.rowid = old LEFT JOIN records a ON a.rowid = new ORDER BY pairs.rowid
+"""
+_REPEATS = """
+    SELECT (SELECT record FROM records WHERE rowid = first), copies FROM (
+        SELECT min(rowid) AS first, count(*) AS copies FROM records WHERE is_after = ? GROUP BY key HAVING copies > 1
+    ) ORDER BY first
+"""
+_LIKE_A_DEFAULT = frozenset(("default", "0", "-1", "none", "unknown", "n/a", "{}", "[]"))
+
+
+@dataclass(frozen=True)
+class Terms:
+    """What the user has said about the two tables."""
+
+    time_reader: Callable[[str], TimeReader]
+    mapping: Mapping = field(default_factory=Mapping)
+    key: Sequence[str] = ()
+    renames: Sequence[str] = ()
+    ignored: Sequence[str] = ()
+    limit: int = 20
+    """How many records of each sort the report names."""
+
+
+def reconcile(before: Source, after: Source, terms: Terms, progress: Progress) -> Report:
+    alignment = align(before, after, terms.mapping, terms.key, terms.renames, terms.ignored)
+    old, new = (
+        Loader(label, source, [_tally(source, pair[side], terms) for pair in alignment.pairs], progress)
+        for side, (label, source) in enumerate((("before", before), ("after", after)))
+    )
+    _apply(terms.mapping, alignment, old, new)
+    old.observe()
+    new.observe()
+    columns = list(zip(old.tallies, new.tallies, strict=True))
+    for was, now in columns:
+        was.spelling.settle(now.spelling)
+    with scratch_database() as scratch:
+        scratch.execute(_SCHEMA)
+        old.store(scratch, alignment.key, is_after=False)
+        new.store(scratch, alignment.key, is_after=True)
+        for was, now in columns:
+            _refuse_unknown_zone(was.spelling, now.spelling)
+        report = Report(
+            Side(before.name, old.records, list(before.notes)),
+            Side(after.name, new.records, list(after.notes)),
+            [before.columns[alignment.pairs[index].before] for index in alignment.key],
+            alignment.dropped,
+            alignment.added,
+            [_column(was, now, old, new) for was, now in columns],
+        )
+        findings = _Findings(report, alignment.key, terms.limit)
+        with progress("matching", None):
+            scratch.executescript(_MATCH)
+            findings.find_repeats(scratch)
+        with progress("listing differences", scratch.execute("SELECT count(*) FROM pairs").fetchone()[0]) as advance:
+            for done, pair in enumerate(scratch.execute(_PAIRS)):
+                findings.add(*pair)
+                if done % 5000 == 0:
+                    advance(done)
+    return findings.conclude()
+
+
+def _tally(source: Source, place: int, terms: Terms) -> Tally:
+    return Tally(place, Spelling(terms.time_reader(source.columns[place])))
+
+
+def _apply(mapping: Mapping, alignment: Alignment, old: Loader, new: Loader) -> None:
+    for name, value in mapping.defaults.items():  # A backfill that the migration was meant to make.
+        tally = old.tallies[alignment.fields[name]]
+        tally.default = value
+        tally.spelling.observe([value])
+    if mapping.statuses:
+        for side in (old, new):
+            side.tallies[alignment.fields["status"]].translate = lambda word: word and mapping.status_of(word)
+
+
+def _refuse_unknown_zone(was: Spelling, now: Spelling) -> None:
+    for one, other in ((was, now), (now, was)):
+        if one.naive_example and other.has_offsets and not (one.has_offsets and other.naive_example):
+            raise SourceError(
+                f"In column {one.times.column}, {one.naive_example!r} has no offset, but the other source's times do. "
+                "Name its zone with --timezone, such as Asia/Shanghai or UTC."
+            )
+
+
+def _column(was: Tally, now: Tally, old: Loader, new: Loader) -> Column:
+    distribution = None
+    if was.counts is not None and now.counts is not None:
+        written = now.written | was.written
+        distribution = [Shift(written[form], was.counts[form], now.counts[form]) for form in was.counts | now.counts]
+        distribution.sort(key=lambda each: (-abs(each.after - each.before), -each.before, each.value or ""))
+    return Column(
+        old.source.columns[was.place],
+        new.source.columns[now.place],
+        was.filled,
+        now.filled,
+        was.filled / old.records if old.records else None,
+        now.filled / new.records if new.records else None,
+        distribution,
+    )
+
+
+class _Overwrites:
+    """Watches a column's changes for a reset: several values that became one, or one that became a default."""
+
+    def __init__(self) -> None:
+        self.targets: dict[str, tuple[str | None, int, set[str]]] = {}
+
+    def add(self, was: str, now: str, written: str | None) -> None:
+        if now in self.targets or len(self.targets) < 100:
+            _, number, origins = self.targets.get(now, (written, 0, set[str]()))
+            self.targets[now] = written, number + 1, origins if len(origins) > 1 else origins | {was}
+
+    def resets(self) -> Iterator[tuple[int, str]]:
+        for form, (written, number, origins) in self.targets.items():
+            if len(origins) > 1 or form.lower() in _LIKE_A_DEFAULT:
+                yield number, written or form
+
+
+class _Findings:
+    def __init__(self, report: Report, key: Sequence[int], limit: int) -> None:
+        self.report = report
+        self.key = key
+        self.limit = limit
+        self.overwrites = [_Overwrites() for _ in report.columns]
+
+    def find_repeats(self, scratch: sqlite3.Connection) -> None:
+        for is_after, side in enumerate((self.report.before, self.report.after) if self.key else ()):
+            for record, copies in scratch.execute(_REPEATS, [is_after]):
+                side.repeated_keys += 1
+                if side.repeated_keys <= self.limit:
+                    side.repeated_examples.append(Repeat(self._key(unpack(record)[1]), copies))
+
+    def add(self, old_row: int, old: bytes | None, new_row: int, new: bytes | None) -> None:
+        report = self.report
+        if old and new:
+            report.changed_count += 1
+            (old_forms, old_texts), (new_forms, new_texts) = unpack(old), unpack(new)
+            places = self._count_changes(old_forms, new_forms, new_texts)
+            if report.changed_count <= self.limit:
+                changes = [Change(report.columns[place].name, old_texts[place], new_texts[place]) for place in places]
+                report.changed.append(ChangedRecord(self._key(old_texts), old_row, new_row, changes))
+        elif old:
+            report.missing_count += 1
+            if report.missing_count <= self.limit:
+                report.missing.append(Record(self._key(unpack(old)[1]), old_row))
+        elif new:
+            report.added_count += 1
+            if report.added_count <= self.limit:
+                report.added.append(Record(self._key(unpack(new)[1]), new_row))
+
+    def _count_changes(self, old: Values, new: Values, written: Values) -> list[int]:
+        places = [place for place, form in enumerate(old) if form != new[place]]
+        for place in places:
+            column, was, now = self.report.columns[place], old[place], new[place]
+            column.changed += 1
+            if now is None:
+                column.emptied += 1
+            elif was is not None:
+                self.overwrites[place].add(was, now, written[place])
+        return places
+
+    def _key(self, texts: Values) -> str | None:
+        parts = [texts[index] for index in self.key] if self.key else texts
+        return ", ".join(part or "" for part in parts) if any(parts) else None
+
+    def conclude(self) -> Report:
+        report = self.report
+        for column, overwrites in zip(report.columns, self.overwrites, strict=True):
+            number, value = max(overwrites.resets(), default=(0, None))
+            if number * 2 > column.changed - column.emptied:
+                column.reset, column.reset_to = number, value
+        differing = report.missing_count + report.added_count + report.changed_count
+        report.same = not (differing or report.dropped_columns or report.added_columns)
+        return report

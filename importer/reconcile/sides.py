@@ -1,0 +1,109 @@
+"""Reads one side of a reconciliation into the scratch database, counting its values on the way."""
+
+import sqlite3
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager
+from hashlib import blake2b
+
+import msgspec
+
+from ..sources.cells import as_text
+from ..sources.source import Cell, Row, Source
+from .spellings import Spelling
+
+Progress = Callable[[str, int | None], AbstractContextManager[Callable[[int], None]]]
+Values = Sequence[str | None]
+
+MAX_DISTINCT = 200
+_CHUNK_ROWS = 2000
+_CHUNK_CHARACTERS = 2**23
+_pack = msgspec.msgpack.Encoder().encode
+unpack = msgspec.msgpack.Decoder(tuple[list[str | None], list[str | None]]).decode
+"""Gives a stored record's forms, and its texts as they were written."""
+
+
+class Tally:
+    """One column of one side."""
+
+    def __init__(self, place: int, spelling: Spelling) -> None:
+        self.place = place
+        self.spelling = spelling
+        self.default: str | None = None
+        self.translate: Callable[[str | None], str | None] | None = None
+        self.filled = 0
+        self.counts: Counter[str | None] | None = Counter()
+        self.written: dict[str | None, str | None] = {}
+
+    def add(self, cells: Sequence[Cell]) -> tuple[Values, Values]:
+        if self.default:
+            cells = [self.default if cell is None else cell for cell in cells]
+        texts = list(map(as_text, cells))
+        form = self.spelling.form
+        distinct = dict(zip(texts, cells, strict=True))
+        meant = {text: (self.translate and self.translate(text)) or form(cell) for text, cell in distinct.items()}
+        forms = [meant[text] for text in texts]
+        self.filled += len(forms) - forms.count(None)
+        if self.counts is not None:
+            self.counts.update(forms)
+            self.written = {each: text for text, each in meant.items()} | self.written
+            if len(self.counts) > MAX_DISTINCT:
+                self.counts, self.written = None, {}
+        return forms, texts
+
+
+class Loader:
+    def __init__(self, label: str, source: Source, tallies: Sequence[Tally], progress: Progress) -> None:
+        self.label = label
+        self.source = source
+        self.tallies = tallies
+        self.records = 0
+        self._progress = progress
+
+    def observe(self) -> None:
+        for chunk in self._chunks("reading"):
+            self.records += len(chunk)
+            for tally in self.tallies:
+                tally.spelling.observe([row.cells[tally.place] for row in chunk])
+
+    def store(self, scratch: sqlite3.Connection, key: Sequence[int], is_after: bool) -> None:
+        for chunk in self._chunks("comparing"):
+            columns = [tally.add([row.cells[tally.place] for row in chunk]) for tally in self.tallies]
+            forms = zip(*(each[0] for each in columns), strict=True) if columns else [()] * len(chunk)
+            texts = zip(*(each[1] for each in columns), strict=True) if columns else [()] * len(chunk)
+            scratch.executemany(
+                "INSERT INTO records VALUES (?, ?, ?, ?, ?)",
+                (
+                    (
+                        _digest([form[index] for index in key] if key else form),
+                        _digest(form),
+                        is_after,
+                        row.number,
+                        _pack((form, text)),
+                    )
+                    for row, form, text in zip(chunk, forms, texts, strict=True)
+                ),
+            )
+
+    def _chunks(self, doing: str) -> Iterator[list[Row]]:
+        chunk: list[Row] = []
+        done = size = 0
+        with self._progress(f"{doing} {self.label}", self.records or self.source.estimated_rows) as advance:
+            for row in self.source.rows():
+                chunk.append(row)
+                size += sum(map(_size, row.cells))
+                if len(chunk) == _CHUNK_ROWS or size > _CHUNK_CHARACTERS:
+                    yield chunk
+                    done += len(chunk)
+                    advance(done)
+                    chunk, size = [], 0
+            if chunk:
+                yield chunk
+
+
+def _size(cell: Cell) -> int:
+    return len(cell) if isinstance(cell, str | bytes) else len(getattr(cell, "text", ""))
+
+
+def _digest(forms: Values) -> bytes:
+    return blake2b(_pack(forms), digest_size=16).digest()

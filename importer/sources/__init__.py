@@ -1,0 +1,1 @@
+"""Readers for the files and databases that hold other systems' tables."""

@@ -1,0 +1,168 @@
+"""Finds the table in a grid of cells, as CSV files and sheets hold it."""
+
+import re
+from abc import abstractmethod
+from collections import Counter
+from collections.abc import Generator, Iterator, Sequence
+from contextlib import closing
+from datetime import datetime
+from itertools import islice, pairwise
+
+from ...domain.text import count, listing
+from .cells import as_text, column_form
+from .files import File
+from .source import Row, Source, SourceError
+
+HEAD_ROWS = 100
+_NOTHING = frozenset(("", "NULL", "null", "Null", "\\N", "(null)", "(NULL)", "<null>", "[NULL]"))
+_DATA = re.compile(r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d")
+_REMARK = re.compile(r"\(\d+ rows?( affected)?\)|#\s.*|[-+=]{3,}|```")
+_TOTAL = re.compile(r"(?:(?:grand )?totals?|sum|合计|总计)[:：]?", re.I)
+_LISTED = 5
+
+
+def tidy(text: str) -> str | None:
+    if text.strip() in _NOTHING:
+        return None
+    if text[0] == "=" and (kept := re.fullmatch(r'="([^"]*)"', text)):  # How exports keep Excel off leading zeros.
+        return kept[1] or None
+    return text
+
+
+class GridSource(Source):
+    """`notes` is whole once the rows have been read."""
+
+    unit = "line"
+
+    def __init__(self, file: File, notes: Sequence[str] = ()) -> None:
+        self.file = file
+        with closing(self.grid()) as grid:
+            head = list(islice((row for row in grid if _filled(row)), HEAD_ROWS))
+        if not head:
+            raise SourceError(f"{self.name} is empty.")
+        start = _header_index(head)
+        self._header = head[start]
+        self._first_notes = [
+            *notes,
+            *(f"Passed over {self.unit} {row.number}, above the header: {_excerpt(row)}" for row in head[:start]),
+        ]
+        self._name_columns(head[start + 1 :])
+        self.notes = self._first_notes
+
+    @abstractmethod
+    def grid(self) -> Generator[Row]:
+        """Every row, with titles and empty ones."""
+
+    def check_short(self, row: Row, is_first: bool) -> None:
+        """Raises if a row that ends before the header does cannot be taken to end in empty cells."""
+
+    def _name_columns(self, body: Sequence[Row]) -> None:
+        names = [as_text(cell) for cell in self._header.cells]
+        if (names[0] or "").isdigit() or any(
+            isinstance(cell, datetime) or _DATA.match(str(cell)) for cell in self._header.cells
+        ):
+            raise SourceError(
+                f"{self.name} has no header: {self.unit} {self._header.number} looks like a record "
+                f"({_excerpt(self._header)}). Add a row of column names above it."
+            )
+        used = {place for row in body for place, cell in enumerate(row.cells) if cell is not None}
+        self._places = [place for place, name in enumerate(names) if name or place in used]
+        seen: Counter[str] = Counter()
+        columns: list[str] = []
+        for place in self._places:
+            name = names[place] or f"column {place + 1}"
+            seen[name] += 1
+            columns.append(name if seen[name] == 1 else f"{name} ({seen[name]})")
+            if columns[-1] != names[place]:
+                self._first_notes.append(f"Column {place + 1} has no name of its own, and is read as {columns[-1]!r}.")
+        self.columns = columns
+
+    def rows(self) -> Iterator[Row]:
+        odd = _OddRows(self.unit)
+        last = None
+        for row in self._body(odd):
+            if last:
+                yield last
+            last = row
+        if last and None in last.cells and _TOTAL.fullmatch(str(last.cells[0]).strip()):
+            odd.add("Passed over a row of totals", last.number)
+        elif last:
+            yield last
+        self.notes = [*self._first_notes, *odd.notes()]
+
+    def _body(self, odd: "_OddRows") -> Iterator[Row]:
+        places, header = self._places, self._header
+        width = places[-1] + 1
+        has_gaps = len(places) < width
+        names = _forms(header)
+        for row in self.grid():
+            number, cells = row
+            if number <= header.number or not (filled := len(cells) - cells.count(None)):
+                continue
+            first = cells[places[0]] if len(cells) > places[0] else None
+            if isinstance(first, str):
+                if column_form(first) == names[0] and _forms(row) == names and len(names) > 1:
+                    odd.add("Passed over a repeat of the header", number)
+                    continue
+                if filled == 1 < len(places) and _REMARK.fullmatch(first.strip()):
+                    odd.add("Passed over a remark", number)
+                    continue
+            if len(cells) < width:
+                self.check_short(row, _SHORT not in odd.counts)
+                odd.add(_SHORT, number)
+                cells = [*cells, *[None] * (width - len(cells))]
+            elif len(cells) > width and not has_gaps:
+                cells = cells[:width]
+            if has_gaps:
+                cells = [cells[place] for place in places]
+            if len(cells) - cells.count(None) != filled:
+                raise SourceError(
+                    f"{self.name}, {self.unit} {number}: a value has no column in the header, which has "
+                    f"{count(len(places), 'column')}. Name that column, or quote a value that holds the separator."
+                )
+            yield Row(number, cells)
+
+    def close(self) -> None:
+        self.file.close()
+
+
+_SHORT = "Read missing cells at the end as empty"
+
+
+class _OddRows:
+    def __init__(self, unit: str) -> None:
+        self.unit = unit
+        self.counts: Counter[str] = Counter()
+        self._numbers: dict[str, list[str]] = {}
+
+    def add(self, what: str, number: int) -> None:
+        self.counts[what] += 1
+        if self.counts[what] <= _LISTED:
+            self._numbers.setdefault(what, []).append(str(number))
+
+    def notes(self) -> list[str]:
+        return [f"{what}: {self.unit} {listing(self._numbers[what], total)}." for what, total in self.counts.items()]
+
+
+def _header_index(head: Sequence[Row]) -> int:
+    """A title is far narrower than the table, or narrower and set apart from it."""
+    widths = sorted(map(_filled, head))
+    usual = widths[len(widths) * 3 // 4]
+    for index, (row, following) in enumerate(pairwise(head)):
+        is_apart = following.number > row.number + 1 or str(row.cells[0]).startswith("#")
+        is_narrow = _filled(row) <= max(1, usual // 3) or (is_apart and _filled(row) <= 2)
+        if not (is_narrow and _filled(row) < usual):
+            return index
+    return len(head) - 1
+
+
+def _filled(row: Row) -> int:
+    return len(row.cells) - row.cells.count(None)
+
+
+def _forms(row: Row) -> list[str]:
+    return [column_form(str(cell)) for cell in row.cells if cell is not None]
+
+
+def _excerpt(row: Row) -> str:
+    return repr(", ".join(str(cell) for cell in row.cells if cell is not None)[:60])

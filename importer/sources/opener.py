@@ -1,0 +1,80 @@
+"""Chooses the reader for a file or a URL. A file is known by its content, not by its name."""
+
+import re
+from contextlib import ExitStack
+
+from .csv import CsvSource
+from .databases import without_password
+from .files import File
+from .json import JsonSource
+from .source import Source, SourceError
+from .sqlite import SqliteSource
+
+_URL = re.compile(r"(?:jdbc:)?([a-z][a-z0-9]+)(?:\+\w+)?://(.*)", re.I | re.S)
+_JSON = re.compile(r'\s*(?:\{\s*["}]|\[\s*[{\[\]]|[{\[]\s*$)')
+_SQL = re.compile(r"^(?:CREATE TABLE|INSERT INTO) ", re.I | re.M)
+_OTHER_FORMATS = {
+    b"\xd0\xcf\x11\xe0": "an old or password-protected Excel file. Save it as a plain .xlsx or as CSV",
+    b"\x1f\x8b": "compressed. Unpack it, or pipe it in and give - as the file",
+    b"PAR1": "a Parquet file. Export it as CSV or JSON Lines",
+    b"PGDMP": "a PostgreSQL dump. Restore it, and give the database's URL",
+    b"%PDF": "a PDF. Export the table as CSV",
+    b"\x80\x04\x95": "a pickle, which could run code. Export it as CSV or JSON Lines",
+    b"\x80\x05\x95": "a pickle, which could run code. Export it as CSV or JSON Lines",
+}
+
+
+def open_source(location: str, *, table: str | None = None, encoding: str | None = None) -> Source:
+    """`table` also names a sheet, or a list in a JSON object. `-` is standard input."""
+    if url := _URL.fullmatch(location):
+        scheme, rest = url[1].lower(), url[2]
+        if scheme in ("postgres", "postgresql"):
+            from .postgres import PostgresSource
+
+            return PostgresSource(f"postgresql://{rest}", table)
+        if scheme in ("mysql", "mariadb"):
+            return _mysql(f"{scheme}://{rest}", table)
+        if scheme != "sqlite":
+            raise SourceError(
+                f"Cannot read {without_password(location)}. Give a file, or a sqlite, postgresql or mysql URL."
+            )
+        location = rest.removeprefix("/")
+    with ExitStack() as on_failure:
+        file = File(location, encoding)
+        on_failure.callback(file.close)
+        source = _from_file(file, table)
+        on_failure.pop_all()
+        return source
+
+
+def _from_file(file: File, table: str | None) -> Source:
+    if file.head.startswith(b"SQLite format 3\0"):
+        return SqliteSource(file, table)
+    if file.head.startswith(b"PK\x03\x04"):
+        from .xlsx import XlsxSource
+
+        return XlsxSource(file, table)
+    for magic, what in _OTHER_FORMATS.items():
+        if file.head.startswith(magic):
+            raise SourceError(f"{file.name} is {what}.")
+    with file.text() as stream:
+        start = stream.read(4096)
+    suffix = file.path.suffix.lower()
+    if not start.strip():
+        raise SourceError(f"{file.name} is empty.")
+    if suffix == ".sql" or (suffix not in (".csv", ".tsv") and _SQL.search(start)):
+        raise SourceError(
+            f"{file.name} is SQL, which Onward does not run. Load it first, as with `sqlite3 tasks.db < FILE`, "
+            "and give that database."
+        )
+    if suffix in (".json", ".jsonl", ".ndjson") or _JSON.match(start):
+        return JsonSource(file, table)
+    return CsvSource(file)
+
+
+def _mysql(url: str, table: str | None) -> Source:
+    try:
+        from .mysql import MysqlSource
+    except ModuleNotFoundError:
+        raise SourceError("MySQL and MariaDB need the mysql extra. Add it with: pip install PyMySQL") from None
+    return MysqlSource(url, table)

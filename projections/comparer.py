@@ -1,0 +1,188 @@
+"""Compares the views with a replay of the log, in both directions, a slice at a time."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Literal, NamedTuple
+
+from ..domain.dispatch.lanes import lane_of
+from ..domain.task.aggregate import Task, task_stream
+from ..store import streams
+from ..store.database import Connection, Row, Where
+from ..store.integrity import Damage
+from ..store.streams import Loaded
+from ..store.times import micros
+from . import lanes, routes, shape
+from .projector import TABLES, VIEWS
+from .tasks import TASKS
+from .view import Table, View
+
+SLICE_EVENTS = 2000
+_SLICE_ROWS = 5000
+
+Observer = Callable[[View, Sequence[Row], Sequence[Row]], None]
+"""Is shown a view's rows as a replay gives them, and as they are."""
+
+
+class Mismatch(NamedTuple):
+    table: str
+    stream: str | None
+    """None for a row that is no one aggregate's."""
+    key: tuple[object, ...]
+    problem: Literal["missing", "invented", "wrong"]
+    fields: Mapping[str, tuple[object, object]] = {}
+    """Each as the log has it, and as the view does."""
+
+    def __str__(self) -> str:
+        what = f"the row {'/'.join(map(str, self.key))} of {self.table}"
+        if self.problem == "wrong":
+            wrong = (f"{name} is {_shown(found)}, not {_shown(right)}" for name, (right, found) in self.fields.items())
+            return f"in {what}, {'; '.join(wrong)}"
+        return f"{what} is {'missing' if self.problem == 'missing' else 'not in the log'}"
+
+
+class Slice(NamedTuple):
+    loaded: Loaded
+    mismatches: list[Mismatch]
+    last: str | None
+    """The stream after which the next slice begins. None at the end."""
+
+    @property
+    def damage(self) -> list[Damage]:
+        return [each for each in self.loaded.values() if isinstance(each, Damage)]
+
+
+class Comparer:
+    """It reads what it can of tables that have lost columns, or are gone."""
+
+    def __init__(self, db: Connection, observe: Observer | None = None, *, trusting: bool = False) -> None:
+        """A `trusting` one skips looking at the tables' shapes, and raises if one is wrong."""
+        self._db = db
+        self._observe = observe
+        sound = {t.name: set(t.columns) if trusting else shape.sound_columns(db, t) for t in TABLES}
+        self._intact = {table.name for table in TABLES if sound[table.name] == set(table.columns)}
+        self._selects = {
+            view.name: _select(view, view.columns if view.name in self._intact else shape.columns_of(db, view))
+            for view in VIEWS
+            if view.owner in sound[view.name]
+        }
+
+    def slices(self) -> Iterator[Slice]:
+        after: str | None = ""
+        while after is not None:
+            yield (found := self.next_slice(after))
+            after = found.last
+
+    def next_slice(self, after: str, events: int = SLICE_EVENTS) -> Slice:
+        loaded = streams.load_slice(self._db, after, events)
+        # Any number of invented rows may lie between two streams, so the views bound the slice too.
+        bounds = [next(reversed(loaded), None), *(self._bound(view, after) for view in VIEWS)]
+        last = min((each for each in bounds if each is not None), default=None)
+        loaded = {stream: each for stream, each in loaded.items() if last and stream <= last}
+        return Slice(loaded, self._compare(loaded, lambda view: _owners_between(view, after, last)), last)
+
+    def of_streams(self, loaded: Loaded, wanted: Sequence[str]) -> list[Mismatch]:
+        def owners(view: View) -> Where | None:
+            ids = [stream.removeprefix(view.prefix) for stream in wanted if stream.startswith(view.prefix)]
+            return Where().among(view.owner, ids) if ids else None
+
+        return self._compare(loaded, owners)
+
+    def unowned(self) -> Iterator[Mismatch]:
+        """The wrong and invented rows of the tables that sum up many tasks."""
+        if {lanes.LANES.name, TASKS.name} <= self._intact:
+            for lane_id in lanes.unfounded(self._db):
+                yield Mismatch(lanes.LANES.name, None, (lane_id,), "invented")
+        if routes.SUCCESSES.name in self._intact:
+            for route, agent, at, task_id in self._db.rows(
+                "SELECT route, agent, at, task_id FROM onward_route_successes"
+            ):
+                task = streams.load(self._db, [task_stream(str(task_id))]).get(task_stream(str(task_id)))
+                if not isinstance(task, Task) or routes.latest_successes([task]).get((route, agent)) != (at, task_id):
+                    yield Mismatch(routes.SUCCESSES.name, None, (route, agent), "invented")
+
+    def _compare(self, loaded: Loaded, owners: Callable[[View], Where | None]) -> list[Mismatch]:
+        found: list[Mismatch] = []
+        for view in VIEWS:
+            if (where := owners(view)) is None:
+                continue
+            select = self._selects.get(view.name)
+            actual = self._db.rows(f"{select} {where}", *where.parameters) if select else []
+            expected = [row for each in loaded.values() if type(each) is view.source for row in view.rows(each)]
+            if self._observe:
+                self._observe(view, expected, actual)
+            found += _differences(view, expected, actual)
+        tasks = [each for each in loaded.values() if isinstance(each, Task)]
+        return found + self._lanes_of(tasks) + self._successes_of(tasks)
+
+    def _lanes_of(self, tasks: Sequence[Task]) -> list[Mismatch]:
+        waiting = [(task, lanes.lane_row(lane)) for task in tasks if (lane := lane_of(task))]
+        if not waiting or lanes.LANES.name not in self._intact:
+            return []
+        stored = lanes.rows_by_id(self._db, list({row[0] for _, row in waiting}))
+        found: list[Mismatch] = []
+        for task, right in waiting:
+            row = stored.get(right[0])
+            if row is None:
+                found.append(Mismatch(lanes.LANES.name, task.stream, right[:1], "missing"))
+            elif row[:-1] != right or not isinstance(row[-1], int) or row[-1] > micros(task.due_at):
+                fields = _fields(lanes.LANES, (*right, micros(task.due_at)), row)
+                found.append(Mismatch(lanes.LANES.name, task.stream, right[:1], "wrong", fields))
+        return found
+
+    def _successes_of(self, tasks: Sequence[Task]) -> list[Mismatch]:
+        latest = routes.latest_successes(tasks)
+        if not latest or routes.SUCCESSES.name not in self._intact:
+            return []
+        sql = "SELECT route, agent, at FROM onward_route_successes WHERE route = ANY(?) AND agent = ANY(?)"
+        rows = self._db.rows(sql, list({route for route, _ in latest}), list({agent for _, agent in latest}))
+        stored = {(route, agent): at for route, agent, at in rows if isinstance(at, int)}
+        return [
+            Mismatch(routes.SUCCESSES.name, task_stream(task_id), key, "missing")
+            for key, (at, task_id) in latest.items()
+            if stored.get(key, 0) < at
+        ]
+
+    def _bound(self, view: View, after: str) -> str | None:
+        where = _owners_between(view, after, None)
+        if where is None or view.name not in self._selects:
+            return None
+        sql = f"SELECT {view.owner} FROM {view.name} {where} ORDER BY {view.owner} LIMIT 1 OFFSET {_SLICE_ROWS}"
+        owner = self._db.value(sql, *where.parameters)
+        return view.prefix + owner if isinstance(owner, str) else None
+
+
+def _select(view: View, present: Mapping[str, str]) -> str:
+    return f"SELECT {', '.join(name if name in present else 'NULL' for name in view.columns)} FROM {view.name}"
+
+
+def _owners_between(view: View, after: str, last: str | None) -> Where | None:
+    """The rows whose streams come after `after`, up to `last`. None if no such stream is of this view's kind."""
+    prefix, where = view.prefix, Where()
+    if after.startswith(prefix):
+        where.add(f"{view.owner} > ?", after.removeprefix(prefix))
+    elif after > prefix:
+        return None
+    if last is not None and last.startswith(prefix):
+        return where.add(f"{view.owner} <= ?", last.removeprefix(prefix))
+    return None if last is not None and last < prefix else where
+
+
+def _differences(view: View, expected: Sequence[Row], actual: Sequence[Row]) -> Iterator[Mismatch]:
+    width = view.key.count(",") + 1
+    right = {row[:width]: row for row in expected}
+    for row in actual:
+        key, stream = row[:width], f"{view.prefix}{row[0]}"
+        wanted = right.pop(key, None)
+        if wanted is None:
+            yield Mismatch(view.name, stream, key, "invented", _fields(view, (None,) * len(row), row))
+        elif wanted != row:
+            yield Mismatch(view.name, stream, key, "wrong", _fields(view, wanted, row))
+    for key in right:
+        yield Mismatch(view.name, f"{view.prefix}{key[0]}", key, "missing")
+
+
+def _fields(table: Table, right: Row, found: Row) -> dict[str, tuple[object, object]]:
+    return {name: (one, other) for name, one, other in zip(table.columns, right, found, strict=True) if one != other}
+
+
+def _shown(value: object) -> str:
+    return "null" if value is None else repr(value)[:80]

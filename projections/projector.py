@@ -1,0 +1,81 @@
+"""Keeps every view in step with the aggregates. A `suffix` names the tables of a rebuild."""
+
+import secrets
+from collections.abc import Collection, Iterable, Sequence
+from typing import cast
+
+from ..domain.aggregates import Aggregate
+from ..domain.dispatch.lanes import lane_of
+from ..domain.task.aggregate import TASK_PREFIX, Task
+from ..store.database import Connection, Row, replacing
+from ..store.streams import Loaded
+from . import lanes, routes
+from .alerts import ALERTS
+from .dependencies import DEPENDENCIES
+from .tasks import TAGS, TASKS, task_row
+from .view import Table, View
+
+_SIDE_VIEWS = (TAGS, ALERTS, routes.FAILURES, DEPENDENCIES)
+_REPLACING_TASK = replacing(TASKS.key, TASKS.columns)
+
+VIEWS: tuple[View, ...] = (TASKS, *_SIDE_VIEWS)
+TABLES: tuple[Table, ...] = (*VIEWS, lanes.LANES, routes.SUCCESSES)
+
+Change = tuple[Aggregate | None, Aggregate]
+"""An aggregate as the views show it, if they do, and as it now is."""
+
+
+def create_views(db: Connection, suffix: str = "") -> None:
+    generation = secrets.token_hex(3)
+    for table in TABLES:
+        table.create(db, table.name + suffix, generation)
+
+
+def project(db: Connection, changes: Collection[Change]) -> None:
+    tasks = [cast("tuple[Task | None, Task]", each) for each in changes if type(each[1]) is Task]
+    db.insert(TASKS.name, TASKS.columns, [task_row(after) for before, after in tasks if before is None])
+    db.insert(TASKS.name, TASKS.columns, [task_row(after) for before, after in tasks if before], _REPLACING_TASK)
+    for view in _SIDE_VIEWS:
+        _rewrite(db, view, tasks if view.source is Task else [each for each in changes if type(each[1]) is view.source])
+    lanes.enter(db, [after for _, after in tasks])
+    left = {lane for before, _ in tasks if before and (lane := lane_of(before))}
+    lanes.recount(db, list(map(lanes.lane_id, left)))
+    routes.note_successes(db, routes.latest_successes(after for _, after in tasks))
+
+
+def _rewrite(db: Connection, view: View, changes: Iterable[Change]) -> None:
+    owners: list[str] = []
+    rows: list[Row] = []
+    for before, after in changes:
+        if view.only_if(after) or (before and view.only_if(before)):
+            fresh = view.rows(after)
+            if fresh != (view.rows(before) if before else []):
+                owners.append(after.id)
+                rows += fresh
+    _delete(db, view, owners)
+    db.insert(view.name, view.columns, rows)
+
+
+def fill(db: Connection, loaded: Loaded, suffix: str = "", left_lanes: Collection[int] = ()) -> None:
+    """Add the rows of aggregates that have none. A damaged stream gets none."""
+    for view in VIEWS:
+        rows = [row for each in loaded.values() if type(each) is view.source for row in view.rows(each)]
+        db.insert(view.name + suffix, view.columns, rows)
+    tasks = [each for each in loaded.values() if type(each) is Task]
+    lanes.refresh(db, {lane for task in tasks if (lane := lane_of(task))}, suffix)
+    lanes.recount(db, left_lanes, suffix)
+    routes.note_successes(db, routes.latest_successes(tasks), suffix)
+
+
+def replace(db: Connection, loaded: Loaded, wanted: Sequence[str], suffix: str = "") -> None:
+    """Make the rows of these streams anew, trusting nothing that is there."""
+    task_ids = [stream.removeprefix(TASK_PREFIX) for stream in wanted if stream.startswith(TASK_PREFIX)]
+    left = db.column(f"SELECT DISTINCT lane FROM onward_tasks{suffix} WHERE id = ANY(?)", task_ids)
+    for view in VIEWS:
+        _delete(db, view, [each.removeprefix(view.prefix) for each in wanted if each.startswith(view.prefix)], suffix)
+    fill(db, loaded, suffix, [each for each in left if isinstance(each, int)])
+
+
+def _delete(db: Connection, view: View, owners: list[str], suffix: str = "") -> None:
+    if owners:
+        db.run(f"DELETE FROM {view.name}{suffix} WHERE {view.owner} = ANY(?)", owners)

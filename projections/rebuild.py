@@ -1,0 +1,133 @@
+"""`rebuild`: replays the log into fresh tables while servers work, catches up, and switches in one step.
+
+Each step is a transaction of its own, and only the last touches the live tables, so it can be killed
+at any point. The newest rebuild owns a mark; an older one that finds the mark taken gives way."""
+
+import logging
+import re
+import secrets
+import time
+from collections.abc import Callable, Generator
+from contextlib import contextmanager
+
+from ..store import integrity, log, streams
+from ..store.database import Connection, Database, DatabaseUnavailable, Rejected, StoreError
+from ..store.integrity import Damage
+from ..store.tables import marks
+from ..store.times import SECOND
+from .comparer import SLICE_EVENTS
+from .projector import TABLES, create_views, fill, replace
+
+logger = logging.getLogger("onward.projections")
+
+_MARK = "rebuild"
+_CATCH_UP_EVENTS = 1000
+_SWITCH_SECONDS = 60
+_ABANDONED_AFTER = 15 * SECOND
+_LEFTOVER = re.compile(r"onward_\w+__[0-9a-f]{8}")
+
+
+class Superseded(StoreError):
+    pass
+
+
+def is_under_way(db: Connection) -> bool:
+    mark = marks.read(db, _MARK)
+    return mark is not None and 0 <= db.now - mark[1] < _ABANDONED_AFTER
+
+
+class Rebuild:
+    def __init__(self, database: Database, advance: Callable[[int], None] = lambda _: None) -> None:
+        """`advance` is told how many events have been replayed."""
+        self._database = database
+        self._advance = advance
+        self._suffix = "__" + secrets.token_hex(4)
+        self._position = 0
+        self.damage: list[Damage] = []
+        self.restored_guards: list[str] = []
+
+    def run(self) -> None:
+        self._begin()
+        self._replay()
+        deadline = time.monotonic() + _SWITCH_SECONDS
+        while True:
+            try:
+                if self._catch_up():
+                    return
+                deadline = time.monotonic() + _SWITCH_SECONDS
+            except DatabaseUnavailable as error:
+                if time.monotonic() > deadline:
+                    raise DatabaseUnavailable(
+                        f"The new views could not be switched in ({error}). "
+                        "End any long transaction that reads them, and rebuild again."
+                    ) from error
+                time.sleep(0.5)
+
+    def _begin(self) -> None:
+        with self._database.write() as db:
+            marks.write(db, _MARK, self._suffix)
+            for name in filter(_LEFTOVER.fullmatch, db.tables()):
+                db.script(f"DROP TABLE {name};")
+            create_views(db, self._suffix)
+            self._position = log.read_head(db).position
+
+    def _replay(self) -> None:
+        after, replayed = "", 0
+        while True:
+            with self._database.read() as db:
+                loaded = streams.load_slice(db, after, 2 * SLICE_EVENTS)
+            if not loaded:
+                return
+            with self._step() as db:
+                fill(db, loaded, self._suffix)
+            self.damage += (each for each in loaded.values() if isinstance(each, Damage))
+            replayed += sum(getattr(each, "version", 0) for each in loaded.values())
+            after = next(reversed(loaded))
+            self._advance(replayed)
+
+    def _catch_up(self) -> bool:
+        """Replays under the lock, so that it gains on the servers however busy they are."""
+        with self._step() as db:
+            head = log.read_head(db)
+            reached = min(head.position, self._position + _CATCH_UP_EVENTS)
+            changed = sorted(log.streams_changed(db, self._position, reached))
+            for start in range(0, len(changed), 100):
+                some = changed[start : start + 100]
+                replace(db, streams.load(db, some), some, self._suffix)
+            if reached == head.position:
+                self._switch(db, head)
+        self._position = reached
+        return reached == head.position
+
+    def _switch(self, db: Connection, head: log.Head) -> None:
+        # One open reader would block the switch, and the switch would block every writer behind it.
+        db.run("SET LOCAL lock_timeout = 200" if db.dialect == "postgres" else "PRAGMA legacy_alter_table = ON")
+        for table in TABLES:
+            _retire(db, table.name)
+            db.script(f"ALTER TABLE {table.name}{self._suffix} RENAME TO {table.name};")
+        if missing := integrity.missing_guards(db):
+            integrity.install_guards(db)
+            self.restored_guards = missing
+        log.write_head(db, head._replace(views_broken=0))
+        marks.write(db, _MARK, None)
+
+    @contextmanager
+    def _step(self) -> Generator[Connection]:
+        with self._database.write() as db:
+            mark = marks.read(db, _MARK)
+            if mark is None or mark[0] != self._suffix:
+                raise Superseded("Another rebuild began after this one, and has taken its place.")
+            marks.write(db, _MARK, self._suffix)
+            yield db
+
+
+def _retire(db: Connection, name: str) -> None:
+    db.run("SAVEPOINT retiring")
+    try:
+        db.script(f"DROP TABLE IF EXISTS {name};")
+    except Rejected as error:
+        # Somebody's own view or key depends on it, and that is not ours to drop.
+        kept = f"{name}_replaced_{secrets.token_hex(3)}"
+        db.run("ROLLBACK TO retiring")
+        db.script(f"ALTER TABLE {name} RENAME TO {kept};")
+        logger.warning("The old %s is kept as %s (%s). Point what uses it at the new table.", name, kept, error)

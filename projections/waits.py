@@ -1,0 +1,66 @@
+"""Queries about the tasks that wait: how many, since when, and who passed them."""
+
+from collections.abc import Sequence
+
+from ..domain.dispatch.lanes import Lane
+from ..store.database import Connection
+from ..store.times import SECOND
+from .lanes import lane_id
+from .tasks import RAN, TaskFilter, newest
+
+
+def count_due_by(db: Connection, lane_ids: Sequence[int], due_by: int) -> dict[int, int]:
+    sql = "SELECT lane, count(*) FROM onward_tasks WHERE lane = ANY(?) AND due_at <= ? GROUP BY lane"
+    return dict(db.rows(sql, list(lane_ids), due_by))
+
+
+def count_expired(db: Connection, lane: Lane, aging_by: int) -> int:
+    column = "aging_from" if lane.excused else "due_at"
+    return db.value(f"SELECT count(*) FROM onward_tasks WHERE lane = ? AND {column} <= ?", lane_id(lane), aging_by)
+
+
+def count_before(db: Connection, lane: int, due_at: int, created_at: int, at_most: int) -> int:
+    """The tasks of a lane that come before one with these times."""
+    return db.value(
+        """SELECT count(*) FROM (
+               SELECT 1 FROM onward_tasks WHERE lane = ? AND (due_at, created_at) < (?, ?) LIMIT ?
+           ) AS ahead""",
+        *(lane, due_at, created_at, at_most),
+    )
+
+
+def due_times(db: Connection, now: int) -> list[tuple[int, int, int]]:
+    """A lane, a due time and a number of tasks. Times within a second are merged, as are all in the future."""
+    return db.rows(
+        f"""SELECT lane, min(due_at), count(*) FROM onward_tasks WHERE lane IS NOT NULL AND due_at IS NOT NULL
+            GROUP BY lane, CASE WHEN due_at > ? THEN 0 ELSE due_at / {SECOND} END""",
+        now,
+    )
+
+
+def latest_to_run(db: Connection, queue: str, limit: int) -> list[int]:
+    """The creation times of the queue's youngest tasks that reached an agent, newest first."""
+    return [created for created, *_ in newest(db, TaskFilter(RAN, queue, never_claimed=False), None, limit)]
+
+
+def recent_failures(db: Connection, since: int) -> list[tuple[str, int]]:
+    """By queue: how many tasks failed or were reaped, and were not resubmitted."""
+    return db.rows("SELECT queue, count(*) FROM onward_tasks WHERE failed_at > ? GROUP BY queue", since)
+
+
+def latest_failures(db: Connection, queue: str, since: int, limit: int) -> list[str]:
+    sql = "SELECT id FROM onward_tasks WHERE failed_at > ? AND queue = ? ORDER BY failed_at DESC LIMIT ?"
+    return db.column(sql, since, queue, limit)
+
+
+_UNANSWERED = "unanswered_at IS NOT NULL AND (lane IS NOT NULL OR unanswered_at > ?)"
+
+
+def unanswered(db: Connection, started_since: int) -> list[tuple[str, int]]:
+    """By queue: how many tasks wait to try a read-back again, or have just begun to."""
+    return db.rows(f"SELECT queue, count(*) FROM onward_tasks WHERE {_UNANSWERED} GROUP BY queue", started_since)
+
+
+def some_unanswered(db: Connection, queue: str, started_since: int, limit: int) -> list[str]:
+    sql = f"SELECT id FROM onward_tasks WHERE queue = ? AND {_UNANSWERED} ORDER BY unanswered_at LIMIT ?"
+    return db.column(sql, queue, started_since, limit)

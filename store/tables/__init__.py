@@ -1,0 +1,1 @@
+"""The tables that are neither the log nor a view of it."""

@@ -1,0 +1,103 @@
+"""Leases: which attempts hold a slot, and until when."""
+
+from collections.abc import Sequence
+from typing import Literal, NamedTuple
+
+from ..database import Connection, replacing
+
+State = Literal["claimed", "running", "stopping", "told", "lapsed"]
+"""`stopping`: the attempt is over but its agent may not know; `told`: the agent has been sent word.
+`lapsed`: its task is in doubt because heartbeats stopped. Only that one holds no slot."""
+
+
+UNSET = -1
+"""For `expires`: the lease begins when a server, which knows how long leases are, first sees it."""
+
+
+class Lease(NamedTuple):
+    attempt_id: str
+    task_id: str
+    queue: str
+    agent: str
+    state: State
+    expires: int
+    deadline: int | None
+    active_at: int
+    """The time of its last output or progress."""
+
+
+_SELECT = f"SELECT {', '.join(Lease._fields)} FROM onward_leases"
+_REPLACING = replacing("attempt_id", Lease._fields)
+
+
+class LeaseChanges:
+    """Gathers a batch's changes. A lease only ever goes put, marked, dropped, so they are written so."""
+
+    def __init__(self) -> None:
+        self._put: dict[str, Lease] = {}
+        self._marked: dict[State, list[str]] = {}
+        self._dropped: list[str] = []
+
+    def put(self, lease: Lease) -> None:
+        self._put[lease.attempt_id] = lease
+
+    def mark(self, attempt_id: str, state: State) -> None:
+        self._marked.setdefault(state, []).append(attempt_id)
+
+    def drop(self, attempt_id: str) -> None:
+        self._put.pop(attempt_id, None)
+        self._dropped.append(attempt_id)
+
+    def write(self, db: Connection) -> None:
+        if self._dropped:
+            db.run("DELETE FROM onward_leases WHERE attempt_id = ANY(?)", self._dropped)
+        db.insert("onward_leases", Lease._fields, list(self._put.values()), _REPLACING)
+        for state, attempt_ids in self._marked.items():
+            db.run("UPDATE onward_leases SET state = ? WHERE attempt_id = ANY(?)", state, attempt_ids)
+        self._put, self._marked, self._dropped = {}, {}, []
+
+
+def of_agent(db: Connection, agent: str) -> list[Lease]:
+    return _select(db, "WHERE agent = ?", agent)
+
+
+def overdue(db: Connection, uptime: int, limit: int) -> list[Lease]:
+    condition = "state <> 'lapsed' AND (expires <= ? OR (state = 'running' AND deadline <= ?))"
+    return _select(db, f"WHERE {condition} LIMIT ?", uptime, uptime, limit)
+
+
+def holding_slots(db: Connection) -> list[Lease]:
+    return _select(db, "WHERE state <> 'lapsed' ORDER BY attempt_id")
+
+
+def slots_by_queue(db: Connection) -> dict[str, int]:
+    return dict(db.rows("SELECT queue, count(*) FROM onward_leases WHERE state <> 'lapsed' GROUP BY queue"))
+
+
+def holds_slot(db: Connection, attempt_id: str) -> bool:
+    return bool(_select(db, "WHERE attempt_id = ? AND state <> 'lapsed'", attempt_id))
+
+
+def existing(db: Connection, attempt_ids: list[str]) -> set[str]:
+    return set(db.column("SELECT attempt_id FROM onward_leases WHERE attempt_id = ANY(?)", attempt_ids))
+
+
+def tasks_of(db: Connection, attempt_ids: Sequence[str]) -> list[str]:
+    return db.column("SELECT task_id FROM onward_leases WHERE attempt_id = ANY(?)", list(attempt_ids))
+
+
+def any_ticking(db: Connection) -> bool:
+    return db.row("SELECT 1 FROM onward_leases WHERE state <> 'lapsed' LIMIT 1") is not None
+
+
+def renew(db: Connection, attempt_ids: Sequence[str], expires: int) -> None:
+    if attempt_ids:
+        db.run("UPDATE onward_leases SET expires = ? WHERE attempt_id = ANY(?)", expires, list(attempt_ids))
+
+
+def note_activity(db: Connection, attempt_id: str, at: int) -> None:
+    db.run("UPDATE onward_leases SET active_at = ? WHERE attempt_id = ?", at, attempt_id)
+
+
+def _select(db: Connection, tail: str, *parameters: object) -> list[Lease]:
+    return list(map(Lease._make, db.rows(f"{_SELECT} {tail}", *parameters)))

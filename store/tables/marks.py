@@ -1,0 +1,46 @@
+"""Where long work on the database has got to, and what the scrubber has found."""
+
+from collections.abc import Collection
+from typing import Literal, NamedTuple
+
+from ..database import Connection
+
+
+def read(db: Connection, name: str) -> tuple[str, int] | None:
+    """Its value, and when it was written."""
+    row = db.row("SELECT value, at FROM onward_marks WHERE name = ?", name)
+    return (row[0], row[1]) if row else None
+
+
+def write(db: Connection, name: str, value: str | None) -> None:
+    db.run("DELETE FROM onward_marks WHERE name = ?", name)
+    if value is not None:
+        db.run("INSERT INTO onward_marks (name, value, at) VALUES (?, ?, ?)", name, value, db.now)
+
+
+class Fault(NamedTuple):
+    type: Literal["log_damaged", "projection_repaired"]
+    subject: str
+    """A stream, a table, or a place in the log."""
+    detail: str
+    at: int
+
+
+def note_faults(db: Connection, faults: Collection[Fault]) -> None:
+    for fault in faults:
+        db.run(
+            "INSERT INTO onward_faults (type, subject, detail, at) VALUES (?, ?, ?, ?) "
+            "ON CONFLICT (type, subject) DO UPDATE SET detail = excluded.detail, at = excluded.at",
+            *fault,
+        )
+
+
+def forget_faults(db: Connection, type: str, before: int) -> None:
+    db.run("DELETE FROM onward_faults WHERE type = ? AND at < ?", type, before)
+
+
+def faults(db: Connection, type: str, since: int, limit: int) -> tuple[int, list[Fault]]:
+    """How many there are, and the latest."""
+    tail = "FROM onward_faults WHERE type = ? AND at >= ?"
+    latest = db.rows(f"SELECT {', '.join(Fault._fields)} {tail} ORDER BY at DESC, subject LIMIT ?", type, since, limit)
+    return db.value(f"SELECT count(*) {tail}", type, since), list(map(Fault._make, latest))

@@ -1,0 +1,77 @@
+"""The messages that webhooks have yet to take. It is not a view, so a rebuild sends nothing again."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from ...domain.alerts.webhooks import RETRY
+from ..database import Connection
+from ..times import SECOND
+
+
+class Delivery(NamedTuple):
+    id: str
+    alert: str
+    message: str
+    attempts: int = 0
+
+
+# No wait is this long, so a time further ahead was written before the clock was set back.
+_TOO_FAR = int(2 * RETRY.max_backoff * SECOND)
+_SENDABLE = """
+    FROM onward_outbox o
+    WHERE o.webhook = w.name AND o.due_at NOT BETWEEN ? AND ? AND NOT EXISTS (
+        SELECT 1 FROM onward_outbox earlier
+        WHERE earlier.webhook = o.webhook AND earlier.alert = o.alert AND earlier.sequence < o.sequence
+    )"""
+
+
+def add(db: Connection, webhook: str, deliveries: Sequence[Delivery], at_most: int) -> int:
+    """Returns how many of the oldest were dropped to make room."""
+    last = db.value("SELECT max(sequence) FROM onward_outbox WHERE webhook = ?", webhook) or 0
+    rows = [(webhook, sequence, 0, *each) for sequence, each in enumerate(deliveries, last + 1)]
+    db.insert("onward_outbox", ("webhook", "sequence", "due_at", *Delivery._fields), rows)
+    return db.changed(
+        """DELETE FROM onward_outbox WHERE webhook = ? AND sequence <= (
+               SELECT sequence FROM onward_outbox WHERE webhook = ? ORDER BY sequence DESC LIMIT 1 OFFSET ?
+           )""",
+        *(webhook, webhook, at_most),
+    )
+
+
+def sendable(db: Connection, now: int) -> dict[str, int]:
+    """For each webhook that is neither leased nor resting, the sequence of the message to send next."""
+    ahead = (now + 1, now + _TOO_FAR)
+    found = db.rows(
+        f"""SELECT w.name, (SELECT o.sequence {_SENDABLE} ORDER BY o.sequence LIMIT 1)
+            FROM onward_webhooks w WHERE w.ready_at NOT BETWEEN ? AND ?""",
+        *ahead,
+        *ahead,
+    )
+    return {name: sequence for name, sequence in found if sequence is not None}
+
+
+def begin_attempt(db: Connection, webhook: str, sequence: int) -> Delivery:
+    where = "WHERE webhook = ? AND sequence = ?"
+    db.run(f"UPDATE onward_outbox SET attempts = attempts + 1 {where}", webhook, sequence)
+    sql = f"SELECT {', '.join(Delivery._fields)} FROM onward_outbox {where}"
+    return Delivery._make(db.rows(sql, webhook, sequence)[0])
+
+
+def postpone(db: Connection, delivery_id: str, due_at: int) -> None:
+    db.run("UPDATE onward_outbox SET due_at = ? WHERE id = ?", due_at, delivery_id)
+
+
+def remove(db: Connection, delivery_id: str) -> int:
+    return db.changed("DELETE FROM onward_outbox WHERE id = ?", delivery_id)
+
+
+def start_afresh(db: Connection, webhook: str) -> None:
+    db.run("UPDATE onward_outbox SET due_at = 0, attempts = 0 WHERE webhook = ?", webhook)
+
+
+def clear(db: Connection, webhook: str) -> None:
+    db.run("DELETE FROM onward_outbox WHERE webhook = ?", webhook)
+
+
+def pending(db: Connection) -> dict[str, int]:
+    return dict(db.rows("SELECT webhook, count(*) FROM onward_outbox GROUP BY webhook"))

@@ -1,0 +1,105 @@
+"""What attempts send while they run: log text and progress. Neither is an event."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from ...domain.task.attempts import MAX_LOG_BYTES
+from ..database import Connection, Where
+from ..log import fitting
+
+CUT_MARK = "\n[onward: the log reached its limit of 10 MiB, and the rest was dropped]\n"
+
+_PAGE_ROWS = 1000
+
+
+class Attached(NamedTuple):
+    """A table of what tasks have beside their events. It is exported with them, and purged with them."""
+
+    name: str
+    columns: tuple[str, ...]
+    key_length: int
+
+
+ATTACHED = (
+    Attached("onward_logs", ("task_id", "position", "attempt", "sequence", "size", "total", "at", "text"), 2),
+    Attached("onward_progress", ("task_id", "attempt_id", "progress"), 1),
+    Attached("onward_artifacts", ("task_id", "upload", "attempt", "name", "size", "sha256", "at"), 2),
+    Attached("onward_artifact_chunks", ("task_id", "upload", "position", "bytes"), 3),
+)
+
+
+class Chunk(NamedTuple):
+    position: int
+    attempt: int
+    at: int
+    text: str
+
+
+def append_log(db: Connection, task_id: str, attempt: int, sequence: int | None, text: str, at: int) -> bool:
+    """Returns whether the attempt's log is full."""
+    last = "FROM onward_logs WHERE task_id = ? {} ORDER BY position DESC LIMIT 1"
+    found = db.row("SELECT sequence, total " + last.format("AND attempt = ?"), task_id, attempt)
+    last_sequence, total = found or (-1, 0)
+    repeated = sequence is not None and sequence <= last_sequence
+    if total > MAX_LOG_BYTES or repeated or not text:
+        return total > MAX_LOG_BYTES
+    encoded = text.encode()
+    if total + len(encoded) > MAX_LOG_BYTES:
+        text = encoded[: MAX_LOG_BYTES - total].decode(errors="ignore") + CUT_MARK
+    size = len(text.encode())
+    position = (db.value("SELECT position " + last.format(""), task_id) or 0) + 1
+    db.run(
+        "INSERT INTO onward_logs (task_id, position, attempt, sequence, size, total, at, text) "
+        "VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
+        *(
+            task_id,
+            position,
+            attempt,
+            last_sequence if sequence is None else sequence,
+            size,
+            total + size,
+            at,
+            text,
+        ),
+    )
+    return total + size > MAX_LOG_BYTES
+
+
+def read_log(db: Connection, task_id: str, attempt: int | None, after: int) -> tuple[list[Chunk], bool]:
+    """A page of output, and whether more is stored."""
+    where = Where().add("task_id = ?", task_id).add("position > ?", after).add("attempt = ?", attempt)
+    tail = f"FROM onward_logs {where} ORDER BY position LIMIT ?"
+    sizes = db.column(f"SELECT size {tail}", *where.parameters, _PAGE_ROWS + 1)
+    taken = fitting(sizes[:_PAGE_ROWS])
+    rows = db.rows(f"SELECT {', '.join(Chunk._fields)} {tail}", *where.parameters, taken)
+    return list(map(Chunk._make, rows)), taken < len(sizes)
+
+
+def tail_start(db: Connection, task_id: str, size: int) -> int:
+    """The position after which about the last `size` bytes lie."""
+    rows = db.rows(
+        "SELECT position, size FROM onward_logs WHERE task_id = ? ORDER BY position DESC LIMIT ?", task_id, _PAGE_ROWS
+    )
+    start = 0
+    for position, length in rows:
+        start, size = position - 1, size - length
+        if size <= 0:
+            break
+    return start
+
+
+def set_progress(db: Connection, task_id: str, attempt_id: str, progress: str) -> None:
+    db.run(
+        "INSERT INTO onward_progress (task_id, attempt_id, progress) VALUES (?, ?, ?) ON CONFLICT (task_id) "
+        "DO UPDATE SET attempt_id = excluded.attempt_id, progress = excluded.progress",
+        *(task_id, attempt_id, progress),
+    )
+
+
+def progress_by_attempt(db: Connection, task_ids: Sequence[str]) -> dict[str, str]:
+    return dict(db.rows("SELECT attempt_id, progress FROM onward_progress WHERE task_id = ANY(?)", list(task_ids)))
+
+
+def erase(db: Connection, task_id: str) -> None:
+    for table in ATTACHED:
+        db.run(f"DELETE FROM {table.name} WHERE task_id = ?", task_id)

@@ -1,0 +1,46 @@
+"""Tokens, of which only a hash is kept. A revoked one keeps its name, so an actor is never ambiguous."""
+
+from hashlib import sha256
+from typing import NamedTuple
+
+from ...domain.access import Caller, Role
+from ..database import Connection
+
+
+class TokenRow(NamedTuple):
+    name: str
+    role: Role
+    agent: str | None
+    created_at: int
+    created_by: str
+    revoked_at: int | None = None
+
+
+_SELECT = f"SELECT {', '.join(TokenRow._fields)} FROM onward_tokens"
+
+
+def hashed(secret: str) -> str:
+    # Secrets are 256 random bits, so a slow hash would add nothing.
+    return sha256(secret.encode()).hexdigest()
+
+
+def add(db: Connection, token: TokenRow, secret: str) -> None:
+    db.insert("onward_tokens", (*TokenRow._fields, "hash"), [(*token, hashed(secret))])
+
+
+def named(db: Connection, name: str) -> TokenRow | None:
+    row = db.row(f"{_SELECT} WHERE name = ?", name)
+    return TokenRow._make(row) if row else None
+
+
+def every(db: Connection) -> list[TokenRow]:
+    return list(map(TokenRow._make, db.rows(f"{_SELECT} ORDER BY name")))
+
+
+def revoke(db: Connection, name: str, at: int) -> None:
+    db.run("UPDATE onward_tokens SET revoked_at = ? WHERE name = ? AND revoked_at IS NULL", at, name)
+
+
+def holder(db: Connection, secret_hash: str) -> Caller | None:
+    row = db.row("SELECT name, role, agent FROM onward_tokens WHERE hash = ? AND revoked_at IS NULL", secret_hash)
+    return Caller._make(row) if row else None

@@ -1,0 +1,55 @@
+"""Recent traffic: claims by queue for rate limits and by flow for the watchdog, and endings for charts."""
+
+from collections.abc import Collection, Mapping
+
+from ..database import Connection, replacing
+from ..times import SECOND
+
+MINUTE = 60 * SECOND
+
+
+def claims_between(db: Connection, queue: str, since: int, now: int) -> tuple[int, int | None]:
+    """How many there were after `since`, and when the first of them was."""
+    # Claims dated ahead of a clock that was set back are left out, or they would close the queue until then.
+    total, first = db.rows(
+        "SELECT sum(claims), min(at) FROM onward_claim_times WHERE queue = ? AND at > ? AND at <= ?",
+        *(queue, since, 2 * now - since),
+    )[0]
+    return total or 0, first
+
+
+def note_claims(db: Connection, queue: str, claims: int, now: int, forget_before: int) -> None:
+    db.run("DELETE FROM onward_claim_times WHERE queue = ? AND at <= ?", queue, forget_before)
+    db.run(
+        "INSERT INTO onward_claim_times (queue, at, claims) VALUES (?, ?, ?) "
+        "ON CONFLICT (queue, at) DO UPDATE SET claims = onward_claim_times.claims + excluded.claims",
+        *(queue, now, claims),
+    )
+
+
+def note_served(db: Connection, flows: Collection[int], now: int) -> None:
+    columns = ("id", "served_at")
+    db.insert("onward_flows", columns, [(flow, now) for flow in flows], replacing("id", columns))
+
+
+def last_served(db: Connection, flows: Collection[int]) -> dict[int, int]:
+    return dict(db.rows("SELECT id, served_at FROM onward_flows WHERE id = ANY(?)", list(flows)))
+
+
+def forget(db: Connection, before: int) -> None:
+    db.run("DELETE FROM onward_flows WHERE served_at < ?", before)
+    db.run("DELETE FROM onward_throughput WHERE minute < ?", before)
+
+
+def note_ended(db: Connection, by_status: Mapping[str, int], now: int) -> None:
+    for status, tasks in by_status.items():
+        db.run(
+            "INSERT INTO onward_throughput (minute, status, tasks) VALUES (?, ?, ?) "
+            "ON CONFLICT (minute, status) DO UPDATE SET tasks = onward_throughput.tasks + excluded.tasks",
+            *(now - now % MINUTE, status, tasks),
+        )
+
+
+def ended_since(db: Connection, since: int) -> list[tuple[int, str, int]]:
+    """A minute, a status, and how many tasks ended so in it."""
+    return db.rows("SELECT minute, status, tasks FROM onward_throughput WHERE minute >= ?", since)

@@ -1,0 +1,49 @@
+"""Webhooks. Their URLs and secrets are credentials, and this table is the only place that holds them."""
+
+from typing import NamedTuple
+
+from ...domain.alerts.webhooks import Format
+from ..database import Connection
+
+
+class WebhookRow(NamedTuple):
+    name: str
+    url: str
+    format: Format
+    secret: str | None
+    types: str
+    """Alert types, with spaces between. Empty for all."""
+    set_at: int
+    set_by: str
+    lease: str | None = None
+    """Identifies the try that is under way."""
+    ready_at: int = 0
+    """When the lease ends, or the rest that follows a try."""
+    last_success_at: int | None = None
+    last_error_at: int | None = None
+    last_error: str | None = None
+    dropped: int = 0
+
+    def __repr__(self) -> str:
+        return f"WebhookRow({self.name!r})"
+
+
+_SELECT = f"SELECT {', '.join(WebhookRow._fields)} FROM onward_webhooks"
+
+
+def put(db: Connection, webhook: WebhookRow) -> None:
+    remove(db, webhook.name)
+    db.insert("onward_webhooks", WebhookRow._fields, [webhook])
+
+
+def remove(db: Connection, name: str) -> None:
+    db.run("DELETE FROM onward_webhooks WHERE name = ?", name)
+
+
+def named(db: Connection, name: str) -> WebhookRow | None:
+    row = db.row(f"{_SELECT} WHERE name = ?", name)
+    return WebhookRow._make(row) if row else None
+
+
+def every(db: Connection) -> list[WebhookRow]:
+    return list(map(WebhookRow._make, db.rows(f"{_SELECT} ORDER BY name")))
