@@ -7,7 +7,7 @@ from .handlers.errors import GiveUp, Reject, RequestsSpent, TryLater
 from .read_back import Verified
 from .scripts.reader import ScriptReader
 from .scripts.script import Script
-from .signals import run_until_stopped
+from .terminal import run_until_stopped
 from .worker import Worker
 
 __all__ = [

@@ -17,11 +17,10 @@ from ..protocol.submissions import Declaration, Retry
 from .attempt import Runner
 from .handlers.handler import FunctionReader, Handler, VerifiedHandler
 from .handlers.threads import CountingExecutor
-from .journal import journal, print_journal
 from .read_back import VERIFY_TIMEOUT, Verified
 from .scripts.reader import ScriptReader
 from .scripts.script import Script
-from .signals import run_until_stopped
+from .terminal import journal, print_journal, run_until_stopped
 from .worker import Worker
 
 F = TypeVar("F", bound=Callable[..., Any])

@@ -9,7 +9,7 @@ from ..domain.task.aggregate import Place
 from ..engine.commands.actions import Amend, Operate, Release
 from ..engine.commands.submissions import Resubmit
 from ..engine.repository import Affected
-from ..engine.writer.command import Command
+from ..engine.writer.unit_of_work import Command
 from ..protocol.operations import Action, BulkAction, Note
 from ..protocol.problems import ItemResult
 from ..protocol.submissions import Changes, spec_fields

@@ -16,8 +16,7 @@ from .routes import (
     artifacts,
     diagnosis,
     events,
-    health,
-    metrics,
+    monitoring,
     queues,
     route_health,
     schedules,
@@ -44,8 +43,8 @@ _ROUTERS = (
     events.router,
     tokens.router,
     webhooks.router,
-    metrics.router,
-    health.router,
+    monitoring.router,
+    monitoring.router,
 )
 
 

@@ -1,7 +1,9 @@
 """Who is calling. This runs before routing, so no body is read for a stranger."""
 
 import hmac
+import os
 from collections.abc import Callable, Coroutine
+from pathlib import Path
 from typing import Annotated, Any
 
 from cachetools import TTLCache
@@ -9,6 +11,7 @@ from fastapi import Depends, Request
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from ..domain.access import ADMIN_ACTOR, Caller, Permission
+from ..engine.commands.access import new_secret
 from ..engine.engine import Engine
 from ..engine.writer.writer import Overloaded
 from ..store.database import StoreError
@@ -101,3 +104,14 @@ Worker = Annotated[Context, Depends(_may("work"))]
 Prober = Annotated[Context, Depends(_may("probe"))]
 Operator = Annotated[Context, Depends(_may("operate"))]
 Admin = Annotated[Context, Depends(_may("administer"))]
+
+
+def load_or_create(path: Path) -> str:
+    if path.exists() and (stored := path.read_text(encoding="utf-8").strip()):
+        return stored
+    secret = new_secret()
+    path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+    path.unlink(missing_ok=True)
+    with os.fdopen(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "w", encoding="utf-8") as file:
+        file.write(secret + "\n")
+    return secret

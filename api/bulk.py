@@ -8,7 +8,7 @@ from typing import Any, Generic, TypeVar, cast
 
 from pydantic import BaseModel, ValidationError
 
-from ..engine.writer.command import Command
+from ..engine.writer.unit_of_work import Command
 from .problems import refused_item
 
 M = TypeVar("M", bound=BaseModel)

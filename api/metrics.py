@@ -12,11 +12,11 @@ from prometheus_client.registry import Collector
 
 from ..domain.alerts.alert import AlertType
 from ..domain.dispatch.agents import State
-from ..engine.commands.alerts import list_alerts
 from ..engine.engine import Engine
+from ..engine.queries.alerts import list_alerts
 from ..engine.queries.dispatch_snapshot import Outlook
 from ..engine.queries.pending import pending_groups
-from ..store import event_counts, log
+from ..store import log
 from ..store.database import Connection
 from ..store.tables import outbox
 
@@ -81,7 +81,7 @@ class Metrics(Collector):
         yield _gauge("log_position", "The position of the last event.", [], {(): position})
         # Counting here, from the log, costs the writer nothing.
         up_to = min(position, self._counted_to + _EVENTS_AT_ONCE)
-        self._events.update(event_counts.by_type(db, self._counted_to, up_to))
+        self._events.update(log.by_type(db, self._counted_to, up_to))
         self._counted_to = up_to
         events = CounterMetricFamily("onward_events", "Events logged since this server started.", labels=["type"])
         for event_type, total in sorted(self._events.items()):

@@ -12,8 +12,8 @@ from ..domain.task.events import FINAL, Imported
 from ..domain.task.messages import own_message
 from ..domain.task.policy import Policy
 from ..domain.task.spec import spec_values
-from ..engine.dispatch.handover import Upstream
 from ..engine.queries.audit import Changed
+from ..engine.queries.tasks import Upstream
 from ..engine.repository import Shown
 from ..protocol import tasks
 from ..protocol.wire import RawJson

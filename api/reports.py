@@ -4,11 +4,10 @@ from collections import Counter
 
 from ..domain.alerts import alert as domain
 from ..domain.task.messages import own_message
-from ..engine.commands import alerts
-from ..engine.commands.routes import list_routes
-from ..engine.queries import doctor, pending
-from ..engine.queries import why as querie_why
+from ..engine.queries import alerts, pending
+from ..engine.queries import diagnosis as diagnose
 from ..engine.queries.dispatch_snapshot import Outlook
+from ..engine.queries.routes import list_routes
 from ..engine.settings import Settings
 from ..protocol import diagnosis
 from ..protocol.routes import Route, Routes
@@ -16,7 +15,7 @@ from ..store.database import Connection
 
 
 def why(db: Connection, settings: Settings, task_id: str, agent: str | None = None) -> diagnosis.Why:
-    task, reasons = querie_why.why(db, settings, task_id, agent)
+    task, reasons = diagnose.why(db, settings, task_id, agent)
     return diagnosis.Why(
         id=task_id,
         status=task and task.status,
@@ -26,7 +25,7 @@ def why(db: Connection, settings: Settings, task_id: str, agent: str | None = No
 
 
 def comparison(db: Connection, task_id: str, other_id: str | None = None) -> diagnosis.Comparison:
-    others, found = querie_why.compare(db, task_id, other_id)
+    others, found = diagnose.compare(db, task_id, other_id)
     differences = [
         diagnosis.Difference(
             field=each.field,
@@ -85,7 +84,7 @@ def alert_list(db: Connection, with_closed: bool = False) -> diagnosis.Alerts:
 
 
 def checkup(db: Connection, settings: Settings) -> diagnosis.Checkup:
-    found = doctor.examine(db, settings)
+    found = diagnose.examine(db, settings)
     return diagnosis.Checkup(
         summary=found.summary,
         scope=found.scope,

@@ -4,7 +4,7 @@ from collections.abc import Generator, Sequence
 from contextlib import closing, contextmanager
 from typing import NamedTuple
 
-from ..engine.commands.tokens import new_secret
+from ..engine.commands.access import new_secret
 from ..engine.engine import Duty, Engine
 from ..engine.maintenance.jobs import standard_duties
 from ..engine.settings import Settings

@@ -7,9 +7,8 @@ from onward.domain.access import Caller
 from onward.domain.task import attempts
 from onward.engine.commands.attempts import Finish, Start
 from onward.engine.commands.submissions import Submit
-from onward.engine.writer.command import Command
 from onward.engine.writer.committer import Committer
-from onward.engine.writer.unit_of_work import Batch
+from onward.engine.writer.unit_of_work import Batch, Command
 from onward.store.opening import open_database
 
 from .harness import BATCH, payload

@@ -73,8 +73,8 @@ def agent(
             )
 
     from ..agent import Agent
-    from ..agent.journal import print_journal
     from ..agent.loader import load_agent
+    from ..agent.terminal import print_journal
 
     chosen = (Agent() if handlers is None else load_agent(handlers)).using(
         name=name,

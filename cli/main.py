@@ -15,9 +15,9 @@ from ..domain.errors import Refusal
 from ..importer.sources.databases import without_password
 from ..importer.sources.source import SourceError
 from ..store.database import StoreError
-from . import agent, alerts, console, queues, routes, schedules, serve, tokens, webhooks
+from . import access, agent, alerts, queues, routes, schedules, serve, webhooks
 from .common import BadUse, say, warn
-from .database import backup, purge, verify
+from .database import backup, verify
 from .demo.command import demo
 from .tables import imports, inspect, reconcile
 from .tasks import actions, artifacts, audit, diagnosis, show, submit
@@ -30,7 +30,7 @@ _COMMANDS = {
         "list": show.list_tasks,
         "show": show.show,
         "history": show.history,
-        "open": console.open_console,
+        "open": access.open_console,
         "logs": show.logs,
         "artifacts": artifacts.artifacts,
         "audit": audit.audit,
@@ -52,7 +52,7 @@ _COMMANDS = {
         "export": backup.export,
         "restore": backup.restore,
         "after-restore": backup.after_restore,
-        "purge": purge.purge,
+        "purge": backup.purge,
     },
 }
 for panel, commands in _COMMANDS.items():
@@ -62,7 +62,7 @@ app.add_typer(alerts.app, name="alerts", rich_help_panel="Diagnose")
 app.add_typer(routes.app, name="routes", rich_help_panel="Diagnose")
 app.add_typer(queues.app, name="queue", rich_help_panel="Set up")
 app.add_typer(schedules.app, name="schedule", rich_help_panel="Set up")
-app.add_typer(tokens.app, name="token", rich_help_panel="Set up")
+app.add_typer(access.app, name="token", rich_help_panel="Set up")
 app.add_typer(webhooks.app, name="webhook", rich_help_panel="Set up")
 
 

@@ -1,23 +1,61 @@
-"""`onward serve`."""
+"""`onward serve`, and its log."""
 
 import gc
+import json
+import logging
 import os
 import re
 import signal
 import socket
 import sys
 from contextlib import closing
+from datetime import UTC, datetime
+from enum import StrEnum
 from typing import Annotated
 
 import typer
 
+from ..domain.text import inert
 from ..engine.settings import Settings
 from ..importer.sources.databases import without_password
 from ..protocol.local import DEFAULT_HOST, DEFAULT_PORT, admin_token_file
 from ..store.database import StoreError
 from ..store.opening import DEFAULT_DATABASE
 from .common import BadUse, DatabaseUrl, Duration, say
-from .server_log import LogFormat, log, start_logging
+
+log = logging.getLogger("onward.server")
+
+
+class LogFormat(StrEnum):
+    TEXT = "text"
+    JSON = "json"
+
+
+class _Text(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        return inert(super().format(record))
+
+
+class _Json(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        line = {
+            "time": datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds"),
+            "level": record.levelname.lower(),
+            "logger": record.name,
+            "message": record.getMessage().strip(),
+        }
+        if record.exc_info:
+            line["exception"] = self.formatException(record.exc_info)
+        return json.dumps(line)
+
+
+def start_logging(form: LogFormat) -> None:
+    handler = logging.StreamHandler()
+    handler.setFormatter(_Json() if form is LogFormat.JSON else _Text("%(asctime)s %(levelname)s %(message)s"))
+    logging.basicConfig(level=logging.WARNING, handlers=[handler])
+    logging.captureWarnings(True)
+    logging.getLogger("onward").setLevel(logging.INFO)
+    logging.getLogger("psycopg").setLevel(logging.ERROR)  # An outage is reported once, by the engine.
 
 
 def serve(
@@ -52,7 +90,7 @@ def serve(
 
 def _serve(database: str, host: str, port: int, settings: Settings, log_format: LogFormat) -> None:
     from ..api.server import Server, listen
-    from ..engine.commands.sessions import OpenSession
+    from ..engine.commands.access import OpenSession
     from ..engine.engine import Engine
     from ..engine.maintenance.jobs import standard_duties
     from ..engine.setup import prepare
@@ -91,7 +129,7 @@ def _serve(database: str, host: str, port: int, settings: Settings, log_format: 
 
 def _admin_token(host: str, listener: socket.socket) -> tuple[str, str]:
     """The token, and where it came from."""
-    from ..api.admin_token import load_or_create
+    from ..api.auth import load_or_create
 
     if given := os.environ.get("ONWARD_ADMIN_TOKEN", "").strip():
         if not re.fullmatch(r"[ -~]+", given):

@@ -19,11 +19,10 @@ from .connection import Call, Connection, FixedCall, R, Stream
 from .decision_calls import DecisionCalls
 from .diagnosis_calls import DiagnosisCalls
 from .errors import Unavailable
-from .import_calls import ImportCalls
 from .operation import Awaiting, Blocking
 from .operator_calls import OperatorCalls
 from .schedule_calls import ScheduleCalls
-from .task_calls import TaskCalls, TaskFilter
+from .task_calls import ImportCalls, TaskCalls, TaskFilter
 from .work_calls import WorkCalls
 
 

@@ -1,4 +1,4 @@
-"""Calls that submit and read tasks."""
+"""Calls that submit, import and read tasks."""
 
 from collections.abc import Mapping, Sequence
 from datetime import datetime
@@ -6,8 +6,10 @@ from typing import Any, TypedDict, Unpack
 
 from ..domain.task.spec import AfterMode
 from ..protocol.operations import Counts, Ids, Selection
+from ..protocol.problems import Results
 from ..protocol.submissions import Retry, Submission
 from ..protocol.tasks import EventPage, LogPage, Standings, Task, TaskPage
+from ..protocol.wire import RawJson
 from .connection import Call, segment
 from .operation import operation
 
@@ -127,3 +129,12 @@ class TaskCalls:
         """One page of a search of the log, newest first. It may be empty and still have a `next_cursor`."""
         query = {"actor": actor, "type": type, "task": task, "since": since, "until": until}
         return Call("GET", "/v1/audit", EventPage, query={**query, "limit": limit, "cursor": cursor})
+
+
+class ImportCalls:
+    @operation
+    def import_tasks(
+        self, source: str, tasks: Sequence[RawJson | Mapping[str, Any]], *, preview: bool = False
+    ) -> Call[Results]:
+        """Up to 1,000 of `ImportedTask`. Each result's `change` is created, updated or unchanged."""
+        return Call("POST", "/v1/imports", Results, {"source": source, "tasks": tasks, "preview": preview})

@@ -1,4 +1,4 @@
-"""The engine as asyncio sees it: commands in, results out, and the duties that run beside them."""
+"""The engine as asyncio sees it: commands in, results out, and the background jobs beside them."""
 
 import asyncio
 import logging
@@ -14,13 +14,31 @@ from ..projections.view import ViewsBroken
 from ..store.database import Connection, Database, DatabaseUnavailable, Rejected
 from .application import Dispatcher
 from .dispatch.claims import Claim
-from .outages import Outages
 from .settings import Settings
-from .writer.command import Command
 from .writer.committer import BlameViews, Committer, unwrapped
+from .writer.unit_of_work import Command
 from .writer.writer import Answers, Job, Overloaded, Writer
 
 log = logging.getLogger("onward.engine")
+
+QUIET_SECONDS = 3
+"""Reads can work while writes fail, so one answer does not show that it is over."""
+
+
+class Outages:
+    def __init__(self) -> None:
+        self._last_failure: float | None = None
+
+    def failed(self, error: Exception) -> None:
+        if self._last_failure is None:
+            log.error("The database cannot be reached, so requests get 503 until it is back: %s", error)
+        self._last_failure = time.monotonic()
+
+    def answered(self) -> None:
+        if self._last_failure is not None and time.monotonic() - self._last_failure >= QUIET_SECONDS:
+            self._last_failure = None
+            log.info("The database is back.")
+
 
 P = ParamSpec("P")
 T = TypeVar("T")

@@ -9,12 +9,11 @@ from itertools import pairwise
 from ..domain.task.events import FINAL
 from ..domain.text import count, span
 from .findings import Finding, Progress, short, some
-from .groups import Groups
+from .groups import Groups, scratch_database
 from .mapping import Layout
 from .merge import best_first, endings, merged
 from .norms import Columns
 from .records import Record, RecordReader
-from .scratch import scratch_database
 from .sources.source import Source
 from .times import TimeReader
 from .vocabulary import TIMES

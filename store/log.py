@@ -152,3 +152,8 @@ def erase_content(db: Connection, stream: str, up_to_version: int) -> None:
         "WHERE stream = ? AND version <= ? AND content IS NOT NULL",
         *(stream, up_to_version),
     )
+
+
+def by_type(db: Connection, after: int, up_to: int) -> dict[str, int]:
+    sql = "SELECT type, count(*) FROM onward_events WHERE position > ? AND position <= ? GROUP BY type"
+    return dict(db.rows(sql, after, up_to))

@@ -10,7 +10,7 @@ from urllib.error import URLError
 
 from pydantic import TypeAdapter
 
-from ...domain.task.error_kinds import classify
+from ...domain.task.outcomes import classify
 from ...protocol import limits
 from ...protocol.work import Error, RetryAfter
 from .errors import TaskError

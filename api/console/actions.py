@@ -11,7 +11,7 @@ from ...domain.task.aggregate import Place
 from ...engine.commands.actions import Operate
 from ...engine.queries import tasks
 from ...engine.repository import Affected
-from ...engine.writer.command import Command
+from ...engine.writer.unit_of_work import Command
 from ...protocol import wire
 from ...protocol.operations import USUAL_STATUSES, BulkAction
 from .. import actions

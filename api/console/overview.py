@@ -5,10 +5,10 @@ from typing import Any
 from fastapi import APIRouter, Response
 
 from ...domain.alerts.findings import worst_first
-from ...engine.commands import queues
-from ...engine.maintenance.survey import survey
+from ...engine.queries import queues
 from ...engine.queries.dispatch_snapshot import Outlook
 from ...engine.queries.pending import pending_groups
+from ...engine.queries.survey import survey
 from ...engine.settings import Settings
 from ...projections.tasks import TaskFilter, newest
 from ...store.database import Connection

@@ -9,8 +9,8 @@ from starlette.datastructures import FormData
 from ...domain.dispatch.queues import LIMITS_STREAM, queue_stream
 from ...domain.errors import Invalid
 from ...domain.schedules.schedule import pause, resume
-from ...engine.commands.queues import would_expire
 from ...engine.commands.schedules import ChangeSchedule, RunSchedule
+from ...engine.queries.queues import would_expire
 from ...protocol.fields import Key, Name
 from ...protocol.operations import Note
 from ...protocol.queues import LimitChanges, QueueChanges

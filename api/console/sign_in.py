@@ -4,7 +4,7 @@ from fastapi import APIRouter, Request, Response
 
 from ...domain.errors import Forbidden
 from ...domain.text import storable
-from ...engine.commands.sessions import SESSION_SECONDS, EndSession, OpenSession, UseLink
+from ...engine.commands.access import SESSION_SECONDS, EndSession, OpenSession, UseLink
 from ...engine.engine import Engine
 from ...store.tables.tokens import hashed
 from ..problems import HttpProblem

@@ -11,6 +11,7 @@ from starlette.requests import ClientDisconnect
 from ...domain.errors import Invalid
 from ...domain.task.artifacts import TooLarge, name_problem
 from ...engine.commands import artifacts
+from ...engine.queries.artifacts import content, listed, named
 from ...protocol.artifacts import Artifact, ArtifactPage, ArtifactQuery, UploadQuery
 from ...protocol.fields import TaskId
 from ...store.tables.artifacts import Stored
@@ -28,7 +29,7 @@ _BINARY: dict[str, Any] = {"content": {_BYTES: {"schema": {"type": "string", "fo
 async def artifact_page(context: Context, task_id: str, query: ArtifactQuery | None = None) -> ArtifactPage:
     context.caller.require("read")
     query = query or ArtifactQuery()
-    found = await context.engine.read(artifacts.listed, task_id, query.attempt, _place(query.cursor), query.limit + 1)
+    found = await context.engine.read(listed, task_id, query.attempt, _place(query.cursor), query.limit + 1)
     items = [_shown(each) for each in found[: query.limit]]
     following = f"{items[-1].attempt}/{items[-1].name}" if len(found) > query.limit else None
     return ArtifactPage(items=items, next_cursor=following)
@@ -37,7 +38,7 @@ async def artifact_page(context: Context, task_id: str, query: ArtifactQuery | N
 async def artifact_download(context: Context, task_id: str, attempt: int, name: str) -> Response:
     """Always an attachment: a report that a browser rendered here could act with its reader's session."""
     context.caller.require("read")
-    file = await context.engine.read(artifacts.named, task_id, attempt, name)
+    file = await context.engine.read(named, task_id, attempt, name)
     last = name.rpartition("/")[2]
     plain = re.sub(r"[^A-Za-z0-9._-]", "_", last)
     headers = {
@@ -47,7 +48,7 @@ async def artifact_download(context: Context, task_id: str, attempt: int, name: 
         "X-Content-Type-Options": "nosniff",
         "Cache-Control": "no-store",
     }
-    return StreamingResponse(artifacts.content(context.engine, task_id, file), headers=headers, media_type=_BYTES)
+    return StreamingResponse(content(context.engine, task_id, file), headers=headers, media_type=_BYTES)
 
 
 @router.post(

@@ -6,7 +6,7 @@ from typing import Annotated, cast
 from fastapi import APIRouter, Header, Query, Response
 from fastapi.responses import StreamingResponse
 
-from ...engine.queries import audit as querie_audit
+from ...engine.queries import audit as audit_log
 from ...engine.writer.writer import Overloaded
 from ...protocol import wire
 from ...protocol.tasks import Event, EventPage
@@ -46,7 +46,7 @@ async def audit(query: Annotated[AuditQuery, Query()], context: Reader) -> Respo
 
 
 async def search(context: Context, query: AuditQuery) -> EventPage:
-    records, following = await context.engine.read(querie_audit.search, query.wanted(), query.cursor, query.limit)
+    records, following = await context.engine.read(audit_log.search, query.wanted(), query.cursor, query.limit)
     return EventPage(items=list(map(replies.event, records)), next_cursor=str(following) if following else None)
 
 

@@ -6,7 +6,8 @@ from fastapi import APIRouter, Query, Response
 
 from ...domain.dispatch.queues import LIMITS_STREAM, Rules, queue_stream
 from ...domain.task.policy import retry_policy
-from ...engine.commands import queues
+from ...engine.commands import settings
+from ...engine.queries import queues
 from ...protocol.fields import Key
 from ...protocol.queues import Expiring, ExpiryQuery, LimitChanges, Limits, Queue, QueueChanges, Queues, QueueSettings
 from ..auth import Context, Operator, Reader
@@ -54,9 +55,9 @@ async def set_limits(body: LimitChanges, context: Operator) -> Response:
     return await get_limits(context)
 
 
-def configure(stream: str, body: LimitChanges, actor: str) -> queues.Configure:
+def configure(stream: str, body: LimitChanges, actor: str) -> settings.Configure:
     changes = body.model_dump(include=body.model_fields_set - {"reason"})
-    return queues.Configure(stream, changes, body.reason, actor)
+    return settings.Configure(stream, changes, body.reason, actor)
 
 
 async def read_queues(context: Context, only: str | None = None) -> Queues:

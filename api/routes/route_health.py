@@ -2,8 +2,8 @@
 
 from fastapi import APIRouter, Response
 
-from ...domain.task.error_kinds import classify
-from ...engine.commands.routes import RecordProbe, SetBreaker
+from ...domain.task.outcomes import classify
+from ...engine.commands.settings import RecordProbe, SetBreaker
 from ...protocol.fields import Name
 from ...protocol.routes import BreakerChange, ProbeReport, Route, Routes
 from ...protocol.work import Error

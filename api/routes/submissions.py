@@ -6,7 +6,7 @@ from fastapi import APIRouter, Response
 
 from ...domain.errors import Invalid
 from ...domain.task.dependencies import in_order
-from ...engine.commands import imports
+from ...engine.commands import submissions
 from ...engine.commands.submissions import Submit
 from ...protocol.imports import Import, ImportedTask
 from ...protocol.problems import Results
@@ -51,11 +51,11 @@ async def submit_batch(body: Batch, context: Submitter) -> Response:
 async def import_tasks(body: Import, context: Operator) -> Response:
     """Take in another system's tasks. Each result's `change` is created, updated or unchanged."""
 
-    def command(task: ImportedTask) -> imports.Import:
+    def command(task: ImportedTask) -> submissions.Import:
         record = {**spec_fields(task), "stage": task.current_stage, "trigger": task.trigger, "source": body.source}
-        return imports.Import(task.id, record, context.actor, body.preview)
+        return submissions.Import(task.id, record, context.actor, body.preview)
 
-    def taken(outcome: tuple[str, imports.Change]) -> Result:
+    def taken(outcome: tuple[str, submissions.Change]) -> Result:
         task_id, change = outcome
         return {"id": task_id, "status": 201 if change == "created" else 200, "change": change}
 

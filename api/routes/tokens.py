@@ -4,8 +4,7 @@ from typing import Any
 
 from fastapi import APIRouter, Response
 
-from ...engine.commands.sessions import OpenSession
-from ...engine.commands.tokens import CreateToken, RevokeToken
+from ...engine.commands.access import CreateToken, OpenSession, RevokeToken
 from ...protocol.fields import Key
 from ...protocol.tokens import NewToken, SignInLink, Token, TokenRequest, Tokens
 from ...store.tables import tokens

@@ -4,8 +4,9 @@ from typing import Any
 
 from fastapi import APIRouter, Response
 
-from ...engine.commands import webhooks
+from ...engine.commands import alerts
 from ...engine.maintenance.deliveries import send_trial
+from ...engine.queries import alerts as alert_queries
 from ...protocol.fields import Key
 from ...protocol.webhooks import SavedWebhook, Trial, Webhook, WebhookRequest, Webhooks, origin
 from ...store.times import instant, maybe_instant
@@ -18,21 +19,21 @@ router = APIRouter(route_class=JsonRoute, tags=["Webhooks"])
 @router.put("/v1/webhooks/{name}", response_model=SavedWebhook)
 async def set_webhook(name: Key, body: WebhookRequest, context: Admin) -> Response:
     """Make or replace it. A secret that is left out is kept, if the URL and format stay the same."""
-    command = webhooks.SetWebhook(name, body.url, body.format, body.secret, body.types or (), context.actor)
+    command = alerts.SetWebhook(name, body.url, body.format, body.secret, body.types or (), context.actor)
     listed, made = await context.engine.run(command)
     return reply(SavedWebhook(**_fields(listed), secret=made))
 
 
 @router.get("/v1/webhooks", response_model=Webhooks)
 async def list_webhooks(context: Admin) -> Response:
-    found = await context.engine.read(webhooks.list_webhooks)
+    found = await context.engine.read(alert_queries.list_webhooks)
     return reply(Webhooks(items=[Webhook(**_fields(each)) for each in found]))
 
 
 @router.delete("/v1/webhooks/{name}", response_model=Webhook)
 async def remove_webhook(name: Key, context: Admin) -> Response:
     """Its pending messages go with it."""
-    return reply(Webhook(**_fields(await context.engine.run(webhooks.RemoveWebhook(name)))))
+    return reply(Webhook(**_fields(await context.engine.run(alerts.RemoveWebhook(name)))))
 
 
 @router.post("/v1/webhooks/{name}/test", response_model=Trial)
@@ -42,7 +43,7 @@ async def test_webhook(name: Key, context: Admin) -> Response:
     return reply(Trial(ok=error is None, error=error))
 
 
-def _fields(listed: webhooks.Listed) -> dict[str, Any]:
+def _fields(listed: alert_queries.Listed) -> dict[str, Any]:
     webhook = listed.webhook
     return {
         "name": webhook.name,

@@ -12,15 +12,15 @@ from ...domain.access import Caller
 from ...domain.dispatch.lanes import Offer
 from ...domain.task.aggregate import Task as DomainTask
 from ...domain.task.attempts import Finish, refill_id
-from ...domain.task.error_kinds import classify
 from ...domain.task.events import Failure
+from ...domain.task.outcomes import classify
 from ...domain.task.policy import Declaration
 from ...engine.commands import attempts
-from ...engine.dispatch import claims, heartbeats
-from ...engine.dispatch.handover import upstream_of_each
-from ...engine.dispatch.refills import Refill
+from ...engine.dispatch import claims
+from ...engine.dispatch.claims import Refill
+from ...engine.queries.tasks import upstream_of_each
 from ...engine.repository import Shown
-from ...engine.writer.command import Command
+from ...engine.writer.unit_of_work import Command
 from ...protocol import work
 from ...protocol.fields import Key, TaskId
 from ...protocol.tasks import Task
@@ -93,7 +93,7 @@ async def heartbeat(name: Key, body: work.Heartbeat, context: Worker) -> Respons
     """Renew the leases of the listed attempts, and learn which of them to stop."""
     context.caller.require_agent(name)
     host = work.Host(name=body.host) if isinstance(body.host, str) else body.host
-    command = heartbeats.Heartbeat(name, body.attempts, _offered(body), body.slots, host and host.model_dump())
+    command = attempts.Heartbeat(name, body.attempts, _offered(body), body.slots, host and host.model_dump())
     return reply(work.Pulse(stop=await context.engine.run(command), lease=context.engine.settings.lease))
 
 

@@ -11,16 +11,15 @@ import typer
 from ...client import Client, Unavailable
 from ...domain.text import count
 from ...importer.findings import Progress
+from ...importer.groups import scratch_database
 from ...importer.mapping import Layout
 from ...importer.plan import Plan
-from ...importer.scratch import scratch_database
 from ...importer.transfer import Transfer, send
 from ..common import AsJson, BadUse, Token, Url, say
 from ..option_groups import with_groups
 from ..output import print_json, print_line
-from .mapping_options import MappingOptions, StageColumns
+from .options import MappingOptions, SourceOptions, StageColumns
 from .source_reports import Location, mapping_used, print_findings, print_mapping, print_notes, steps, tally
-from .sources import SourceOptions
 
 
 @dataclass(frozen=True)

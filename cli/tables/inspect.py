@@ -9,9 +9,8 @@ from ...importer.inspector import for_inspection, inspect_source
 from ..common import AsJson, say
 from ..option_groups import with_groups
 from ..output import print_json
-from .mapping_options import MappingOptions, StageColumns
+from .options import MappingOptions, SourceOptions, StageColumns
 from .source_reports import Location, mapping_used, print_findings, print_mapping, print_notes, steps, tally
-from .sources import SourceOptions
 
 
 @with_groups

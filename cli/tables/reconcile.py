@@ -11,8 +11,7 @@ from ...importer.reconcile.report import Change, Column, Record, Report, Side
 from ..common import AsJson, BadUse, say, warn
 from ..option_groups import with_groups
 from ..output import clipped, print_json, print_table, progress_bar
-from .mapping_options import MappingOptions
-from .sources import SourceOptions, source_option
+from .options import MappingOptions, SourceOptions, source_option
 
 _SHIFTS_SHOWN = 5
 

@@ -15,7 +15,7 @@ from ..common import AsJson, TaskId, Token, Url, say, warn
 from ..option_groups import with_groups
 from ..output import age, clipped, print_fields, print_json, print_table, status, when
 from .filters import Filter, past_time
-from .submit_file import tally
+from .submit import tally
 from .wait import LogPrinter
 
 _DULL = ("attempt_id", "retry", "defaults", "generation", "verify_delay", "max_rounds", "after_mode")

@@ -21,7 +21,7 @@ from ...protocol.submissions import Submission
 from ...protocol.wire import RawJson
 from ..common import BadUse, Duration, warn
 from ..output import progress_bar
-from ..tables.sources import SourceOptions
+from ..tables.options import SourceOptions
 from .fields import Fields
 
 _FIELDS = {column_form(name): name for name in (*Submission.model_fields, "max_attempts")}

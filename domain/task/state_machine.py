@@ -41,7 +41,7 @@ from .events import (
     Status,
     Submitted,
 )
-from .imported_state import imported, reimported
+from .imports import imported, reimported
 from .policy import Declaration, policy_of
 
 UNFINISHED: frozenset[Status] = frozenset({*CLAIMABLE, *HELD_BY_AGENT, "in_doubt"})

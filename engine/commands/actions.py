@@ -9,8 +9,7 @@ from ...domain.event import Event, Stamp
 from ...domain.task.actions import amend, check_version, release
 from ...domain.task.aggregate import Task, task_stream
 from ..repository import Affected
-from ..writer.command import Command
-from ..writer.unit_of_work import Batch
+from ..writer.unit_of_work import Batch, Command
 
 Decide = Callable[[Task, Stamp], list[Event]]
 

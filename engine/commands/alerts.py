@@ -1,22 +1,33 @@
-"""Commands and queries on alerts."""
+"""Commands that open, close and acknowledge alerts, and set up their webhooks."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+import secrets
+from base64 import b64encode
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
 from datetime import datetime
 
 from ...domain.access import SYSTEM_ACTOR
-from ...domain.alerts.alert import ALERT_PREFIX, Alert, Finding, acknowledge, reconcile
-from ...domain.alerts.findings import worst_first
-from ...domain.errors import LogDamaged, NotFound
+from ...domain.alerts.alert import (
+    ALERT_PREFIX,
+    Alert,
+    AlertClosed,
+    AlertOpened,
+    AlertType,
+    Finding,
+    acknowledge,
+    reconcile,
+)
+from ...domain.alerts.webhook_formats import SECRET_PREFIX
+from ...domain.alerts.webhooks import MAX_PENDING, MAX_WEBHOOKS, Format, alert_message
+from ...domain.errors import Conflict, LogDamaged, NotFound
 from ...domain.event import Event
 from ...projections import alerts as alert_view
 from ...store.database import Connection
-from ..repository import load_sound
-from ..writer.command import Command
-from ..writer.unit_of_work import Batch
-from .webhooks import announce
-
-_CLOSED_SHOWN = 100
+from ...store.tables import outbox, webhooks
+from ...store.tables.outbox import Delivery
+from ...store.tables.webhooks import WebhookRow
+from ..queries.alerts import Listed, find_webhook
+from ..writer.unit_of_work import Batch, Command
 
 
 @dataclass(slots=True)
@@ -62,12 +73,62 @@ class Acknowledge(Command[Alert]):
         return alert
 
 
-def list_alerts(db: Connection, with_closed: bool = False) -> list[Alert]:
-    """The open ones, worst first, and then perhaps the latest to close."""
+@dataclass(slots=True)
+class SetWebhook(Command[tuple[Listed, str | None]]):
+    """Also returns the secret, if it made one."""
 
-    def load(alert_ids: list[str], is_open: bool) -> list[Alert]:
-        found = load_sound(db, Alert, [ALERT_PREFIX + each for each in alert_ids])
-        return [alert for alert in found if alert.is_open == is_open]
+    name: str
+    url: str = field(repr=False)
+    format: Format
+    secret: str | None = field(repr=False)
+    types: Sequence[AlertType]
+    actor: str
 
-    listed = sorted(load(alert_view.open_ids(db), True), key=lambda alert: worst_first(alert.finding))
-    return listed + (load(alert_view.lately_closed_ids(db, _CLOSED_SHOWN), False) if with_closed else [])
+    def run(self, batch: Batch) -> tuple[Listed, str | None]:
+        known = webhooks.named(batch.db, self.name)
+        if not known and len(webhooks.every(batch.db)) >= MAX_WEBHOOKS:
+            raise Conflict(f"There are already {MAX_WEBHOOKS} webhooks. Remove one with `onward webhook remove`.")
+        secret, made = self.secret, None
+        if not secret and known and (known.url, known.format) == (self.url, self.format):
+            secret = known.secret
+        if not secret and self.format == "standard":
+            secret = made = SECRET_PREFIX + b64encode(secrets.token_bytes(32)).decode()
+        types = " ".join(sorted(set(self.types)))
+        webhook = WebhookRow(self.name, self.url, self.format, secret, types, batch.now, self.actor)
+        if known and known.lease:
+            webhook = webhook._replace(lease=known.lease, ready_at=known.ready_at)
+        webhooks.put(batch.db, webhook)
+        outbox.start_afresh(batch.db, self.name)  # The change may be what its messages were waiting for.
+        return _listed(batch.db, self.name), made
+
+
+@dataclass(slots=True)
+class RemoveWebhook(Command[Listed]):
+    name: str
+
+    def run(self, batch: Batch) -> Listed:
+        removed = _listed(batch.db, self.name)
+        outbox.clear(batch.db, self.name)
+        webhooks.remove(batch.db, self.name)
+        return removed
+
+
+def announce(batch: Batch, recorded: Iterable[Event]) -> None:
+    """Queue a message for each alert that these events opened or closed, in the commit that records them."""
+    streams = [event.originator_id for event in recorded if isinstance(event, AlertOpened | AlertClosed)]
+    if not streams:
+        return
+    messages = [(alert, alert_message(alert)) for stream in streams if (alert := batch.find(Alert, stream))]
+    for webhook in webhooks.every(batch.db):
+        types = webhook.types.split()
+        wanted = [
+            Delivery(f"msg_{batch.new_id()}", alert.id, message)
+            for alert, message in messages
+            if not types or alert.finding.type in types
+        ]
+        if wanted and (dropped := outbox.add(batch.db, webhook.name, wanted, MAX_PENDING)):
+            webhooks.put(batch.db, webhook._replace(dropped=webhook.dropped + dropped))
+
+
+def _listed(db: Connection, name: str) -> Listed:
+    return Listed(find_webhook(db, name), outbox.pending(db).get(name, 0))

@@ -1,24 +1,22 @@
-"""Takes in and reads out attempts' files. Each chunk is a command of its own, so other work passes between them."""
+"""Takes in attempts' files. Each chunk is a command of its own, so other work passes between them."""
 
 import hashlib
 import secrets
-from collections.abc import AsyncIterable, AsyncIterator, Iterable
+from collections.abc import AsyncIterable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import count
 
 from ...domain.access import Caller
-from ...domain.errors import AlreadyExists, Conflict, NotFound
+from ...domain.errors import AlreadyExists, Conflict
 from ...domain.task import attempts
 from ...domain.task.aggregate import task_stream
-from ...domain.task.artifacts import TooLarge, check_name, name_problem, size_problem
-from ...store.database import Connection, StoreError
+from ...domain.task.artifacts import TooLarge, check_name, size_problem
+from ...store.database import StoreError
 from ...store.tables import artifacts, leases
 from ...store.tables.artifacts import CHUNK_BYTES, Stored
 from ..engine import Engine
-from ..repository import load_task
-from ..writer.command import Command
-from ..writer.unit_of_work import Batch
+from ..writer.unit_of_work import Batch, Command
 from ..writer.writer import Overloaded
 
 
@@ -124,27 +122,3 @@ async def _sha256(body: AsyncIterable[bytes]) -> str:
     async for piece in body:
         digest.update(piece)
     return digest.hexdigest()
-
-
-def listed(db: Connection, task_id: str, attempt: int | None, after: tuple[int, str], limit: int) -> list[Stored]:
-    load_task(db, task_id)
-    return artifacts.page(db, task_id, attempt, after, limit)
-
-
-def named(db: Connection, task_id: str, attempt: int, name: str) -> Stored:
-    task = load_task(db, task_id)
-    possible = 0 < attempt <= len(task.attempts) and not name_problem(name)
-    if possible and (stored := artifacts.find(db, task_id, attempt, name)):
-        return stored
-    raise NotFound(f"Attempt {attempt} of task {task_id} has no such file. `onward artifacts` lists what it has.")
-
-
-async def content(engine: Engine, task_id: str, file: Stored) -> AsyncIterator[bytes]:
-    """A snapshot for each chunk, so that a slow reader holds no connection to the database."""
-    position = sent = 0
-    while sent < file.size:
-        data = await engine.read(artifacts.chunk, task_id, file.upload, position)
-        if not data:
-            raise NotFound(f"{file.name} of task {task_id} was purged while it was being read, or is damaged.")
-        yield data
-        position, sent = position + 1, sent + len(data)

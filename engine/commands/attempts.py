@@ -1,18 +1,19 @@
-"""Commands by which an attempt reports on its task."""
+"""Commands by which an agent reports on its attempts, and renews their leases."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass, field
 from datetime import datetime
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from ...domain.access import Caller
+from ...domain.dispatch import agents
 from ...domain.errors import StaleAttempt
 from ...domain.task import attempts
 from ...domain.task.aggregate import Task, task_stream
+from ...store.tables import agents as agent_rows
 from ...store.tables import leases, output
 from ..repository import Shown
-from ..writer.command import Command
-from ..writer.unit_of_work import Batch
+from ..writer.unit_of_work import Batch, Command
 
 T = TypeVar("T")
 
@@ -92,3 +93,39 @@ class SetProgress(_OnAttempt[datetime]):
         leases.note_activity(batch.db, self.attempt_id, batch.now)
         output.set_progress(batch.db, self.task_id, self.attempt_id, self.progress)
         return batch.time
+
+
+@dataclass(slots=True)
+class Heartbeat(Command[list[str]]):
+    """Returns the attempts that the agent must stop."""
+
+    reads_tables = True
+
+    agent: str
+    attempt_ids: Collection[str]
+    offered: Mapping[str, frozenset[str]] = field(default_factory=dict[str, frozenset[str]])
+    slots: int | None = None
+    host: dict[str, Any] | None = None
+
+    def run(self, batch: Batch) -> list[str]:
+        batch.flush()
+        held = {lease.attempt_id: lease.state for lease in leases.of_agent(batch.db, self.agent)}
+        # An agent that still lists a finished attempt has yet to hear of its refill.
+        meant = {each: each if each in held else attempts.refill_id(each) for each in self.attempt_ids}
+        listed = set(meant.values())
+        # Only a start extends a claim, or an agent could sit on a task for ever.
+        leases.renew(batch.db, [each for each in listed if held.get(each) == "running"], batch.lease_end)
+        for attempt_id, state in held.items():
+            if state == "stopping" and attempt_id in listed:
+                batch.leases.mark(attempt_id, "told")
+            elif state == "told" and attempt_id not in listed:
+                batch.leases.drop(attempt_id)
+        self._note_presence(batch, len(listed))
+        return [each for each in meant if held.get(meant[each]) not in ("claimed", "running", "lapsed")]
+
+    def _note_presence(self, batch: Batch, holding: int) -> None:
+        known = next(iter(agent_rows.read(batch.db, [self.agent])), None)
+        heard = agents.after_heartbeat(
+            known, self.agent, self.offered, self.slots, self.host, holding, batch.time, batch.settings.lease
+        )
+        agent_rows.write(batch.db, [heard])

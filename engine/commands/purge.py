@@ -13,9 +13,8 @@ from ...store import log
 from ...store.database import Database
 from ...store.tables import output
 from ...store.times import micros
-from ..writer.command import Command
 from ..writer.committer import Committer, unwrapped
-from ..writer.unit_of_work import Batch
+from ..writer.unit_of_work import Batch, Command
 
 _SLICE = 200
 _NAMED = 10

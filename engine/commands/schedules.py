@@ -25,8 +25,7 @@ from ...domain.task import dependencies
 from ...domain.task.aggregate import Task, task_stream
 from ..queries import schedules
 from ..repository import Affected
-from ..writer.command import Command
-from ..writer.unit_of_work import Batch
+from ..writer.unit_of_work import Batch, Command
 from .submissions import Submit
 
 Change = Callable[[Schedule, Stamp, str | None], list[Event]]

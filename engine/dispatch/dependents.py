@@ -9,8 +9,7 @@ from ...projections import dependencies
 from ...store import log
 from ...store.database import Connection
 from ...store.tables import marks
-from ..writer.command import Command
-from ..writer.unit_of_work import Batch
+from ..writer.unit_of_work import Batch, Command
 
 SWEEP = "dependents_swept_to"
 """A mark that asks for every waiting task to be looked at: some may have missed the news."""

@@ -8,8 +8,7 @@ from msgspec.structs import replace
 from ...domain.dispatch.lanes import Offer, lane_of, mismatches
 from ...domain.task.aggregate import Task
 from ...projections import lanes
-from ..writer.command import Command
-from ..writer.unit_of_work import Batch
+from ..writer.unit_of_work import Batch, Command
 from .claims import Claim, note_presence, open_lanes
 from .meter import Meter
 

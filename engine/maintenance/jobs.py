@@ -1,20 +1,14 @@
 """The background work of a server."""
 
-from ...store.tables import leases
 from ..dispatch.dependents import Sweep, needs_sweep
-from ..dispatch.heartbeats import Reap
 from ..engine import Duty, Engine
 from ..settings import Settings
 from .deliveries import deliver
+from .reaper import reap
 from .rebuild import recover
 from .scheduler import Scheduler
 from .scrubber import scrub
 from .watchdog import forget, watch
-
-
-async def reap(engine: Engine) -> float:
-    more = await engine.read(leases.any_ticking) and await engine.run(Reap())
-    return 0 if more else engine.settings.tick
 
 
 async def sweep_dependents(engine: Engine) -> float:

@@ -12,9 +12,8 @@ from ...store.database import Connection, Database
 from ...store.tables import marks
 from ..dispatch.dependents import SWEEP
 from ..engine import Engine
-from ..writer.command import Command
 from ..writer.committer import Committer
-from ..writer.unit_of_work import Batch
+from ..writer.unit_of_work import Batch, Command
 from .scrubber import set_aside
 
 logger = logging.getLogger("onward.engine")

@@ -7,7 +7,7 @@ from itertools import islice
 from typing import NamedTuple
 
 from ...domain.access import SYSTEM_ACTOR
-from ...domain.alerts import integrity_findings
+from ...domain.alerts import findings
 from ...domain.task.aggregate import Task
 from ...domain.task.events import HELD_BY_AGENT, SetAside
 from ...projections import lanes, routes, shape
@@ -22,9 +22,8 @@ from ...store.tables.marks import Fault
 from ...store.times import SECOND
 from ..dispatch.dependents import SWEEP
 from ..engine import Engine
-from ..writer.command import Command
 from ..writer.leases import lease_for
-from ..writer.unit_of_work import Batch
+from ..writer.unit_of_work import Batch, Command
 
 CURSOR, _ROUND = "scrubbed_to", "scrub_began"
 _SLICE_EVENTS = 1000
@@ -109,7 +108,7 @@ class Mend(Command[None]):
         if found.next is None:
             # Damage that a whole round has not met again has been put right.
             marks.forget_faults(db, "log_damaged", min(db.now, (marks.read(db, _ROUND) or ("", 0))[1]))
-            marks.forget_faults(db, "projection_repaired", db.now - integrity_findings.REPAIR_MEMORY * SECOND)
+            marks.forget_faults(db, "projection_repaired", db.now - findings.REPAIR_MEMORY * SECOND)
             marks.write(db, _ROUND, None)
         return None
 

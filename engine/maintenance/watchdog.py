@@ -15,13 +15,12 @@ from ...store.log import fitting
 from ...store.tables import agents, probes, traffic
 from ...store.times import instant, micros
 from ..commands.alerts import ReconcileAlerts
-from ..commands.routes import FollowVerdicts
+from ..commands.settings import FollowVerdicts
 from ..engine import Engine
 from ..queries.dispatch_snapshot import Outlook
+from ..queries.survey import Chore, Survey, survey
 from ..settings import Settings
-from ..writer.command import Command
-from ..writer.unit_of_work import Batch
-from .survey import Chore, Survey, survey
+from ..writer.unit_of_work import Batch, Command
 
 _TASKS_AT_ONCE = 200
 _CHORE_SECONDS = 2

@@ -8,7 +8,7 @@ from functools import cached_property
 from cachetools import LRUCache
 
 from ...domain.aggregates import Aggregate
-from ...domain.alerts.integrity_findings import broken_views
+from ...domain.alerts.findings import broken_views
 from ...domain.dispatch.agents import Presence, State
 from ...domain.dispatch.lanes import SETTLES_A_DOUBT, Lane, lane_of, mismatches, obstacles, queue_obstacles
 from ...domain.dispatch.queues import queue_stream

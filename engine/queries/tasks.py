@@ -3,13 +3,14 @@
 from collections.abc import Iterable, Sequence
 from datetime import datetime
 from itertools import takewhile
-from typing import Any
+from typing import Any, NamedTuple
 
 from eventsourcing.application import AggregateNotFoundError
 
 from ...domain.aggregates import replay
 from ...domain.errors import NotFound
 from ...domain.task.aggregate import Task, task_stream
+from ...domain.task.events import Status
 from ...domain.text import count, moment
 from ...domain.why.codes import Code
 from ...projections import lanes
@@ -93,3 +94,35 @@ def _narrowed(outlook: Outlook, wanted: TaskFilter, why: Code | None) -> TaskFil
             if any(reason.code == why for reason in outlook.of_lane(row.lane, due)):
                 lane_ids.append(row.id)
     return wanted._replace(lanes=found)
+
+
+MAX_RESULT_BYTES = 8 * 1024 * 1024
+"""For one task. The results past it are left out, and marked so."""
+_AT_ONCE = 20
+
+
+class Upstream(NamedTuple):
+    id: str
+    """As `after` names it."""
+    status: Status
+    result: str | None
+    omitted: bool
+    resubmitted_as: str | None
+
+
+def upstream_of(db: Connection, task: Task) -> list[Upstream]:
+    found: list[Upstream] = []
+    room, pairs = MAX_RESULT_BYTES, list(zip(task.plan.after, task.awaited, strict=True))
+    for start in range(0, len(pairs), _AT_ONCE):
+        some = pairs[start : start + _AT_ONCE]
+        loaded = {each.id: each for each in load_tasks(db, [awaited for _, awaited in some])}
+        for name, other in ((name, loaded[awaited]) for name, awaited in some if awaited in loaded):
+            omitted = other.purged or len(other.result or "") > room
+            room -= 0 if omitted else len(other.result or "")
+            successor = other.id if other.id != name else None
+            found.append(Upstream(name, other.status, None if omitted else other.result, omitted, successor))
+    return found
+
+
+def upstream_of_each(db: Connection, tasks: Sequence[Task]) -> dict[str, list[Upstream]]:
+    return {task.id: upstream_of(db, task) for task in tasks if task.plan.after}

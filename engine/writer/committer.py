@@ -15,8 +15,7 @@ from ..application import Dispatcher
 from ..dispatch.dependents import tell_dependents
 from ..settings import Settings
 from .cache import AggregateCache
-from .command import Command
-from .unit_of_work import Batch
+from .unit_of_work import Batch, Command
 
 log = logging.getLogger("onward.engine")
 

@@ -1,12 +1,13 @@
 """One transaction: commands decide against it, and it appends and projects what they record."""
 
 import logging
+from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from datetime import datetime
 from functools import cached_property
 from itertools import count
-from typing import TypeVar, cast
+from typing import ClassVar, Generic, TypeVar, cast
 
 from ...domain.aggregates import Aggregate, apply
 from ...domain.dispatch.queues import NO_RULES, Pauses, queue_stream
@@ -228,3 +229,20 @@ class Batch:
         self._endings.clear()
         if self.changed or self.clock_needed:
             self._appender.seal(self.now, self.uptime)
+
+
+T_co = TypeVar("T_co", covariant=True)
+
+
+class Command(ABC, Generic[T_co]):
+    reads_tables: ClassVar[bool] = False
+    """It reads views or leases, so it runs after the commands that only decide."""
+
+    def streams(self) -> Iterable[str]:
+        """The streams that it will need, so that a batch can load them all at once."""
+        return ()
+
+    @abstractmethod
+    def run(self, batch: Batch) -> T_co:
+        """It may run again if its batch is rolled back, so all its effects go through `batch`.
+        What it recorded before raising a `Refusal` is kept."""

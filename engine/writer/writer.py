@@ -8,12 +8,12 @@ from dataclasses import dataclass
 from typing import Any, cast
 
 from ...domain.task.aggregate import Task
+from ..commands.attempts import Heartbeat
 from ..dispatch.claims import Claim
-from ..dispatch.heartbeats import Heartbeat
 from ..dispatch.long_polls import ServeWaiting
 from ..settings import Settings
-from .command import Command
 from .committer import Committer
+from .unit_of_work import Command
 
 MAX_BATCH = 2000
 MAX_QUEUED = 20_000

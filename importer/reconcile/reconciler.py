@@ -4,8 +4,8 @@ import sqlite3
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 
+from ..groups import scratch_database
 from ..mapping import Mapping
-from ..scratch import scratch_database
 from ..sources.source import Source, SourceError
 from ..times import TimeReader
 from .columns import Alignment, align

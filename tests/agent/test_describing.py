@@ -12,7 +12,7 @@ import requests
 from onward.agent import GiveUp, TryLater
 from onward.agent.handlers.exceptions import describe, redacted, traceback_of
 from onward.cli.demo.blog import Blog, Refusal
-from onward.domain.task.error_kinds import classify
+from onward.domain.task.outcomes import classify
 
 
 def by_httpx(url, timeout):

@@ -4,7 +4,7 @@ import subprocess
 import pytest
 
 from onward.client import RawJson
-from onward.engine.dispatch import handover
+from onward.engine.queries import tasks as task_queries
 from support.servers import ONWARD
 
 
@@ -21,7 +21,7 @@ def test_an_agent_gets_earlier_results_and_the_rejections_note(server):
 
 
 def test_one_batch_holds_a_graph_in_any_order(server, monkeypatch):
-    monkeypatch.setattr(handover, "MAX_RESULT_BYTES", 5)
+    monkeypatch.setattr(task_queries, "MAX_RESULT_BYTES", 5)
     graph = {"sum": [1, 2], 1: [], 2: [1], "x": ["y"], "y": ["x"], "z": ["x"]}
     results = server.client.submit_many({"id": name, "kind": "job", "after": after} for name, after in graph.items())
     assert [each.status for each in results] == [201, 201, 201, 422, 422, 422]

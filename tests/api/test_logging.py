@@ -4,7 +4,7 @@ import subprocess
 import sys
 from datetime import datetime
 
-from onward.engine import outages
+from onward.engine import engine
 from support.servers import ONWARD, clean_environment
 
 
@@ -44,11 +44,11 @@ def test_users_text_cannot_steer_the_terminal():
 
 def test_an_outage_in_which_reads_still_work_is_one_outage(caplog, monkeypatch):
     caplog.set_level(logging.INFO)
-    seen = outages.Outages()
+    seen = engine.Outages()
     for _ in range(3):
         seen.failed(OSError("disk full"))
         seen.answered()
     assert [each.levelname for each in caplog.records] == ["ERROR"]
-    monkeypatch.setattr(outages, "QUIET_SECONDS", 0)
+    monkeypatch.setattr(engine, "QUIET_SECONDS", 0)
     seen.answered(), seen.answered(), seen.failed(OSError("disk full"))
     assert [each.levelname for each in caplog.records] == ["ERROR", "INFO", "ERROR"]

@@ -10,7 +10,7 @@ import psycopg
 import pytest
 
 from onward.cli.main import main
-from onward.engine.commands.tokens import new_secret
+from onward.engine.commands.access import new_secret
 from support.postgres import throwaway_cluster
 from support.servers import ONWARD, clean_environment
 from support.waiting import until

@@ -12,7 +12,7 @@ import pytest
 from standardwebhooks import Webhook
 
 from onward.client import Client, Refused
-from onward.engine.maintenance.webhook_post import post
+from onward.engine.maintenance.deliveries import post
 from onward.store.tables.webhooks import WebhookRow
 from support.receivers import URL_TOKEN, Receiver
 from support.sql import sql

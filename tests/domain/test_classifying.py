@@ -1,6 +1,6 @@
 import pytest
 
-from onward.domain.task.error_kinds import classify
+from onward.domain.task.outcomes import classify
 from onward.domain.task.policy import RetryPolicy
 from onward.domain.task.retries import backoff
 

@@ -8,10 +8,10 @@ import pytest
 from onward.domain.alerts.alert import Finding
 from onward.domain.alerts.webhooks import MAX_PENDING, MAX_WEBHOOKS, RETRY, Verdict
 from onward.domain.errors import Conflict
-from onward.engine.commands.alerts import ReconcileAlerts
-from onward.engine.commands.webhooks import RemoveWebhook, SetWebhook, list_webhooks
+from onward.engine.commands.alerts import ReconcileAlerts, RemoveWebhook, SetWebhook
 from onward.engine.engine import Engine
 from onward.engine.maintenance.deliveries import LEASE, Settle, Take, deliver
+from onward.engine.queries.alerts import list_webhooks
 from onward.store.times import instant
 
 DOWN = Verdict("It is down.")

@@ -6,8 +6,8 @@ from onward.domain.task.dependencies import in_order
 from onward.engine.commands.purge import purge_all
 from onward.engine.commands.submissions import Resubmit
 from onward.engine.dispatch import dependents
-from onward.engine.dispatch.handover import upstream_of
 from onward.engine.maintenance import rebuild
+from onward.engine.queries.tasks import upstream_of
 from support.sql import sql
 
 

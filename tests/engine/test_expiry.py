@@ -9,9 +9,9 @@ from hypothesis import strategies as st
 from onward.domain.dispatch.queues import open_time, rewound
 from onward.domain.task.actions import hold
 from onward.domain.task.decisions import review
-from onward.engine.commands import queues
-from onward.engine.commands.imports import Import
+from onward.engine.commands.submissions import Import
 from onward.engine.maintenance import restore, watchdog
+from onward.engine.queries import queues
 from onward.store.times import instant
 
 STEPS = {

@@ -2,8 +2,7 @@ import pytest
 
 from onward.domain.task import actions, attempts
 from onward.engine.commands.attempts import Finish
-from onward.engine.dispatch.claims import Claim
-from onward.engine.dispatch.refills import Refill
+from onward.engine.dispatch.claims import Claim, Refill
 from support.workbench import ADMIN, offer
 
 

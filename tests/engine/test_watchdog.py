@@ -3,10 +3,11 @@ from datetime import timedelta
 from onward.domain.task.actions import cancel
 from onward.domain.task.decisions import resolve
 from onward.engine.commands import attempts
-from onward.engine.commands.alerts import Acknowledge, ReconcileAlerts, list_alerts
+from onward.engine.commands.alerts import Acknowledge, ReconcileAlerts
 from onward.engine.commands.submissions import Resubmit, Submit
 from onward.engine.maintenance import watchdog
-from onward.engine.queries import doctor
+from onward.engine.queries import diagnosis
+from onward.engine.queries.alerts import list_alerts
 from onward.store.times import instant
 from support.sql import sql
 from support.workbench import ADMIN, START
@@ -119,10 +120,10 @@ def test_an_alert_is_acknowledged_and_a_stale_look_cannot_close_it(bench):
 def test_the_doctor_does_not_wait_for_the_threshold(bench):
     bench.claim()
     bench.submit("fine", not_before=instant(START) + timedelta(days=1))
-    assert bench.read(doctor.examine, bench.settings).scope == "none"
+    assert bench.read(diagnosis.examine, bench.settings).scope == "none"
     bench.submit("a", labels=("gpu",))
-    assert "one task: a" in bench.read(doctor.examine, bench.settings).summary
+    assert "one task: a" in bench.read(diagnosis.examine, bench.settings).summary
     bench.configure("q", paused=True), bench.submit("b", queue="q"), bench.submit("c", queue="q")
-    found = bench.read(doctor.examine, bench.settings)
+    found = bench.read(diagnosis.examine, bench.settings)
     assert (found.scope, [each.reason for each in found.findings]) == ("many", ["queue_paused", "no_matching_agent"])
     assert sum(not check.ok for check in found.checks) == 2

@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from onward.domain.task.actions import hold
-from onward.engine.queries import pending, why
+from onward.engine.queries import diagnosis, pending
 from onward.store.times import instant
 from support.workbench import START, Workbench
 
@@ -141,7 +141,7 @@ def test_an_overtaken_task_is_listed_and_compared_with_those_that_passed_it(benc
     bench.submit("newest", labels=("gpu",))
     (passed,) = bench.read(pending.pending, bench.settings).overtaken
     assert (passed.id, passed.overtaken_by, passed.reason) == ("stuck", 4, "no_matching_agent")
-    peers, differences = bench.read(why.compare, "stuck", None)
+    peers, differences = bench.read(diagnosis.compare, "stuck", None)
     assert peers == ["4", "3", "2", "1"]
     assert [(each.field, each.value, each.unanimous) for each in differences] == [
         ("labels", '["gpu"]', True),

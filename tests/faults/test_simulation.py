@@ -11,7 +11,7 @@ import pytest
 from onward.agent.scripts import script
 from onward.domain.dispatch import lanes
 from onward.domain.task import attempts, decisions, restore, resubmission, retries, stages
-from onward.engine.maintenance import survey
+from onward.engine.queries import survey
 from onward.projections import projector, tasks
 from support import simulation
 from support.simulation import World

@@ -3,7 +3,7 @@ import json
 import pytest
 
 from onward.cli.common import BadUse
-from onward.cli.tables.sources import SourceOptions
+from onward.cli.tables.options import SourceOptions
 from onward.cli.tasks.submit_rows import read_submissions
 from onward.importer.sources.source import SourceError
 from onward.protocol.wire import RawJson

@@ -7,7 +7,7 @@ import pytest
 
 from onward.engine.commands.submissions import Submit
 from onward.engine.maintenance import rebuild
-from onward.engine.queries import doctor
+from onward.engine.queries import diagnosis
 from onward.projections import comparer
 from onward.projections import rebuild as projection_rebuild
 from onward.projections.rebuild import Rebuild, Superseded
@@ -94,7 +94,7 @@ def test_why_and_the_doctor_name_the_damaged_fields(bench):
     sql(bench.url, "UPDATE onward_tasks SET kind = NULL WHERE id = 'waiting'")
     reason = bench.why("waiting")[0]
     assert (reason.code, reason.evidence["fields"]) == ("damaged_record", {"kind": {"log": "job", "view": None}})
-    (finding,) = bench.read(doctor.examine, bench.settings).findings
+    (finding,) = bench.read(diagnosis.examine, bench.settings).findings
     assert (finding.reason, finding.tasks, "kind is null" in finding.message) == ("damaged_record", ("waiting",), True)
 
 

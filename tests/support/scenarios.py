@@ -9,8 +9,8 @@ from onward.domain.schedules import schedule
 from onward.domain.task import actions, decisions
 from onward.domain.task.decisions import review
 from onward.engine.commands.purge import Purge
-from onward.engine.commands.routes import SetBreaker
 from onward.engine.commands.schedules import ChangeSchedule, RunSchedule
+from onward.engine.commands.settings import SetBreaker
 from onward.engine.commands.submissions import Resubmit
 
 from .schedules import fire, set_schedule

@@ -9,10 +9,8 @@ from onward.api.routes import work as routes
 from onward.domain.errors import Refusal
 from onward.domain.task import attempts
 from onward.domain.task.policy import Declaration
-from onward.engine.commands.attempts import Start
-from onward.engine.dispatch.claims import Claim
-from onward.engine.dispatch.heartbeats import Heartbeat
-from onward.engine.dispatch.refills import Refill
+from onward.engine.commands.attempts import Heartbeat, Start
+from onward.engine.dispatch.claims import Claim, Refill
 from onward.protocol import work
 
 from . import mix

@@ -11,12 +11,12 @@ from onward.domain.errors import Refusal
 from onward.domain.schedules import schedule
 from onward.domain.task.events import FINAL
 from onward.engine.application import Dispatcher
-from onward.engine.commands.routes import SetBreaker
 from onward.engine.commands.schedules import ChangeSchedule, Fire, RunSchedule, SetSchedule
+from onward.engine.commands.settings import SetBreaker
 from onward.engine.commands.submissions import Submit
 from onward.engine.dispatch import dependents
-from onward.engine.dispatch.heartbeats import Reap
 from onward.engine.maintenance import restore
+from onward.engine.maintenance.reaper import Reap
 from onward.engine.queries import tasks
 from onward.engine.writer.committer import Committer
 from onward.protocol.operations import BulkAction

@@ -6,11 +6,11 @@ from datetime import UTC, datetime
 from pathlib import Path
 from types import SimpleNamespace
 
-from onward.cli.tables.sources import SourceOptions
+from onward.cli.tables.options import SourceOptions
+from onward.importer.groups import scratch_database
 from onward.importer.inspector import for_inspection, inspect_source
 from onward.importer.mapping import Mapping
 from onward.importer.plan import Plan
-from onward.importer.scratch import scratch_database
 
 SAMPLES = Path(__file__).parents[1] / "importer" / "samples"
 PLATFORM = SAMPLES / "platform_after.csv"

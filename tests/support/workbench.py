@@ -6,22 +6,23 @@ from onward.domain.access import Caller
 from onward.domain.dispatch.lanes import Offer
 from onward.domain.dispatch.queues import LIMITS_STREAM, queue_stream
 from onward.domain.task.attempts import Finish
-from onward.domain.task.error_kinds import classify
 from onward.domain.task.events import Failure
+from onward.domain.task.outcomes import classify
 from onward.domain.task.policy import Declaration
 from onward.engine import repository
 from onward.engine.application import Dispatcher
 from onward.engine.commands import attempts
 from onward.engine.commands.actions import Amend, Operate, Release
-from onward.engine.commands.alerts import ReconcileAlerts, list_alerts
-from onward.engine.commands.queues import Configure
-from onward.engine.commands.routes import FollowVerdicts
+from onward.engine.commands.alerts import ReconcileAlerts
+from onward.engine.commands.attempts import Heartbeat
+from onward.engine.commands.settings import Configure, FollowVerdicts
 from onward.engine.commands.submissions import Resubmit, Submit
 from onward.engine.dispatch.claims import Claim
-from onward.engine.dispatch.heartbeats import Heartbeat, Reap
 from onward.engine.maintenance import scrubber
+from onward.engine.maintenance.reaper import Reap
 from onward.engine.maintenance.watchdog import DoChores, look
-from onward.engine.queries import audit, why
+from onward.engine.queries import audit, diagnosis
+from onward.engine.queries.alerts import list_alerts
 from onward.engine.settings import Settings
 from onward.engine.setup import prepare
 from onward.engine.writer.committer import Committer
@@ -138,7 +139,7 @@ class Workbench:
         return self.run(Configure(queue_stream(queue) if queue else LIMITS_STREAM, changes, "test", "operator"))
 
     def why(self, task_id, agent=None):
-        return self.read(why.why, self.settings, task_id, agent)[1]
+        return self.read(diagnosis.why, self.settings, task_id, agent)[1]
 
     def codes(self, task_id, agent=None):
         return [reason.code for reason in self.why(task_id, agent)]

@@ -1,10 +1,13 @@
-"""Stops a worker on Ctrl-C or SIGTERM: gently the first time, at once the second."""
+"""An agent as a program: it prints what it does, and stops on Ctrl-C or SIGTERM."""
 
 import asyncio
+import logging
 import signal
 import sys
 import threading
+from contextlib import suppress
 
+from ..domain.text import inert
 from .worker import Worker
 
 if sys.platform == "win32":
@@ -40,3 +43,20 @@ async def run_until_stopped(worker: Worker) -> None:
     finally:
         for number, handler in previous.items():
             signal.signal(number, handler)
+
+
+journal = logging.getLogger("onward.agent")
+
+
+def print_journal(*, quiet: bool) -> None:
+    """`quiet` leaves only the warnings."""
+    journal.setLevel(logging.WARNING if quiet else logging.INFO)
+    journal.addHandler(_Printer())
+    journal.propagate = False
+
+
+class _Printer(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        stream = sys.stderr if record.levelno >= logging.WARNING else sys.stdout
+        with suppress(OSError):  # A closed pipe or a full disk is no reason to end running work.
+            print(inert(record.getMessage()), file=stream, flush=True)

@@ -6,7 +6,7 @@ from datetime import datetime
 from itertools import islice
 from typing import NamedTuple
 
-from ...domain.alerts import integrity_findings
+from ...domain.alerts import findings as alert_findings
 from ...domain.alerts.alert import Finding
 from ...domain.alerts.findings import (
     FAILURE_MEMORY,
@@ -30,9 +30,8 @@ from ...projections import alerts, lanes, waits
 from ...projections.lanes import LaneRow
 from ...store.tables import marks, traffic
 from ...store.times import SECOND, instant, maybe_instant, maybe_micros, micros
-from ..commands import routes
-from ..queries import schedules
-from ..queries.dispatch_snapshot import Outlook
+from . import routes, schedules
+from .dispatch_snapshot import Outlook
 
 _SLICE = 200
 _MAX_CHORES = 2000
@@ -156,10 +155,10 @@ def _stalls(outlook: Outlook) -> Iterator[Finding]:
 
 
 def _faults(outlook: Outlook) -> Iterator[Finding]:
-    lately = outlook.db.now - integrity_findings.REPAIR_MEMORY * SECOND
+    lately = outlook.db.now - alert_findings.REPAIR_MEMORY * SECOND
     for kind, since, worded in (
-        ("log_damaged", 0, integrity_findings.log_damaged),
-        ("projection_repaired", lately, integrity_findings.repaired),
+        ("log_damaged", 0, alert_findings.log_damaged),
+        ("projection_repaired", lately, alert_findings.repaired),
     ):
         total, some = marks.faults(outlook.db, kind, since, SAMPLE)
         if some:

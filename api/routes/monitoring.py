@@ -1,13 +1,16 @@
-"""Whether the server can serve."""
+"""The health check and the metrics."""
 
 from typing import Literal
 
 from fastapi import APIRouter, Request, Response
+from fastapi.responses import PlainTextResponse
 
 from ...engine.engine import Engine
 from ...protocol.fields import Reply
 from ...store.log import read_head
+from ..auth import Reader
 from ..bodies import reply
+from ..metrics import Metrics
 
 router = APIRouter(tags=["Health"])
 
@@ -22,3 +25,10 @@ async def health(request: Request) -> Response:
     engine: Engine = request.app.state.engine
     await engine.read_urgently(read_head)
     return reply(Health())
+
+
+@router.get("/metrics", response_class=PlainTextResponse)
+async def metrics(context: Reader) -> Response:
+    """In Prometheus's text format."""
+    of_server: Metrics = context.request.app.state.metrics
+    return Response(await of_server.scrape(), media_type="text/plain; version=0.0.4; charset=utf-8")

@@ -1,5 +1,6 @@
-"""The options that say how to read another system's table."""
+"""The options that say how to read another system's table, and what its columns and statuses mean."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Annotated, Any
@@ -8,6 +9,7 @@ from zoneinfo import ZoneInfo, available_timezones
 import typer
 
 from ...domain.text import fold, near_miss
+from ...importer.mapping import Mapping
 from ...importer.sources.opener import open_source
 from ...importer.sources.source import Source
 from ...importer.times import TimeReader
@@ -43,3 +45,24 @@ class SourceOptions:
             return ZoneInfo(name)
         hint = near_miss(self.timezone, zones.values()) or "Asia/Shanghai or UTC"
         raise BadUse(f"--timezone {self.timezone} is not a time zone. Give a name such as {hint}.")
+
+
+def _option(name: str, metavar: str, help: str) -> Any:
+    return typer.Option(name, metavar=metavar, help=f"{help} Repeatable.", rich_help_panel="Mapping")
+
+
+StageColumns = Annotated[
+    list[str] | None, _option("--stage", "NAME=COLUMN", "A stage, and the column of its finish time, in order.")
+]
+
+
+@dataclass(frozen=True)
+class MappingOptions:
+    columns: Annotated[
+        list[str] | None, _option("--map", "FIELD=COLUMN", "The column of a field. id=a+b joins two; FIELD= is none.")
+    ] = None
+    statuses: Annotated[list[str] | None, _option("--status", "THEIRS=OURS", "What a status means.")] = None
+    defaults: Annotated[list[str] | None, _option("--default", "FIELD=VALUE", "For rows where it is empty.")] = None
+
+    def mapping(self, stages: Iterable[str] | None = None) -> Mapping:
+        return Mapping.parse(self.columns or (), self.statuses or (), self.defaults or (), stages or ())

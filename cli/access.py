@@ -1,5 +1,6 @@
-"""`onward token`."""
+"""`onward token` and `onward open`."""
 
+import sys
 from typing import Annotated
 
 import typer
@@ -52,3 +53,21 @@ def revoke(name: Name, as_json: AsJson = False, url: Url = None, token: Token = 
     with Client(url, token) as client:
         revoked = client.revoke_token(name)
     return print_json(revoked) if as_json else say(f"{name} is revoked.")
+
+
+def open_console(
+    browser: Annotated[bool, typer.Option(help="On a terminal, also open it in a browser.")] = True,
+    as_json: AsJson = False,
+    url: Url = None,
+    token: Token = None,
+) -> None:
+    """Print a link that signs you in to the web console."""
+    with Client(url, token) as client:
+        link = client.connection.url + client.sign_in_link().path
+    if as_json:
+        return print_json({"url": link})
+    say(link)
+    warn("It works once, within ten minutes.")
+    if browser and sys.stdout.isatty():
+        typer.launch(link)
+    return None

@@ -1,44 +1,18 @@
-"""Commands and queries on queues."""
+"""Queues, with their settings and counts."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from collections.abc import Iterable
+from typing import NamedTuple
 
-from ...domain.dispatch import queues
 from ...domain.dispatch.expiry import expires_if_aging_by
-from ...domain.dispatch.queues import NO_RULES, QUEUE_PREFIX, Queue, Rules
+from ...domain.dispatch.queues import QUEUE_PREFIX, Rules
 from ...projections import lanes, waits
 from ...store import streams
 from ...store.database import Connection
 from ...store.times import micros
-from ..queries.dispatch_snapshot import Outlook
-from ..queries.pending import Group, pending_groups
 from ..settings import Settings
-from ..writer.command import Command
-from ..writer.unit_of_work import Batch
-
-
-@dataclass(slots=True)
-class Configure(Command[Rules]):
-    stream: str
-    changes: Mapping[str, Any]
-    reason: str | None
-    actor: str
-    seen: Mapping[str, Any] | None = None
-    """The values that the changes are meant to replace."""
-
-    def streams(self) -> Iterable[str]:
-        return (self.stream,)
-
-    def run(self, batch: Batch) -> Rules:
-        before = batch.find(Queue, self.stream)
-        events = queues.configure(before, self.stream, self.changes, batch.stamp(self.actor), self.reason)
-        if events and self.seen:
-            queues.check_unchanged(before, self.seen)
-        batch.record(events)
-        after = batch.find(Queue, self.stream)
-        return after.rules if after else NO_RULES
+from .dispatch_snapshot import Outlook
+from .pending import Group, pending_groups
 
 
 class QueueState(NamedTuple):

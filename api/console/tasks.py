@@ -1,27 +1,45 @@
-"""One task."""
+"""The list of tasks, and the page of one."""
 
 from collections.abc import AsyncIterator
 from datetime import UTC, datetime
-from typing import Annotated
+from typing import Annotated, get_args
 
 from fastapi import APIRouter, Query, Response
 from fastapi.responses import StreamingResponse
 
 from ...domain.errors import LogDamaged, NotFound
+from ...domain.task.events import ErrorKind, Status
 from ...domain.text import plain
+from ...domain.why.codes import Code
 from ...protocol.fields import TaskId
-from ...protocol.tasks import EventPage, Task
+from ...protocol.tasks import EventPage, Task, TaskPage
 from ...store.tables import output
 from .. import reports
 from ..bodies import reply
-from ..queries import HistoryQuery, Number, Position, TaskQuery
+from ..queries import HistoryQuery, ListQuery, Number, Position, TaskQuery
 from ..routes import artifacts, tasks
 from . import charts
 from .fixes import cure_for, current_routing
-from .pages import answer, go_to, link, page, task_link
+from .pages import answer, asked, go_to, link, page, task_link
 from .visitors import Viewer
 
 router = APIRouter()
+
+PAGE_SIZE = 50
+
+
+@router.get("/tasks")
+async def task_list(context: Viewer) -> Response:
+    query = asked(context.request, ListQuery, "status", limit=PAGE_SIZE)
+    return page(
+        context.request,
+        "tasks.html",
+        found=await answer(TaskPage, tasks.list_tasks(query, context)),
+        wanted=query.model_dump(mode="json", exclude_defaults=True, exclude={"limit", "cursor"}),
+        is_first=query.cursor is None,
+        choices={"status": get_args(Status), "why": get_args(Code), "error": get_args(ErrorKind)},
+    )
+
 
 _HISTORY_PAGE = 100
 _LOG_TAIL_BYTES = 256 * 1024

@@ -1,10 +1,17 @@
-"""Queries that explain one task: why it waits, and how it differs from others."""
+"""`why`, `diff` and `doctor`."""
 
-from ...domain.alerts import integrity_findings
+from itertools import islice
+
+from ...domain.alerts import findings
+from ...domain.alerts.checklist import Checkup, checkup
+from ...domain.alerts.findings import SAMPLE, worst_first
+from ...domain.dispatch.agents import State
 from ...domain.errors import LogDamaged
 from ...domain.task.aggregate import Task
+from ...domain.why.ages import summarise
 from ...domain.why.diff import Difference, differences
 from ...domain.why.fixes import Reason
+from ...projections import shape
 from ...projections import tasks as task_view
 from ...projections.comparer import Comparer
 from ...projections.tasks import RAN, TaskFilter
@@ -13,6 +20,8 @@ from ...store.database import Connection, Rejected
 from ..repository import load_task, load_tasks
 from ..settings import Settings
 from .dispatch_snapshot import Outlook
+from .pending import overtaken, pending_groups
+from .survey import survey
 
 _PEERS = 20
 
@@ -22,7 +31,7 @@ def why(db: Connection, settings: Settings, task_id: str, agent: str | None = No
     try:
         task = load_task(db, task_id)
     except LogDamaged as damage:
-        return None, [integrity_findings.damaged_history(str(damage), damage.details["position"])]
+        return None, [findings.damaged_history(str(damage), damage.details["position"])]
     outlook = Outlook(db, settings, agent)
     if outlook.views_broken:
         return task, outlook.why(task)
@@ -30,7 +39,7 @@ def why(db: Connection, settings: Settings, task_id: str, agent: str | None = No
         mismatches = Comparer(db, trusting=True).of_streams({task.stream: task}, [task.stream])
         reasons = outlook.why(task)
     except (Rejected, ViewsBroken):
-        return task, [integrity_findings.broken_views()]
+        return task, [findings.broken_views()]
     if not mismatches:
         return task, reasons
     fields = {
@@ -38,7 +47,7 @@ def why(db: Connection, settings: Settings, task_id: str, agent: str | None = No
         for each in mismatches
         for name, (right, found) in each.fields.items()
     }
-    damaged = integrity_findings.damaged_row([str(each) for each in mismatches], fields)
+    damaged = findings.damaged_row([str(each) for each in mismatches], fields)
     return task, [damaged, *(each for each in reasons if each.code != "ready")]
 
 
@@ -57,3 +66,27 @@ def _peers(db: Connection, task: Task) -> list[Task]:
         if task_ids:
             return load_tasks(db, task_ids[:_PEERS])
     return []
+
+
+_COMPARED_SLICES = 5
+"""The doctor answers quickly. `verify` compares everything."""
+
+
+def examine(db: Connection, settings: Settings) -> Checkup:
+    outlook = Outlook(db, settings)
+    agents: list[State] = [state for _, state in outlook.fleet]
+    running = len(outlook.leases)
+    if unusable := shape.faults(db) or ["they could not be written"] * outlook.views_broken:
+        finding = findings.not_yet_repaired(len(unusable), {"views": unusable[0]})
+        return checkup([finding], agents, summarise([]), running, [])
+    found = survey(outlook, impatient=True).findings
+    damage, mismatches = dict[str, str](), dict[str, str]()
+    for some in islice(Comparer(db, trusting=True).slices(), _COMPARED_SLICES):
+        damage |= {each.stream or "": str(each) for each in some.damage}
+        mismatches |= {each.stream or "": str(each) for each in some.mismatches if each.stream not in damage}
+    if mismatches:
+        found.append(findings.not_yet_repaired(len(mismatches), dict(islice(mismatches.items(), SAMPLE))))
+    if damage and not any(each.type == "log_damaged" for each in found):
+        found.append(findings.log_damaged(len(damage), dict(islice(damage.items(), SAMPLE))))
+    passed = [each.id for each in overtaken(outlook)]
+    return checkup(sorted(found, key=worst_first), agents, pending_groups(outlook)[1], running, passed)

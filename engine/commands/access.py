@@ -1,4 +1,4 @@
-"""Commands that make and revoke tokens."""
+"""Commands on tokens, and on the console's sessions."""
 
 import secrets
 from dataclasses import dataclass
@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from ...domain.access import ADMIN_ACTOR, SYSTEM_ACTOR, Role
 from ...domain.errors import AlreadyExists, Conflict, NotFound
 from ...domain.text import fold
-from ...store.tables import tokens
-from ...store.tables.tokens import TokenRow
-from ..writer.command import Command
-from ..writer.unit_of_work import Batch
+from ...store.tables import sessions, tokens
+from ...store.tables.tokens import TokenRow, hashed
+from ...store.times import SECOND
+from ..writer.unit_of_work import Batch, Command
 
 
 def new_secret() -> str:
@@ -43,3 +43,42 @@ class RevokeToken(Command[TokenRow]):
         if token is None:
             raise NotFound(f"No token is named {self.name}. `onward token list` shows them.")
         return token
+
+
+LINK_SECONDS = 600
+SESSION_SECONDS = 12 * 3600
+
+
+@dataclass(slots=True)
+class OpenSession(Command[str]):
+    """Returns its secret. One that works only `once` is a sign-in link."""
+
+    token_hash: str
+    once: bool = False
+
+    def run(self, batch: Batch) -> str:
+        secret, lifetime = secrets.token_urlsafe(32), LINK_SECONDS if self.once else SESSION_SECONDS
+        sessions.add(batch.db, hashed(secret), self.token_hash, self.once, batch.db.now + lifetime * SECOND)
+        return secret
+
+
+@dataclass(slots=True)
+class UseLink(Command[str | None]):
+    """Trades a sign-in link for a session's secret."""
+
+    code: str
+
+    def run(self, batch: Batch) -> str | None:
+        token_hash = sessions.token_of(batch.db, hashed(self.code), once=True)
+        if token_hash is None:
+            return None
+        sessions.remove(batch.db, hashed(self.code))
+        return OpenSession(token_hash).run(batch)
+
+
+@dataclass(slots=True)
+class EndSession(Command[None]):
+    secret: str
+
+    def run(self, batch: Batch) -> None:
+        sessions.remove(batch.db, hashed(self.secret))

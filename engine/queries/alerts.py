@@ -1,0 +1,42 @@
+"""Alerts, and the webhooks that carry them."""
+
+from typing import NamedTuple
+
+from ...domain.alerts.alert import ALERT_PREFIX, Alert
+from ...domain.alerts.findings import worst_first
+from ...domain.errors import NotFound
+from ...projections import alerts as alert_view
+from ...store.database import Connection
+from ...store.tables import outbox, webhooks
+from ...store.tables.webhooks import WebhookRow
+from ..repository import load_sound
+
+_CLOSED_SHOWN = 100
+
+
+def list_alerts(db: Connection, with_closed: bool = False) -> list[Alert]:
+    """The open ones, worst first, and then perhaps the latest to close."""
+
+    def load(alert_ids: list[str], is_open: bool) -> list[Alert]:
+        found = load_sound(db, Alert, [ALERT_PREFIX + each for each in alert_ids])
+        return [alert for alert in found if alert.is_open == is_open]
+
+    listed = sorted(load(alert_view.open_ids(db), True), key=lambda alert: worst_first(alert.finding))
+    return listed + (load(alert_view.lately_closed_ids(db, _CLOSED_SHOWN), False) if with_closed else [])
+
+
+class Listed(NamedTuple):
+    webhook: WebhookRow
+    pending: int
+
+
+def find_webhook(db: Connection, name: str) -> WebhookRow:
+    webhook = webhooks.named(db, name)
+    if webhook is None:
+        raise NotFound(f"No webhook is named {name}. `onward webhook list` shows them.")
+    return webhook
+
+
+def list_webhooks(db: Connection) -> list[Listed]:
+    pending = outbox.pending(db)
+    return [Listed(each, pending.get(each.name, 0)) for each in webhooks.every(db)]
