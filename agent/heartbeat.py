@@ -24,7 +24,7 @@ SHORTEST_PATIENCE = 2.0
 _TAKEN_AWAY = failure("It was stopped, since this attempt no longer holds the task.", "stopped")
 
 
-class Heart:
+class HeartbeatSender:
     def __init__(self, name: str, offer: OfferOptions, held: Mapping[str, Attempt]) -> None:
         self._name = name
         self._offer = offer

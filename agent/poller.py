@@ -19,7 +19,7 @@ from .waits import wait_at_most
 _MAX_BYTES = limits.MAX_BULK_BODY_BYTES // 2
 
 
-class Batch(NamedTuple):
+class Reports(NamedTuple):
     starts: list[TaskStart]
     finishes: list[TaskFinish]
     alone: bool = False
@@ -35,9 +35,9 @@ class Outbox:
     def __bool__(self) -> bool:
         return bool(self.starts or self.finishes or self._suspects)
 
-    def take(self) -> Batch:
+    def take(self) -> Reports:
         if self._suspects:
-            return Batch([], [self._suspects.popleft()], alone=True)
+            return Reports([], [self._suspects.popleft()], alone=True)
         starts = [self.starts.popleft() for _ in range(min(len(self.starts), limits.MAX_BATCH))]
         finishes: list[TaskFinish] = []
         size = 0
@@ -46,9 +46,9 @@ class Outbox:
             if size > _MAX_BYTES and finishes:
                 break
             finishes.append(self.finishes.popleft())
-        return Batch(starts, finishes)
+        return Reports(starts, finishes)
 
-    def put_back(self, batch: Batch, *, suspect: bool = False) -> None:
+    def put_back(self, batch: Reports, *, suspect: bool = False) -> None:
         """With `suspect`, each of its finishes will go alone."""
         self.starts.extendleft(reversed(batch.starts))
         (self._suspects if suspect or batch.alone else self.finishes).extendleft(reversed(batch.finishes))
@@ -65,7 +65,7 @@ INVALID = (413, 422)
 Report = TypeVar("Report", TaskStart, TaskFinish)
 
 
-class Courier:
+class Poller:
     """A slot is taken from its claim until its start is refused or `release` is called."""
 
     def __init__(
@@ -116,7 +116,7 @@ class Courier:
         failures = 0
         while self._claiming or self._taken:
             self._exchange_due.clear()
-            if not self._outbox and (self._ran_dry or not self._room()):
+            if not self._outbox and (self._ran_dry or not self._free_slots()):
                 await self._exchange_due.wait()
             elif await self._exchange_once(self._outbox.take()):
                 failures = 0
@@ -131,13 +131,13 @@ class Courier:
         misses = 0
         while self._claiming:
             self._poll_due.clear()
-            if not self._ran_dry or not (room := self._room()):
+            if not self._ran_dry or not (free := self._free_slots()):
                 await self._poll_due.wait()
                 continue
-            with self._asking_for(room):
+            with self._asking_for(free):
                 claim = self._link.client.claim(
                     self._name,
-                    limit=room,
+                    limit=free,
                     wait=LONG_POLL,
                     start_idempotent=True,
                     policies=self._policies,
@@ -145,7 +145,7 @@ class Courier:
                 )
                 reply = await self._link.attempt(claim)
             if reply:
-                self._receive(reply, room)
+                self._receive(reply, free)
             if not (reply and reply.items):
                 # A server that is shutting down answers at once, with nothing.
                 misses = 0 if reply else misses + 1
@@ -154,15 +154,15 @@ class Courier:
                 self._poll_due.clear()
                 await self._poll_due.wait()  # The next poll would only be in their way.
 
-    async def _exchange_once(self, batch: Batch) -> bool:
+    async def _exchange_once(self, batch: Reports) -> bool:
         asks = not batch.alone and (batch.finishes or not self._ran_dry)
-        room = self._room(freed=len(batch.finishes)) if asks else 0
-        claim = Asking.of(limit=room, start_idempotent=True, policies=self._policies, **self._offer) if room else None
+        free = self._free_slots(freed=len(batch.finishes)) if asks else 0
+        claim = Asking.of(limit=free, start_idempotent=True, policies=self._policies, **self._offer) if free else None
         call = self._link.client.exchange(
             self._name, starts=batch.starts, finishes=batch.finishes, claim=claim, refill=True
         )
         try:
-            with self._asking_for(max(room - len(batch.finishes), 0)):
+            with self._asking_for(max(free - len(batch.finishes), 0)):
                 reply = await self._link.attempt(call)
         except Refused as refusal:
             self._find_the_invalid(batch, refusal)
@@ -172,11 +172,11 @@ class Courier:
             return False
         self._answer(batch.finishes, reply.finishes, self._on_finish)
         self._answer(batch.starts, reply.starts, self._on_start)
-        if room or reply.items:  # A repeated finish brings its refill, asked for or not.
-            self._receive(reply, room)
+        if free or reply.items:  # A repeated finish brings its refill, asked for or not.
+            self._receive(reply, free)
         return True
 
-    def _find_the_invalid(self, batch: Batch, refusal: Refused) -> None:
+    def _find_the_invalid(self, batch: Reports, refusal: Refused) -> None:
         if refusal.status not in INVALID or not batch.finishes:
             raise refusal
         if batch.alone:
@@ -206,9 +206,9 @@ class Courier:
             if not assignment.started:
                 self.send(TaskStart(id=assignment.id, attempt_id=assignment.attempt_id))
 
-    def _room(self, freed: int = 0) -> int:
-        free = self._slots - self._taken - self._asked_for + freed
-        return max(0, min(free, limits.MAX_BATCH)) if self._claiming else 0
+    def _free_slots(self, freed: int = 0) -> int:
+        unused = self._slots - self._taken - self._asked_for + freed
+        return max(0, min(unused, limits.MAX_BATCH)) if self._claiming else 0
 
     @contextmanager
     def _asking_for(self, slots: int) -> Generator[None]:

@@ -18,9 +18,9 @@ from ..protocol.submissions import Declaration
 from ..protocol.work import Assignment, Claim, Ending, TaskFinish, TaskStart
 from .attempt import Attempt, Runner, failure
 from .handlers.exceptions import redacted
-from .heartbeat import Heart
+from .heartbeat import HeartbeatSender
 from .link import Link
-from .poller import INVALID, Courier
+from .poller import INVALID, Poller
 from .read_back import Verified
 from .waits import wait_at_most
 
@@ -81,8 +81,8 @@ class Worker:
         self._lease = 0.0
         self._tasks = asyncio.TaskGroup()
         self._link = Link(client)
-        self._heart = Heart(self.name, offer, self._held)
-        self._courier = Courier(
+        self._heartbeats = HeartbeatSender(self.name, offer, self._held)
+        self._poller = Poller(
             self._link,
             self.name,
             offer,
@@ -99,13 +99,15 @@ class Worker:
         log.info("Agent %s runs %s for %s.", self.name, kinds, url)
         try:
             async with self._tasks:
-                polling = self._tasks.create_task(self._courier.poll())
-                heart, apart = self._heart, self._heartbeat_client
-                beating = self._tasks.create_task(heart.beat_apart(apart) if apart else heart.beat(self._link))
+                polling = self._tasks.create_task(self._poller.poll())
+                heartbeats, apart = self._heartbeats, self._heartbeat_client
+                beating = self._tasks.create_task(
+                    heartbeats.beat_apart(apart) if apart else heartbeats.beat(self._link)
+                )
                 leaving = self._tasks.create_task(self._leave_when_told(polling))
-                await self._courier.exchange()
-                for duty in (polling, beating, leaving):
-                    duty.cancel()
+                await self._poller.exchange()
+                for job in (polling, beating, leaving):
+                    job.cancel()
         except ExceptionGroup as errors:
             first = _first_of(errors)
             if isinstance(first, OnwardError):
@@ -118,7 +120,7 @@ class Worker:
 
     def stop(self) -> None:
         """Claim no more. What is already claimed is still run and reported."""
-        self._courier.stop_claiming()
+        self._poller.stop_claiming()
         self._offer["slots"] = 0  # Or the server would take it for an agent that has hung.
         self._stopping.set()
 
@@ -154,7 +156,7 @@ class Worker:
 
     def _note_lease(self, lease: float) -> None:
         self._lease = lease
-        self._heart.note_lease(lease)
+        self._heartbeats.note_lease(lease)
 
     def _hold(self, assignment: Assignment) -> None:
         attempt = self._held[assignment.attempt_id] = Attempt(assignment, self._link, self._tasks)
@@ -163,7 +165,7 @@ class Worker:
 
     def _let_go(self, attempt_id: str) -> None:
         del self._held[attempt_id]
-        self._courier.release()
+        self._poller.release()
 
     def _start_answered(self, start: TaskStart, answer: ItemResult) -> None:
         if answer.ok:
@@ -181,7 +183,7 @@ class Worker:
         await attempt.flush()
         fields = {name: getattr(ending, name) for name in ending.model_fields_set}
         fields.update(id=attempt.assignment.id, attempt_id=attempt.assignment.attempt_id)
-        self._courier.send(_BLANK_FINISH.model_copy(update=fields))
+        self._poller.send(_BLANK_FINISH.model_copy(update=fields))
 
     async def _upload(self, attempt: Attempt, began: float) -> None:
         # The server reaps an attempt soon after its timeout, and an outcome reached in time must come first.
@@ -230,7 +232,7 @@ class Worker:
         attempt = self._held[bare.attempt_id]
         attempt.log(f"\n[onward] {note}\n")
         await attempt.flush()
-        self._courier.send(bare)
+        self._poller.send(bare)
 
 
 def _first_of(error: Exception) -> Exception:

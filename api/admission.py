@@ -1,6 +1,6 @@
 """Bounds the requests that are under way, and the bytes of their bodies, from the first byte read to the reply.
 
-Each sort of request has a room of its own, so that a flood of one leaves the others working."""
+Each sort of request has a pool of its own, so that a flood of one leaves the others working."""
 
 import asyncio
 import re
@@ -18,7 +18,7 @@ MIN_BYTES_A_SECOND = 4 * KIB
 SMALL_BODY = 4 * KIB
 """It is bounded by the count alone, so that large bodies cannot shut it out."""
 
-ROOMS: dict[str, tuple[int, int | None]] = {
+POOLS: dict[str, tuple[int, int | None]] = {
     "health checks": (1000, 0),
     "heartbeats": (5000, 16 * MIB),
     "claims and reports": (8000, 64 * MIB),
@@ -39,7 +39,7 @@ _BY_LAST_STEP = {
 
 
 @dataclass(slots=True)
-class _Room:
+class _Pool:
     name: str
     free_places: int
     free_bytes: int | None
@@ -49,12 +49,12 @@ class _Room:
 
 
 class _Body:
-    """Takes room for a body as soon as a route asks for it, and gives up on a sender that stalls."""
+    """Reserves bytes of its pool as soon as a route asks for it, and gives up on a sender that stalls."""
 
-    __slots__ = ("_declared", "_ended", "_patience", "_receive", "_received", "_room", "_taken")
+    __slots__ = ("_declared", "_ended", "_patience", "_pool", "_receive", "_received", "_taken")
 
-    def __init__(self, room: _Room, scope: Scope, receive: Receive) -> None:
-        self._room, self._receive = room, receive
+    def __init__(self, pool: _Pool, scope: Scope, receive: Receive) -> None:
+        self._pool, self._receive = pool, receive
         self._declared = int(header(scope, b"content-length") or 0)
         self._received = self._taken = 0
         self._patience: float = STALL_SECONDS
@@ -78,35 +78,35 @@ class _Body:
         return message
 
     def give_back(self) -> None:
-        if self._room.free_bytes is not None:
-            self._room.free_bytes += self._taken
+        if self._pool.free_bytes is not None:
+            self._pool.free_bytes += self._taken
 
     def _take(self, total: int) -> None:
         more = min(total, MAX_BULK_BODY_BYTES) - self._taken
-        if more > 0 and total > SMALL_BODY and self._room.free_bytes is not None:
-            if more > self._room.free_bytes:
-                raise self._room.full()
-            self._room.free_bytes -= more
+        if more > 0 and total > SMALL_BODY and self._pool.free_bytes is not None:
+            if more > self._pool.free_bytes:
+                raise self._pool.full()
+            self._pool.free_bytes -= more
             self._taken += more
 
 
 class Admission:
     def __init__(self, app: ASGIApp) -> None:
         self._app = app
-        self._rooms = {name: _Room(name, *size) for name, size in ROOMS.items()}
+        self._pools = {name: _Pool(name, *size) for name, size in POOLS.items()}
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
             return await self._app(scope, receive, send)
-        room = self._rooms[_sort_of(scope)]
-        if room.free_places <= 0:
-            return await response_for(room.full())(scope, receive, send)
-        body = None if scope["method"] == "GET" else _Body(room, scope, receive)
-        room.free_places -= 1
+        pool = self._pools[_sort_of(scope)]
+        if pool.free_places <= 0:
+            return await response_for(pool.full())(scope, receive, send)
+        body = None if scope["method"] == "GET" else _Body(pool, scope, receive)
+        pool.free_places -= 1
         try:
             return await self._app(scope, body.receive if body else receive, send)
         finally:
-            room.free_places += 1
+            pool.free_places += 1
             if body:
                 body.give_back()
 

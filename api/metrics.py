@@ -14,7 +14,7 @@ from ..domain.alerts.alert import AlertType
 from ..domain.dispatch.agents import State
 from ..engine.engine import Engine
 from ..engine.queries.alerts import list_alerts
-from ..engine.queries.dispatch_snapshot import Outlook
+from ..engine.queries.dispatch_snapshot import DispatchSnapshot
 from ..engine.queries.pending import pending_groups
 from ..store import log
 from ..store.database import Connection
@@ -53,24 +53,24 @@ class Metrics(Collector):
     def _render(self, db: Connection) -> bytes:
         began = time.monotonic()
         if began >= self._fresh_until:
-            self._state = [*self._of_tasks(Outlook(db, self._engine.settings)), *self._of_log(db)]
+            self._state = [*self._of_tasks(DispatchSnapshot(db, self._engine.settings)), *self._of_log(db)]
             took = time.monotonic() - began
             # However large the backlog and however eager the scraper, reading takes a small share of the server.
             self._fresh_until = began + 10 * took if took > _SLOW_SECONDS else 0
         return generate_latest(self._registry)
 
-    def _of_tasks(self, outlook: Outlook) -> Iterator[Metric]:
+    def _of_tasks(self, snapshot: DispatchSnapshot) -> Iterator[Metric]:
         waiting = Counter[tuple[str, ...]]()
         oldest: dict[tuple[str, ...], float] = {}
-        for group in pending_groups(outlook)[0]:
+        for group in pending_groups(snapshot)[0]:
             labels = (self._queue_label(group.queue), group.reason)
             waiting[labels] += group.ages.count
             oldest[labels] = max(oldest.get(labels, 0), group.ages.oldest)
         yield _gauge("tasks_waiting", "Tasks that wait, by decisive reason.", ["queue", "reason"], waiting)
         yield _gauge("tasks_oldest_age_seconds", "The longest wait since being due.", ["queue", "reason"], oldest)
-        running = _tally(self._queue_label(lease.queue) for lease in outlook.leases)
+        running = _tally(self._queue_label(lease.queue) for lease in snapshot.leases)
         yield _gauge("tasks_running", "Attempts that hold a slot.", ["queue"], running)
-        agents = _tally((state for _, state in outlook.fleet), get_args(State))
+        agents = _tally((state for _, state in snapshot.fleet), get_args(State))
         yield _gauge("agents", "Agents heard from in the last day.", ["state"], agents)
 
     def _of_log(self, db: Connection) -> Iterator[Metric]:

@@ -6,7 +6,7 @@ from ..domain.alerts import alert as domain
 from ..domain.task.messages import own_message
 from ..engine.queries import alerts, pending
 from ..engine.queries import diagnosis as diagnose
-from ..engine.queries.dispatch_snapshot import Outlook
+from ..engine.queries.dispatch_snapshot import DispatchSnapshot
 from ..engine.queries.routes import list_routes
 from ..engine.settings import Settings
 from ..protocol import diagnosis
@@ -30,7 +30,7 @@ def comparison(db: Connection, task_id: str, other_id: str | None = None) -> dia
         diagnosis.Difference(
             field=each.field,
             value=each.value,
-            others=[diagnosis.Tally(value=value, count=count) for value, count in each.others],
+            others=[diagnosis.ValueCount(value=value, count=count) for value, count in each.others],
             unanimous=each.unanimous,
         )
         for each in found
@@ -48,8 +48,8 @@ def pending_ages(db: Connection, settings: Settings, queue: str | None = None) -
 
 
 def agents(db: Connection, settings: Settings) -> diagnosis.Agents:
-    outlook = Outlook(db, settings)
-    running = Counter(lease.agent for lease in outlook.leases)
+    snapshot = DispatchSnapshot(db, settings)
+    running = Counter(lease.agent for lease in snapshot.leases)
     items = [
         diagnosis.Agent(
             name=agent.name,
@@ -63,7 +63,7 @@ def agents(db: Connection, settings: Settings) -> diagnosis.Agents:
             host=agent.host,
             seen_at=agent.seen_at,
         )
-        for agent, state in outlook.fleet
+        for agent, state in snapshot.fleet
     ]
     return diagnosis.Agents(items=items)
 

@@ -5,8 +5,8 @@ from contextlib import closing, contextmanager
 from typing import NamedTuple
 
 from ..engine.commands.access import new_secret
-from ..engine.engine import Duty, Engine
-from ..engine.maintenance.jobs import standard_duties
+from ..engine.engine import Engine, MaintenanceJob
+from ..engine.maintenance.jobs import maintenance_jobs
 from ..engine.settings import Settings
 from ..engine.setup import prepare
 from ..protocol.local import DEFAULT_HOST
@@ -23,12 +23,15 @@ class Running(NamedTuple):
 
 @contextmanager
 def temporary_server(
-    database_url: str, settings: Settings, clock: Clock | None = None, duties: Sequence[Duty] | None = None
+    database_url: str,
+    settings: Settings,
+    clock: Clock | None = None,
+    maintenance: Sequence[MaintenanceJob] | None = None,
 ) -> Generator[Running]:
     with closing(open_database(database_url, clock)) as database, listen(DEFAULT_HOST, 0) as listener:
         prepare(database)
         engine, token = (
-            Engine(database, settings, standard_duties(settings) if duties is None else duties),
+            Engine(database, settings, maintenance_jobs(settings) if maintenance is None else maintenance),
             new_secret(),
         )
         server = Server(engine, token, listener)

@@ -7,7 +7,7 @@ import typer
 from ..client import Client
 from ..domain.text import count, near_miss, span
 from ..protocol import wire
-from ..protocol.queues import QueueChanges, QueueSettings
+from ..protocol.queues import QueueChanges, QueueReply
 from .common import AsJson, BadUse, Duration, Reason, Token, Url, agrees, say, warn
 from .option_groups import with_groups
 from .output import print_fields, print_json, print_table
@@ -135,11 +135,11 @@ def _parse_rate(text: str) -> Any:
         raise BadUse(f"--rate {text} is not a rate. Write it as 5, 100/m or 10/30s.") from None
 
 
-def _rate(queue: QueueSettings) -> str | None:
+def _rate(queue: QueueReply) -> str | None:
     return queue.rate and f"{queue.rate.limit} per {span(queue.rate.per)}"
 
 
-def _print(queue: QueueSettings, as_json: bool) -> None:
+def _print(queue: QueueReply, as_json: bool) -> None:
     if as_json:
         return print_json(queue)
     return print_fields(

@@ -92,7 +92,7 @@ def _serve(database: str, host: str, port: int, settings: Settings, log_format: 
     from ..api.server import Server, listen
     from ..engine.commands.access import OpenSession
     from ..engine.engine import Engine
-    from ..engine.maintenance.jobs import standard_duties
+    from ..engine.maintenance.jobs import maintenance_jobs
     from ..engine.setup import prepare
     from ..engine.writer.committer import Committer
     from ..store.opening import open_database
@@ -112,7 +112,7 @@ def _serve(database: str, host: str, port: int, settings: Settings, log_format: 
     with listener, closing(open_database(database)) as opened:
         prepare(opened)
         token, source = _admin_token(host, listener)
-        server = Server(Engine(opened, settings, standard_duties(settings)), token, listener)
+        server = Server(Engine(opened, settings, maintenance_jobs(settings)), token, listener)
         # uvicorn raises the signal again once it has stopped, which would make a clean stop look like a crash.
         for number in (signal.SIGINT, signal.SIGTERM):
             signal.signal(number, server.handle_exit)

@@ -1,6 +1,6 @@
 """Decisions. Each reads its task first to fix what it is about, so that trying again cannot decide something else."""
 
-from ..protocol.operations import Rejection, Resolution, Review, Verdict
+from ..protocol.operations import Rejection, Resolution, ResolvedAs, Review
 from ..protocol.tasks import Task
 from .connection import Call, FixedCall
 from .operation import operation
@@ -58,7 +58,7 @@ class DecisionCalls:
     def resolve(
         self,
         id: str | int,
-        outcome: Verdict,
+        outcome: ResolvedAs,
         reason: str | None = None,
         *,
         attempt: int | None = None,

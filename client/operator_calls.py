@@ -5,7 +5,7 @@ from typing import Any
 
 from ..protocol.operations import Action, Amendment, BulkAction, Intervention, Resubmission
 from ..protocol.problems import Results
-from ..protocol.queues import Expiring, LimitChanges, Limits, Queue, QueueChanges, Queues, QueueSettings
+from ..protocol.queues import Expiring, LimitChanges, Limits, Queue, QueueChanges, QueueReply, Queues
 from ..protocol.tasks import Task
 from .connection import Call, segment
 from .operation import operation
@@ -73,9 +73,9 @@ class OperatorCalls:
         return Call("GET", f"/v1/queues/{segment(name)}", Queue)
 
     @operation
-    def set_queue(self, name: str, **changes: Any) -> Call[QueueSettings]:
+    def set_queue(self, name: str, **changes: Any) -> Call[QueueReply]:
         """Change the settings that are given. None restores a default."""
-        return Call("PUT", f"/v1/queues/{segment(name)}", QueueSettings, QueueChanges(**changes))
+        return Call("PUT", f"/v1/queues/{segment(name)}", QueueReply, QueueChanges(**changes))
 
     @operation
     def count_expiring(self, name: str, expire_after: float) -> Call[Expiring]:

@@ -17,7 +17,7 @@ from .dispatch.claims import Claim
 from .settings import Settings
 from .writer.committer import BlameViews, Committer, unwrapped
 from .writer.unit_of_work import Command
-from .writer.writer import Answers, Job, Overloaded, Writer
+from .writer.writer import Answers, Overloaded, Writer, WriteRequest
 
 log = logging.getLogger("onward.engine")
 
@@ -43,7 +43,7 @@ class Outages:
 P = ParamSpec("P")
 T = TypeVar("T")
 
-Duty = Callable[["Engine"], Awaitable[float]]
+MaintenanceJob = Callable[["Engine"], Awaitable[float]]
 """Does one round of background work, and returns the seconds until the next."""
 
 _READERS = 6
@@ -53,12 +53,12 @@ _MIN_WATCH_GAP = 0.02
 
 
 class Engine:
-    def __init__(self, database: Database, settings: Settings, duties: Sequence[Duty] = ()) -> None:
+    def __init__(self, database: Database, settings: Settings, maintenance: Sequence[MaintenanceJob] = ()) -> None:
         self.database = database
         self.settings = settings
         self.application = Dispatcher(database)
         self.closing = False
-        self._duties = duties
+        self._maintenance = maintenance
         self._writer = Writer(Committer(self.application, settings), settings, self._deliver)
         self._readers = ThreadPoolExecutor(_READERS, "onward-reader")
         self._urgent_readers = ThreadPoolExecutor(_URGENT_READERS, "onward-urgent-reader")
@@ -72,15 +72,15 @@ class Engine:
     async def running(self) -> AsyncGenerator[None]:
         self._loop = asyncio.get_running_loop()
         self._writer.start()
-        self.database.listen(self._hinted)
-        duties = [asyncio.create_task(self._repeat(duty)) for duty in self._duties]
+        self.database.listen(self._notified)
+        maintenance = [asyncio.create_task(self._repeat(job)) for job in self._maintenance]
         try:
             yield
         finally:
             self.begin_closing()
-            for duty in duties:
-                duty.cancel()
-            await asyncio.gather(*duties, return_exceptions=True)
+            for job in maintenance:
+                job.cancel()
+            await asyncio.gather(*maintenance, return_exceptions=True)
             await asyncio.to_thread(self._writer.stop)
             await asyncio.to_thread(self._readers.shutdown)
             await asyncio.to_thread(self._urgent_readers.shutdown)
@@ -159,14 +159,14 @@ class Engine:
 
     async def _submit(self, commands: Sequence[Command[Any]], wait_until: float = 0) -> list[Any]:
         answer: asyncio.Future[list[Any]] = self._loop.create_future()
-        job = Job(commands, answer, wait_until)
-        self._writer.put(job)
+        request = WriteRequest(commands, answer, wait_until)
+        self._writer.put(request)
         # Requests that came together are all put first, and so share a commit.
         self._waking = self._waking or self._loop.call_soon(self._wake_writer)
         try:
             return await answer
         finally:
-            job.abandoned = True
+            request.abandoned = True
 
     def _wake_writer(self) -> None:
         self._waking = None
@@ -177,16 +177,16 @@ class Engine:
             self._loop.call_soon_threadsafe(self._answer, answers, position)
 
     def _answer(self, answers: Answers, position: int) -> None:
-        for job, results in answers:
+        for request, results in answers:
             if isinstance(results[0], DatabaseUnavailable):
                 self._outages.failed(results[0])
-            if not job.reply_to.done():
-                job.reply_to.set_result(results)
+            if not request.reply_to.done():
+                request.reply_to.set_result(results)
         if position != self._position:
             self._position = position
             self._announce()
 
-    def _hinted(self) -> None:
+    def _notified(self) -> None:
         if not self.closing:
             self._writer.poll_now()
             self._loop.call_soon_threadsafe(self._announce)
@@ -195,17 +195,17 @@ class Engine:
         self._changed.set()
         self._changed = asyncio.Event()
 
-    async def _repeat(self, duty: Duty) -> None:
+    async def _repeat(self, job: MaintenanceJob) -> None:
         failing = False
         while True:
             try:
-                pause, failing = await duty(self), False
+                pause, failing = await job(self), False
             except DatabaseUnavailable as error:
                 self._outages.failed(error)
                 pause = self.settings.tick
             except Exception as error:
                 passing = isinstance(error, Overloaded | Refusal)
                 if not failing:
-                    log.warning("A background duty failed, and will keep trying: %s", error, exc_info=not passing)
+                    log.warning("A maintenance job failed, and will keep trying: %s", error, exc_info=not passing)
                 pause, failing = self.settings.tick if passing else 10 * self.settings.tick, True
             await asyncio.sleep(pause)

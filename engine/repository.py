@@ -6,7 +6,7 @@ from typing import TypeVar
 from msgspec import Struct
 
 from ..domain.aggregates import Aggregate
-from ..domain.dispatch.queues import Queue, Rules
+from ..domain.dispatch.queues import Queue, QueueSettings
 from ..domain.errors import NotFound
 from ..domain.task.aggregate import TASK_PREFIX, Task, task_stream
 from ..domain.task.dependencies import Dependency
@@ -23,7 +23,7 @@ class Shown(Struct, frozen=True):
     """A task, and what is known of it beyond its events."""
 
     task: Task
-    rules: Rules
+    rules: QueueSettings
     progress: str | None = None
     waits_for: Reason | None = None
 
@@ -74,5 +74,7 @@ def as_dependency(stream: str, found: Aggregate | Damage) -> Dependency:
 def usable_queue(found: Aggregate | Damage | None) -> Queue | None:
     """Limits that cannot be read are not guessed at: nothing runs under them."""
     if isinstance(found, Damage):
-        return Queue(found.stream or "", 0, instant(0), Rules(paused=True, concurrency=0), None, ((instant(0), None),))
+        return Queue(
+            found.stream or "", 0, instant(0), QueueSettings(paused=True, concurrency=0), None, ((instant(0), None),)
+        )
     return found if isinstance(found, Queue) else None

@@ -39,7 +39,7 @@ class Why(Reply):
     reasons: list[Reason]
 
 
-class Tally(Reply):
+class ValueCount(Reply):
     value: str | None
     count: int
 
@@ -49,7 +49,7 @@ class Difference(Reply):
 
     field: str
     value: str | None
-    others: list[Tally]
+    others: list[ValueCount]
     unanimous: bool
 
 

@@ -9,7 +9,7 @@ from . import limits
 from .fields import Count, Flag, Name, Positive, Reply, Request, TaskId, Text
 from .submissions import Changes
 
-Verdict = Literal["succeeded", "failed", "retry"]
+ResolvedAs = Literal["succeeded", "failed", "retry"]
 Action = Literal["cancel", "hold", "release", "resolve", "amend", "resubmit", "approve", "reject"]
 
 
@@ -44,7 +44,7 @@ class Review(Intervention):
 
 
 class Resolution(Review):
-    outcome: Verdict
+    outcome: ResolvedAs
     attempt: Count | None = None
     """The number of the task's latest attempt, as it was seen. 0 if it has none."""
     redo: Name | None = None
@@ -74,7 +74,7 @@ class BulkAction(Note):
     ids: Annotated[list[TaskId], Field(max_length=limits.MAX_BATCH)]
     expected_versions: Annotated[dict[TaskId, Positive], Field(max_length=limits.MAX_BATCH)] = {}
     """By id."""
-    outcome: Verdict | None = None
+    outcome: ResolvedAs | None = None
     stage: Name | None = None
     round: Positive | None = None
     attempt: Count | None = None

@@ -59,7 +59,7 @@ class RateSetting(Reply):
     per: float
 
 
-class QueueSettings(Reply):
+class QueueReply(Reply):
     name: str
     concurrency: int | None
     rate: RateSetting | None
@@ -73,7 +73,7 @@ class QueueSettings(Reply):
     retry: RetryRules | None
 
 
-class Queue(QueueSettings):
+class Queue(QueueReply):
     running: int
     waiting: int
     oldest_wait: float

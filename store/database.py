@@ -107,10 +107,10 @@ class Database(ABC):
     def reclaim(self) -> None:  # noqa: B027
         """Clear erased content out of the database's own working files, where that can be asked for."""
 
-    def hint(self) -> None:  # noqa: B027 - with one server there is nobody to tell
+    def notify(self) -> None:  # noqa: B027 - with one server there is nobody to tell
         """Tell other servers that the log has grown. It may be lost; they also poll."""
 
-    def listen(self, on_hint: Callable[[], None]) -> None:  # noqa: B027
+    def listen(self, on_notice: Callable[[], None]) -> None:  # noqa: B027
         """Call `on_hint`, from another thread, when another server gives a hint."""
 
 

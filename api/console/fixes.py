@@ -7,29 +7,29 @@ from ...protocol.diagnosis import Reason
 from ...protocol.tasks import Task
 
 
-class Cure(NamedTuple):
+class Button(NamedTuple):
     label: str
     path: str
     fields: dict[str, object]
 
 
-def cure_for(task: Task, reason: Reason) -> Cure | None:
-    def amend(label: str, **changes: object) -> Cure:
-        return Cure(label, "act", {"action": "amend", **seen, "changes": json.dumps(changes)})
+def button_for(task: Task, reason: Reason) -> Button | None:
+    def amend(label: str, **changes: object) -> Button:
+        return Button(label, "act", {"action": "amend", **seen, "changes": json.dumps(changes)})
 
-    def set_queue(label: str, **settings: object) -> Cure:
-        return Cure(label, "queues", {"name": facts["queue"] or "", **settings})
+    def set_queue(label: str, **settings: object) -> Button:
+        return Button(label, "queues", {"name": facts["queue"] or "", **settings})
 
     facts, seen = reason.evidence, {"id": task.id, "version": task.version}
     match reason.code if reason.fix else None:
         case "on_hold":
-            return Cure("Release it", "act", {"action": "release", **seen})
+            return Button("Release it", "act", {"action": "release", **seen})
         case "not_due":
             return amend("Make it due now", not_before=None)
         case "outside_window":
             return amend("Remove its window", window=None)
         case "dependency_failed" if facts["to_resubmit"]:
-            return Cure(f"Resubmit {facts['to_resubmit']}", "act", {"action": "resubmit", "id": facts["to_resubmit"]})
+            return Button(f"Resubmit {facts['to_resubmit']}", "act", {"action": "resubmit", "id": facts["to_resubmit"]})
         case "dependency_failed":
             return amend("Wait for the resubmissions instead", after=facts["after"])
         case "behind_others":
@@ -47,7 +47,7 @@ def cure_for(task: Task, reason: Reason) -> Cure | None:
                 "Remove the rate limit", rate="", was_rate=facts["rate"]["limit"], was_per=facts["rate"]["per"]
             )
         case "route_held":
-            return Cure("Switch the breaker off", "routes", {"name": facts["route"], "breaker": "false"})
+            return Button("Switch the breaker off", "routes", {"name": facts["route"], "breaker": "false"})
         case _:
             return None
 

@@ -6,7 +6,7 @@ from fastapi import APIRouter, Response
 
 from ...domain.alerts.findings import worst_first
 from ...engine.queries import queues
-from ...engine.queries.dispatch_snapshot import Outlook
+from ...engine.queries.dispatch_snapshot import DispatchSnapshot
 from ...engine.queries.pending import pending_groups
 from ...engine.queries.survey import survey
 from ...engine.settings import Settings
@@ -26,16 +26,16 @@ async def overview(context: Viewer) -> Response:
 
 
 def _facts(db: Connection, settings: Settings) -> dict[str, Any]:
-    outlook = Outlook(db, settings)
-    groups, waiting = pending_groups(outlook)
+    snapshot = DispatchSnapshot(db, settings)
+    groups, waiting = pending_groups(snapshot)
     ended = traffic.ended_since(db, db.now - charts.MINUTES * traffic.MINUTE)
     return {
-        "findings": sorted(survey(outlook, impatient=True).findings, key=worst_first),
+        "findings": sorted(survey(snapshot, impatient=True).findings, key=worst_first),
         "waiting": waiting,
         "groups": groups,
-        "running": len(outlook.leases),
-        "online": sum(state != "offline" for _, state in outlook.fleet),
-        "queues": queues.queue_states(outlook, groups),
+        "running": len(snapshot.leases),
+        "online": sum(state != "offline" for _, state in snapshot.fleet),
+        "queues": queues.queue_states(snapshot, groups),
         "columns": charts.throughput(ended, db.now),
         "is_new": not newest(db, TaskFilter(), None, 1),
     }

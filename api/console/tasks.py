@@ -19,7 +19,7 @@ from ..bodies import reply
 from ..queries import HistoryQuery, ListQuery, Number, Position, TaskQuery
 from ..routes import artifacts, tasks
 from . import charts
-from .fixes import cure_for, current_routing
+from .fixes import button_for, current_routing
 from .pages import answer, asked, go_to, link, page, task_link
 from .visitors import Viewer
 
@@ -87,7 +87,7 @@ async def task_page(
         task=task,
         latest=latest.version,
         is_past=is_past,
-        reasons=[(each, cure_for(task, each)) for each in reasons],
+        reasons=[(each, button_for(task, each)) for each in reasons],
         routing=current_routing(task),
         spans=charts.timeline(task, as_of),
         history=history,

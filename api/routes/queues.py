@@ -4,12 +4,12 @@ from typing import Annotated, Any
 
 from fastapi import APIRouter, Query, Response
 
-from ...domain.dispatch.queues import LIMITS_STREAM, Rules, queue_stream
+from ...domain.dispatch.queues import LIMITS_STREAM, QueueSettings, queue_stream
 from ...domain.task.policy import retry_policy
 from ...engine.commands import settings
 from ...engine.queries import queues
 from ...protocol.fields import Key
-from ...protocol.queues import Expiring, ExpiryQuery, LimitChanges, Limits, Queue, QueueChanges, Queues, QueueSettings
+from ...protocol.queues import Expiring, ExpiryQuery, LimitChanges, Limits, Queue, QueueChanges, QueueReply, Queues
 from ..auth import Context, Operator, Reader
 from ..bodies import JsonRoute, reply
 
@@ -28,11 +28,11 @@ async def get_queue(name: Key, context: Reader) -> Response:
     return reply((await read_queues(context, name)).items[0])
 
 
-@router.put("/v1/queues/{name}", response_model=QueueSettings)
+@router.put("/v1/queues/{name}", response_model=QueueReply)
 async def set_queue(name: Key, body: QueueChanges, context: Operator) -> Response:
     """What is left out stays as it is, and null restores the default."""
     rules = await context.engine.run(configure(queue_stream(name), body, context.actor))
-    return reply(QueueSettings(name=name, **_settings(rules)))
+    return reply(QueueReply(name=name, **_settings(rules)))
 
 
 @router.get("/v1/queues/{name}/expiring", response_model=Expiring)
@@ -66,5 +66,5 @@ async def read_queues(context: Context, only: str | None = None) -> Queues:
     return Queues(items=items, concurrency=limit)
 
 
-def _settings(rules: Rules) -> dict[str, Any]:
+def _settings(rules: QueueSettings) -> dict[str, Any]:
     return rules.model_dump() | {"retry": rules.retry and retry_policy(rules.retry).model_dump()}

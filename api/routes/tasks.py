@@ -4,7 +4,7 @@ from typing import Annotated
 
 from fastapi import APIRouter, Query, Response
 
-from ...domain.dispatch.queues import NO_RULES
+from ...domain.dispatch.queues import DEFAULT_SETTINGS
 from ...domain.task.events import SETTLED
 from ...engine.queries import audit, tasks
 from ...engine.repository import Shown
@@ -61,7 +61,7 @@ async def get_task(id: TaskId, query: Annotated[TaskQuery, Query()], context: Re
     engine = context.engine
     if query.at or query.version:
         past = await engine.offload(lambda: tasks.task_as_of(engine.application, id, query.at, query.version))
-        return reply(replies.task(Shown(past, NO_RULES)))
+        return reply(replies.task(Shown(past, DEFAULT_SETTINGS)))
     shown = await engine.watch(
         lambda: engine.read(tasks.show_task, engine.settings, id),
         lambda seen: seen.task.status in SETTLED,

@@ -4,7 +4,7 @@ from typing import Annotated, Any
 
 import typer
 
-from ...protocol.operations import Verdict
+from ...protocol.operations import ResolvedAs
 from ...protocol.submissions import Changes
 from ..common import BadUse
 from ..option_groups import with_groups
@@ -39,7 +39,7 @@ def release(acting: Acting, wanted: Filter) -> None:
 @with_groups
 def resolve(
     acting: Acting,
-    outcome: Annotated[Verdict, typer.Option(help="What you found, or retry. Without --redo, failed is final.")],
+    outcome: Annotated[ResolvedAs, typer.Option(help="What you found, or retry. Without --redo, failed is final.")],
     wanted: Filter,
     attempt: Annotated[
         int | None, typer.Option(help="The number of the attempt that it is about.", show_default="the latest")

@@ -10,7 +10,7 @@ from http import HTTPStatus
 from typing import Any, NamedTuple
 
 from ..text import inert
-from .webhooks import Format, Verdict
+from .webhooks import DeliveryResult, Format
 
 SECRET_PREFIX = "whsec_"
 MAX_TEXT = 2900
@@ -19,12 +19,12 @@ MAX_TEXT = 2900
 _LINK = re.compile(r":(?=//)|(?<=\bmailto):|(?<=\bwww)\.", re.IGNORECASE)
 _CODE_FIELD: dict[Format, str] = {"feishu": "code", "dingtalk": "errcode"}
 _BOT_ERRORS = {
-    11232: Verdict("too many messages", 60),
-    19021: Verdict("check the secret and the server's clock"),
-    19022: Verdict("allow the server's IP address"),
-    19024: Verdict("set the bot's keyword to Onward"),
-    130101: Verdict("too many messages", 600),
-    310000: Verdict("check the secret, the bot's keyword (Onward) and its allowed IP addresses"),
+    11232: DeliveryResult("too many messages", 60),
+    19021: DeliveryResult("check the secret and the server's clock"),
+    19022: DeliveryResult("allow the server's IP address"),
+    19024: DeliveryResult("set the bot's keyword to Onward"),
+    130101: DeliveryResult("too many messages", 600),
+    310000: DeliveryResult("check the secret, the bot's keyword (Onward) and its allowed IP addresses"),
 }
 
 
@@ -79,22 +79,24 @@ def reports_in_body(format: Format) -> bool:
     return format in _CODE_FIELD
 
 
-def judge(format: Format, status: int, body: bytes, retry_after: float) -> Verdict:
+def judge(format: Format, status: int, body: bytes, retry_after: float) -> DeliveryResult:
     if not 200 <= status < 300:
         advice = " Redirects are not followed; set the final URL." if 300 <= status < 400 else ""
-        return Verdict(f"The receiver answered HTTP {status}.{advice}", retry_after, final=status == HTTPStatus.GONE)
+        return DeliveryResult(
+            f"The receiver answered HTTP {status}.{advice}", retry_after, final=status == HTTPStatus.GONE
+        )
     if not reports_in_body(format):
-        return Verdict()
+        return DeliveryResult()
     try:
         code = json.loads(body)[_CODE_FIELD[format]]
     except (ValueError, LookupError, TypeError, RecursionError):
         code = None
     if type(code) is not int or abs(code) >= 2**31:
-        return Verdict(f"The reply is not a {format} bot's. Check the URL and the format.")
+        return DeliveryResult(f"The reply is not a {format} bot's. Check the URL and the format.")
     if code == 0:
-        return Verdict()
-    known = _BOT_ERRORS.get(code, Verdict("see the bot's documentation"))
-    return Verdict(f"The bot refused it with code {code}: {known.error}.", max(retry_after, known.retry_after))
+        return DeliveryResult()
+    known = _BOT_ERRORS.get(code, DeliveryResult("see the bot's documentation"))
+    return DeliveryResult(f"The bot refused it with code {code}: {known.error}.", max(retry_after, known.retry_after))
 
 
 def _wording(message: dict[str, Any]) -> tuple[str, str]:

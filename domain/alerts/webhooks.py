@@ -28,7 +28,7 @@ _METADATA_ADDRESSES = frozenset(map(ip_address, ("fd00:ec2::254", "100.100.100.2
 _CARRY_IPV4 = tuple(map(ip_network, ("::ffff:0:0/96", "64:ff9b::/96")))
 
 
-class Verdict(NamedTuple):
+class DeliveryResult(NamedTuple):
     """How one try went. `error` is in our own words, since a reply or an exception may quote the URL."""
 
     error: str | None = None
@@ -86,13 +86,13 @@ def asked_wait(retry_after: str, now: datetime) -> float:
     return min(max(seconds, 0), RETRY.max_backoff)
 
 
-def retry_in(verdict: Verdict, attempts: int, jitter: float) -> float | None:
+def retry_in(result: DeliveryResult, attempts: int, jitter: float) -> float | None:
     """Seconds until a message is tried again, or None if it is done with."""
-    if verdict.error is None or verdict.final or attempts >= RETRY.max_attempts:
+    if result.error is None or result.final or attempts >= RETRY.max_attempts:
         return None
-    return max(backoff(RETRY, attempts, jitter), verdict.retry_after)
+    return max(backoff(RETRY, attempts, jitter), result.retry_after)
 
 
-def rest(format: Format, verdict: Verdict) -> float:
+def rest(format: Format, result: DeliveryResult) -> float:
     """Seconds for which the webhook is sent nothing else."""
-    return max(_GAP[format], verdict.retry_after, _GAP_AFTER_FAILURE if verdict.error else 0)
+    return max(_GAP[format], result.retry_after, _GAP_AFTER_FAILURE if result.error else 0)

@@ -10,7 +10,7 @@ from ..text import span
 from ..why.codes import IN_LINE, Code
 from ..why.fixes import Reason
 from .lanes import Lane
-from .queues import Pauses, Rules, open_time, rewound
+from .queues import Pauses, QueueSettings, open_time, rewound
 
 BACKLOG_FACTOR = 10
 _NEVER_EXPIRING: frozenset[Code] = frozenset({"needs_decision", "needs_approval", "on_hold", "damaged_record"})
@@ -32,17 +32,17 @@ def has_no_age(lane: Lane) -> bool:
     return "dependency_pending" in lane.gates
 
 
-def alert_after(lane: Lane, rules: Rules) -> float:
+def alert_after(lane: Lane, rules: QueueSettings) -> float:
     return rules.alert_after if lane.alert_after is None else lane.alert_after
 
 
-def is_backlog(lane: Lane, rules: Rules, code: Code, last_served: datetime | None, now: datetime) -> bool:
+def is_backlog(lane: Lane, rules: QueueSettings, code: Code, last_served: datetime | None, now: datetime) -> bool:
     """Its tasks only wait their turn, and turns are being taken."""
     recent = last_served is not None and (now - last_served).total_seconds() <= alert_after(lane, rules)
     return recent and code in IN_LINE
 
 
-def patience(lane: Lane, rules: Rules, backlog: bool) -> float:
+def patience(lane: Lane, rules: QueueSettings, backlog: bool) -> float:
     """The age at which a task of this lane raises an alert."""
     if not {"needs_decision", "dependency_failed", "damaged_record"}.isdisjoint(lane.gates):
         return 0
@@ -64,7 +64,7 @@ def age(task: Task, pauses: Pauses, now: datetime) -> timedelta:
     return open_time(since, aging_until(task, now), pauses)
 
 
-def expires_if_aging_by(lane: Lane, rules: Rules, pauses: Pauses, now: datetime) -> datetime | None:
+def expires_if_aging_by(lane: Lane, rules: QueueSettings, pauses: Pauses, now: datetime) -> datetime | None:
     """The latest `aging_from` of a task of this lane that has expired."""
     limit = lane.expire_after or rules.expire_after
     # Work that may have had its effect, or that waits for a person, is not for a timer to end.
@@ -84,7 +84,7 @@ def flag(task: Task, reasons: Sequence[Reason], stamp: Stamp) -> list[Event]:
     return [Flagged(**following(task, stamp), code=reasons[0].code, reasons=_recorded(reasons))]
 
 
-def expire(task: Task, lane: Lane, rules: Rules, reasons: Sequence[Reason], stamp: Stamp) -> list[Event]:
+def expire(task: Task, lane: Lane, rules: QueueSettings, reasons: Sequence[Reason], stamp: Stamp) -> list[Event]:
     limit = span(lane.expire_after or rules.expire_after or 0)
     words = f"It was due and unclaimed for more than its expire_after of {limit} ({reasons[0].code})."
     return [

@@ -9,7 +9,7 @@ from msgspec import Struct
 from ..task.aggregate import Task
 from ..task.events import WAITING
 from ..why.codes import Code
-from .queues import Rules
+from .queues import QueueSettings
 from .windows import Window
 
 SETTLES_A_DOUBT = 2**31
@@ -69,20 +69,20 @@ class Offer(Struct, frozen=True):
 class Load(Struct, frozen=True):
     """A queue's rules, and how much of each limit is in use."""
 
-    rules: Rules
+    rules: QueueSettings
     global_limit: int | None = None
     held_in_queue: int = 0
     held_in_all: int = 0
     claims_in_period: int = 0
     route_held: bool = False
 
-    def rooms(self) -> dict[Literal["queue", "global", "rate"], int]:
+    def capacity(self) -> dict[Literal["queue", "global", "rate"], int]:
         """How many more claims each limit allows."""
         rules = self.rules
         return {
-            "queue": _room(rules.concurrency, self.held_in_queue),
-            "global": _room(self.global_limit, self.held_in_all),
-            "rate": _room(rules.rate and rules.rate.limit, self.claims_in_period),
+            "queue": _remaining(rules.concurrency, self.held_in_queue),
+            "global": _remaining(self.global_limit, self.held_in_all),
+            "rate": _remaining(rules.rate and rules.rate.limit, self.claims_in_period),
         }
 
 
@@ -127,10 +127,10 @@ def obstacles(lane: Lane, due_at: datetime, load: Load, now: datetime) -> list[C
 
 def queue_obstacles(load: Load) -> list[Code]:
     found: list[Code] = ["queue_paused"] if load.rules.paused else []
-    rooms = load.rooms()
-    if not (rooms["queue"] and rooms["global"]):
+    capacity = load.capacity()
+    if not (capacity["queue"] and capacity["global"]):
         found.append("concurrency_limit")
-    if not rooms["rate"]:
+    if not capacity["rate"]:
         found.append("rate_limit")
     return found
 
@@ -164,5 +164,5 @@ def _gates(task: Task) -> tuple[Code, ...]:
     return tuple(gates)
 
 
-def _room(limit: int | None, used: int) -> int:
+def _remaining(limit: int | None, used: int) -> int:
     return sys.maxsize if limit is None else max(limit - used, 0)

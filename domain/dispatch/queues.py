@@ -35,7 +35,7 @@ class Rate(Value):
         return f"{self.limit} per {span(self.per)}"
 
 
-class Rules(Defaults):
+class QueueSettings(Defaults):
     """Of these, the global limits use only `concurrency`."""
 
     concurrency: int | None = None
@@ -47,7 +47,7 @@ class Rules(Defaults):
     mute: tuple[str, ...] = ()
 
 
-NO_RULES = Rules()
+DEFAULT_SETTINGS = QueueSettings()
 
 
 class Configured(Intervention):
@@ -55,7 +55,7 @@ class Configured(Intervention):
     schema_version = 2
 
     changed: tuple[str, ...]
-    rules: Rules
+    rules: QueueSettings
 
     @classmethod
     def upcast(cls, fields: dict[str, Any], stored_version: int) -> dict[str, Any]:
@@ -67,7 +67,7 @@ class Queue(Struct, frozen=True):
     stream: str
     version: int
     updated_at: datetime
-    rules: Rules
+    rules: QueueSettings
     pause: Configured | None
     """The event that paused it."""
     pauses: Pauses = ()
@@ -114,7 +114,7 @@ def rewound(until: datetime, length: timedelta, pauses: Pauses) -> datetime:
 
 def check_unchanged(queue: Queue | None, seen: Mapping[str, Any]) -> None:
     """`seen` holds the values that a person was shown, of the settings that they change."""
-    now = (queue.rules if queue else NO_RULES).model_dump(include=set(seen))
+    now = (queue.rules if queue else DEFAULT_SETTINGS).model_dump(include=set(seen))
     if changed := [name for name in seen if now[name] != seen[name]]:
         raise VersionConflict(
             f"Somebody has changed {', '.join(changed)} since you saw it. Nothing was done. Look again, then decide."
@@ -125,8 +125,8 @@ def configure(
     queue: Queue | None, stream: str, changes: Mapping[str, Any], stamp: Stamp, reason: str | None
 ) -> list[Event]:
     """A change to None restores that setting's default."""
-    before = queue.rules if queue else NO_RULES
-    after = Rules(**{name: value for name, value in {**vars(before), **changes}.items() if value is not None})
+    before = queue.rules if queue else DEFAULT_SETTINGS
+    after = QueueSettings(**{name: value for name, value in {**vars(before), **changes}.items() if value is not None})
     changed = tuple(name for name in changes if getattr(before, name) != getattr(after, name))
     if queue and not changed:
         return []

@@ -14,7 +14,7 @@ from ..text import count, moment
 from ..why.fixes import command
 from .cron import Cron
 from .schedule import Schedule, check_version
-from .ticks import Period, SkipCause, Standing, Tally, TickEvent, TickFailed
+from .ticks import Period, ScheduleState, SkipCause, TickEvent, TickFailed, TickProgress
 
 MAX_CATCH_UP = 30
 MAX_COUNTED = 1000
@@ -35,22 +35,22 @@ def still_busy(tasks: Iterable[Task]) -> list[str]:
     return [task.id for task in tasks if task.status not in SETTLED]
 
 
-def due(standing: Standing, busy: Sequence[str], now: datetime) -> Due:
-    if not standing.schedule.is_active:
+def due(state: ScheduleState, busy: Sequence[str], now: datetime) -> Due:
+    if not state.schedule.is_active:
         return Due([], [])
-    definition, cron = standing.schedule.definition, standing.schedule.cron
-    after = max(standing.through, now - ON_TIME) if definition.missed == "skip" else standing.through
+    definition, cron = state.schedule.definition, state.schedule.cron
+    after = max(state.through, now - ON_TIME) if definition.missed == "skip" else state.through
     runs = _last_ticks(cron, after, now, MAX_CATCH_UP if definition.missed == "all" else 1)
-    missed = _period(cron, standing.through, runs[0] - _INSTANT if runs else now)
+    missed = _period(cron, state.through, runs[0] - _INSTANT if runs else now)
     skips: list[tuple[Period, SkipCause]] = [(missed, "missed")] if missed else []
     if runs and busy and definition.overlap == "skip":
         return Due([*skips, (Period(runs[0], runs[-1], len(runs)), "overlap")], [])
     return Due(skips, runs)
 
 
-def passed_over(standing: Standing, now: datetime) -> Period | None:
+def passed_over(state: ScheduleState, now: datetime) -> Period | None:
     """The ticks that are due, and that a change made now would leave behind."""
-    return _period(standing.schedule.cron, standing.through, now) if standing.schedule.is_active else None
+    return _period(state.schedule.cron, state.through, now) if state.schedule.is_active else None
 
 
 def tick_by_hand(schedule: Schedule, asked: datetime | None, now: datetime) -> datetime:
@@ -64,11 +64,11 @@ def tick_by_hand(schedule: Schedule, asked: datetime | None, now: datetime) -> d
     return asked
 
 
-def check_unchanged(standing: Standing, version: int, last_task: str | None) -> None:
-    check_version(standing.schedule, version)
-    if (newest := standing.tally.tasks[-1:]) and newest != (last_task,):
+def check_unchanged(state: ScheduleState, version: int, last_task: str | None) -> None:
+    check_version(state.schedule, version)
+    if (newest := state.tally.tasks[-1:]) and newest != (last_task,):
         raise VersionConflict(
-            f"Schedule {standing.schedule.id} has made the task {newest[0]} since you saw it, so it was not run again. "
+            f"Schedule {state.schedule.id} has made the task {newest[0]} since you saw it, so it was not run again. "
             "Look at it again, then decide."
         )
 
@@ -140,5 +140,5 @@ def _failed_lately(newest: TickEvent, now: datetime) -> bool:
     return recent or isinstance(newest, TickFailed)
 
 
-def _is_ahead(tally: Tally, now: datetime) -> bool:
+def _is_ahead(tally: TickProgress, now: datetime) -> bool:
     return tally.through is not None and tally.through > now + _CLOCK_SLACK

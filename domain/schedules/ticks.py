@@ -44,7 +44,7 @@ class TickFailure(Value):
     problem: str
 
 
-class Tally(Value):
+class TickProgress(Value):
     """Where a schedule stands after an entry."""
 
     through: AwareDatetime | None = None
@@ -58,7 +58,7 @@ class Tally(Value):
 
 class TickEvent(Event):
     tick: AwareDatetime
-    tally: Tally
+    tally: TickProgress
 
 
 class TickFired(TickEvent):
@@ -110,12 +110,12 @@ class Period(NamedTuple):
     ticks: int | None
 
 
-class Standing(NamedTuple):
+class ScheduleState(NamedTuple):
     """A schedule, the number of its newest entry, and that entry's tally."""
 
     schedule: Schedule
     entries: int
-    tally: Tally
+    tally: TickProgress
 
     @property
     def through(self) -> datetime:
@@ -126,26 +126,26 @@ class Standing(NamedTuple):
         return self.schedule.cron.after(self.through) if self.schedule.is_active else None
 
 
-def fired(standing: Standing, tick: datetime, busy: Sequence[str], stamp: Stamp, by_hand: bool = False) -> TickFired:
-    made, failure = task_id(standing.schedule.id, tick), standing.tally.failure
+def fired(state: ScheduleState, tick: datetime, busy: Sequence[str], stamp: Stamp, by_hand: bool = False) -> TickFired:
+    made, failure = task_id(state.schedule.id, tick), state.tally.failure
     tasks = (*(each for each in busy if each != made), made)[-_TASKS_WATCHED:]
     changes: dict[str, Any] = {"tasks": tasks, "overlaps": 0}
     changes |= {"failure": None} if failure and failure.tick == tick else {}
-    changes |= {"through": standing.tally.through} if by_hand else {}
-    return TickFired(**_entry(standing, tick, stamp, changes), task_id=made, by_hand=by_hand)
+    changes |= {"through": state.tally.through} if by_hand else {}
+    return TickFired(**_entry(state, tick, stamp, changes), task_id=made, by_hand=by_hand)
 
 
-def skipped(standing: Standing, period: Period, cause: SkipCause, stamp: Stamp) -> TicksSkipped:
-    changes = {"overlaps": standing.tally.overlaps + (period.ticks or 1)} if cause == "overlap" else {}
-    entry = _entry(standing, period.last, stamp, changes)
+def skipped(state: ScheduleState, period: Period, cause: SkipCause, stamp: Stamp) -> TicksSkipped:
+    changes = {"overlaps": state.tally.overlaps + (period.ticks or 1)} if cause == "overlap" else {}
+    entry = _entry(state, period.last, stamp, changes)
     return TicksSkipped(**entry, cause=cause, first=period.first, count=period.ticks)
 
 
-def failed(standing: Standing, tick: datetime, problem: str, stamp: Stamp) -> TickFailed:
+def failed(state: ScheduleState, tick: datetime, problem: str, stamp: Stamp) -> TickFailed:
     failure = TickFailure(tick=tick, at=stamp.at, problem=problem)
-    return TickFailed(**_entry(standing, tick, stamp, {"failure": failure}), problem=problem)
+    return TickFailed(**_entry(state, tick, stamp, {"failure": failure}), problem=problem)
 
 
-def _entry(standing: Standing, tick: datetime, stamp: Stamp, changes: dict[str, Any]) -> dict[str, Any]:
-    tally = standing.tally.model_copy(update={"through": max(tick, standing.through), **changes})
-    return {**first(tick_stream(standing.schedule.id, standing.entries + 1), stamp), "tick": tick, "tally": tally}
+def _entry(state: ScheduleState, tick: datetime, stamp: Stamp, changes: dict[str, Any]) -> dict[str, Any]:
+    tally = state.tally.model_copy(update={"through": max(tick, state.through), **changes})
+    return {**first(tick_stream(state.schedule.id, state.entries + 1), stamp), "tick": tick, "tally": tally}

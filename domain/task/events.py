@@ -95,7 +95,7 @@ class Submitted(Event, Spec):
         return as_in_format_1(fields) | {"stages": stages, "format_1": True}
 
 
-class Standing(Value):
+class SourceState(Value):
     """How a task stood in the system that it came from. The times are that system's."""
 
     source: str
@@ -107,7 +107,7 @@ class Standing(Value):
     source_rows: str | None = None
 
 
-class Imported(Submitted, Standing):
+class Imported(Submitted, SourceState):
     type = "Imported"
     content = Submitted.content | {"result", "message", "source_rows"}
     created_at: AwareDatetime | None = None
@@ -115,7 +115,7 @@ class Imported(Submitted, Standing):
     """Routing fields that it lacks, each with the value that it surely had, if one is known."""
 
 
-class Reimported(Event, Standing):
+class Reimported(Event, SourceState):
     type = "Reimported"
     content = frozenset({"result", "message", "source_rows"})
     stage: str | None = None

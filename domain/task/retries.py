@@ -28,7 +28,7 @@ _WHAT = {
 }
 
 
-class Setback(NamedTuple):
+class AttemptEnd(NamedTuple):
     """An attempt's end, as the retry policy sees it."""
 
     what: str
@@ -58,21 +58,21 @@ def after_success(task: Task, has_evidence: bool) -> Decision:
 
 def after_failure(task: Task, error: Failure, read_back: ReadBack | None, now: datetime, jitter: float) -> Decision:
     policy, effect = task.policy, outcomes.after_failure(task, error, read_back, now)
-    setback = Setback(_WHAT.get(error.type or "", f"The error is {error.kind}"), effect, error, now, jitter)
+    end = AttemptEnd(_WHAT.get(error.type or "", f"The error is {error.kind}"), effect, error, now, jitter)
     unanswered, answer = policy.verify and read_back == "cannot_tell", may_run(effect, policy)
     if task.if_absent and read_back == "absent":
         return Decision(status=task.if_absent, reason=_IF_ABSENT[task.if_absent])
     if task.if_absent or (unanswered and error.effects == "none"):
-        return _read_back_again(task, setback)
+        return _read_back_again(task, end)
     if error.type == "agent_stopped" and answer in ("run", "read_back"):
-        delay = max(min(policy.retry.backoff, _SHORTEST_WAIT), _time_to_show(task, setback))
-        reason = f"{setback.what}, and {_why_safe(task, effect, answer)}: it is offered again, and no retry is spent."
-        return Decision(status="retrying", reason=reason, retry_at=setback.after(delay), free=True)
+        delay = max(min(policy.retry.backoff, _SHORTEST_WAIT), _time_to_show(task, end))
+        reason = f"{end.what}, and {_why_safe(task, effect, answer)}: it is offered again, and no retry is spent."
+        return Decision(status="retrying", reason=reason, retry_at=end.after(delay), free=True)
     if error.kind == "permanent" and not unanswered:
-        return _fail(task, setback, "The error is permanent, so it is not retried.")
+        return _fail(task, end, "The error is permanent, so it is not retried.")
     if error.kind in policy.retry.on or (error.kind == "transient" and answer == "ask"):
-        return _retry_if_safe(task, setback)
-    return _give_up(task, setback, f"{setback.what}, and retry.on does not cover {error.kind} errors.")
+        return _retry_if_safe(task, end)
+    return _give_up(task, end, f"{end.what}, and retry.on does not cover {error.kind} errors.")
 
 
 def after_loss(task: Task, cause: ReapCause, now: datetime, jitter: float) -> Decision:
@@ -86,17 +86,17 @@ def after_loss(task: Task, cause: ReapCause, now: datetime, jitter: float) -> De
     what = f"{agent} stopped sending heartbeats"
     if cause == "timeout":
         what = f"The attempt on {agent} passed its timeout of {span(task.policy.timeout or 0)}"
-    setback = Setback(what, outcomes.after_loss(task, now), None, now, jitter)
-    return _read_back_again(task, setback) if task.if_absent else _retry_if_safe(task, setback)
+    end = AttemptEnd(what, outcomes.after_loss(task, now), None, now, jitter)
+    return _read_back_again(task, end) if task.if_absent else _retry_if_safe(task, end)
 
 
-def _retry_if_safe(task: Task, setback: Setback) -> Decision:
-    answer = may_run(setback.effect, task.policy)
+def _retry_if_safe(task: Task, end: AttemptEnd) -> Decision:
+    answer = may_run(end.effect, task.policy)
     if answer == "ask":
-        return _doubt(setback)
+        return _doubt(end)
     if answer == "read_back_only":
-        return _only_read_back(task, setback, f"{setback.what}.", "in_doubt")
-    return _retry(task, setback, _why_safe(task, setback.effect, answer))
+        return _only_read_back(task, end, f"{end.what}.", "in_doubt")
+    return _retry(task, end, _why_safe(task, end.effect, answer))
 
 
 def _why_safe(task: Task, effect: Effect, answer: Answer) -> str:
@@ -105,84 +105,80 @@ def _why_safe(task: Task, effect: Effect, answer: Answer) -> str:
     return "the task is idempotent" if effect.may_have_happened and task.policy.idempotent else "nothing was written"
 
 
-def _retry(task: Task, setback: Setback, why_safe: str) -> Decision:
-    policy, budget, what, error = task.policy.retry, task.budget, setback.what, setback.error
+def _retry(task: Task, end: AttemptEnd, why_safe: str) -> Decision:
+    policy, budget, what, error = task.policy.retry, task.budget, end.what, end.error
     made = (error.requests or 1) if error else 0
     requests, layers = budget.requests + made, ""
     if made > 1:
         layers = f" The handler retries too: {count(budget.runs, 'attempt')} made {count(requests, 'request')}."
     if budget.runs >= policy.max_attempts:
-        return _give_up(task, setback, f"{what}, but max_attempts of {policy.max_attempts} is reached.{layers}")
+        return _give_up(task, end, f"{what}, but max_attempts of {policy.max_attempts} is reached.{layers}")
     if policy.max_requests is not None and requests >= policy.max_requests:
-        return _give_up(task, setback, f"{what}, but max_requests of {policy.max_requests} is reached.{layers}")
+        return _give_up(task, end, f"{what}, but max_requests of {policy.max_requests} is reached.{layers}")
 
-    left = policy.deadline - (setback.now - (budget.first_failed_at or setback.now)).total_seconds()
-    delay, asked = backoff(policy, budget.runs, setback.jitter), (error and error.retry_after) or 0
+    left = policy.deadline - (end.now - (budget.first_failed_at or end.now)).total_seconds()
+    delay, asked = backoff(policy, budget.runs, end.jitter), (error and error.retry_after) or 0
     if max(delay, asked) > left:
         wait = f"Retry-After asks for {span(asked)}, which" if asked > left else "another attempt"
         return _give_up(
-            task, setback, f"{what}, but {wait} would pass the retry deadline of {span(policy.deadline)}.{layers}"
+            task, end, f"{what}, but {wait} would pass the retry deadline of {span(policy.deadline)}.{layers}"
         )
     # A floor is the same for every task that failed together, so the jitter goes on top of it.
-    floor = max(asked, _time_to_show(task, setback))
-    delay = max(delay, floor, min(floor * (1 + setback.jitter / 4), left))
+    floor = max(asked, _time_to_show(task, end))
+    delay = max(delay, floor, min(floor * (1 + end.jitter / 4), left))
     reason = f"{what}, and {why_safe}: retrying after {span(delay)}.{layers}"
-    return Decision(status="retrying", reason=reason, retry_at=setback.after(delay))
+    return Decision(status="retrying", reason=reason, retry_at=end.after(delay))
 
 
-def _give_up(task: Task, setback: Setback, reason: str) -> Decision:
-    if task.policy.verify and setback.effect.may_have_happened:
-        return _only_read_back(task, setback, reason, "failed" if setback.error else "reaped")
-    return _fail(task, setback, reason) if setback.error else Decision(status="reaped", reason=reason)
+def _give_up(task: Task, end: AttemptEnd, reason: str) -> Decision:
+    if task.policy.verify and end.effect.may_have_happened:
+        return _only_read_back(task, end, reason, "failed" if end.error else "reaped")
+    return _fail(task, end, reason) if end.error else Decision(status="reaped", reason=reason)
 
 
-def _fail(task: Task, setback: Setback, reason: str) -> Decision:
+def _fail(task: Task, end: AttemptEnd, reason: str) -> Decision:
     """With `on_failure`, to fail is to run the stage again in a new round, so the rule for effects has its say."""
     if task.stage and task.plan.stage_named(task.stage).on_failure:
-        answer = may_run(outcomes.given_up(setback.effect, setback.error), task.policy)
+        answer = may_run(outcomes.given_up(end.effect, end.error), task.policy)
         if answer == "ask":
-            return _doubt(setback)
+            return _doubt(end)
         if answer != "run":
-            return _only_read_back(task, setback, reason, "failed" if answer == "read_back" else "in_doubt")
+            return _only_read_back(task, end, reason, "failed" if answer == "read_back" else "in_doubt")
     return Decision(status="failed", reason=reason)
 
 
-def _only_read_back(task: Task, setback: Setback, reason: str, if_absent: IfAbsent) -> Decision:
+def _only_read_back(task: Task, end: AttemptEnd, reason: str, if_absent: IfAbsent) -> Decision:
     delay = task.policy.verify_delay
     return Decision(
         status="retrying",
         reason=f"{reason} It may have had its effect, so a read-back after {span(delay)} will decide.",
-        retry_at=setback.after(delay),
+        retry_at=end.after(delay),
         if_absent=if_absent,
     )
 
 
-def _read_back_again(task: Task, setback: Setback) -> Decision:
+def _read_back_again(task: Task, end: AttemptEnd) -> Decision:
     """The attempt ran no work, and its read-back gave no answer."""
-    policy, budget, error = task.policy.retry, task.budget, setback.error
+    policy, budget, error = task.policy.retry, task.budget, end.error
     waits = {"backoff": policy.backoff or _SHORTEST_WAIT, "max_backoff": policy.max_backoff or _SHORTEST_WAIT}
-    delay = backoff(policy.model_copy(update=waits), budget.unanswered + 1, setback.jitter)
+    delay = backoff(policy.model_copy(update=waits), budget.unanswered + 1, end.jitter)
     delay = max(delay, min((error and error.retry_after) or 0, policy.deadline))
     state = "Nothing was written"
-    if setback.effect.may_have_happened:
-        since = budget.first_failed_at or budget.unanswered_since or setback.now
-        left = policy.deadline - (setback.now - since).total_seconds()
+    if end.effect.may_have_happened:
+        since = budget.first_failed_at or budget.unanswered_since or end.now
+        left = policy.deadline - (end.now - since).total_seconds()
         if left <= 0:
             reason = f"No read-back could tell, within the deadline of {span(policy.deadline)}, if it had its effect."
             return Decision(status="in_doubt", reason=reason, free=True)
         delay, state = min(delay, left), "It may have had its effect"
     reason = f"{state}, so the read-back is tried again after {span(delay)}, and no retry is spent."
-    reason = reason if error else f"{setback.what}. {reason}"
-    return Decision(
-        status="retrying", reason=reason, retry_at=setback.after(delay), if_absent=task.if_absent, free=True
-    )
+    reason = reason if error else f"{end.what}. {reason}"
+    return Decision(status="retrying", reason=reason, retry_at=end.after(delay), if_absent=task.if_absent, free=True)
 
 
-def _time_to_show(task: Task, setback: Setback) -> float:
-    return task.policy.verify_delay if task.policy.verify and setback.effect.may_have_happened else 0
+def _time_to_show(task: Task, end: AttemptEnd) -> float:
+    return task.policy.verify_delay if task.policy.verify and end.effect.may_have_happened else 0
 
 
-def _doubt(setback: Setback) -> Decision:
-    return Decision(
-        status="in_doubt", reason=f"{setback.what}. Its work may have had an effect, so it is not run again."
-    )
+def _doubt(end: AttemptEnd) -> Decision:
+    return Decision(status="in_doubt", reason=f"{end.what}. Its work may have had an effect, so it is not run again.")

@@ -19,7 +19,7 @@ class NearMiss(NamedTuple):
     meant: str
 
 
-class Census(NamedTuple):
+class AgentMatches(NamedTuple):
     total: int
     matching: Mapping[State, Sequence[Presence]]
     others: Sequence[tuple[Presence, list[Mismatch]]]
@@ -34,7 +34,7 @@ class Census(NamedTuple):
 _STATE_WORDS: dict[State, str] = {"offline": "offline", "busy": "busy", "not_claiming": "not claiming", "free": "free"}
 
 
-def take_census(lane: Lane, fleet: Sequence[tuple[Presence, State]]) -> Census:
+def match_agents(lane: Lane, fleet: Sequence[tuple[Presence, State]]) -> AgentMatches:
     matching: dict[State, list[Presence]] = {}
     others: list[tuple[Presence, list[Mismatch]]] = []
     tally = Counter[str]()
@@ -44,23 +44,23 @@ def take_census(lane: Lane, fleet: Sequence[tuple[Presence, State]]) -> Census:
         else:
             matching.setdefault(state, []).append(agent)
         tally[_lack(lane, agent, found[0]) if found and state != "offline" else _STATE_WORDS[state]] += 1
-    return Census(len(fleet), matching, others, tally)
+    return AgentMatches(len(fleet), matching, others, tally)
 
 
-def agent_reasons(lane: Lane, census: Census, task_id: str | None, now: datetime) -> list[Reason]:
-    matching, start_one = census.matching, agent_command(lane)
+def agent_reasons(lane: Lane, matches: AgentMatches, task_id: str | None, now: datetime) -> list[Reason]:
+    matching, start_one = matches.matching, agent_command(lane)
     if "free" in matching:
         return []
-    evidence = {"agents": census.total, "filters": dict(census.tally)}
-    if not census.total:
+    evidence = {"agents": matches.total, "filters": dict(matches.tally)}
+    if not matches.total:
         return [Reason("no_agents", "No agent is connected to this server.", False, start_one, evidence)]
     if not matching:
-        return [_no_match(lane, census, task_id, evidence)]
+        return [_no_match(lane, matches, task_id, evidence)]
     found: list[Reason] = []
     if set(matching) == {"offline"}:
         last = max(matching["offline"], key=lambda agent: agent.seen_at)
         message = (
-            f"Every agent that could take it is offline ({census}). "
+            f"Every agent that could take it is offline ({matches}). "
             f"{last.name} was last seen {span((now - last.seen_at).total_seconds())} ago."
         )
         offline = {agent.name: moment(agent.seen_at) for agent in matching["offline"][:_NAMED]}
@@ -68,21 +68,21 @@ def agent_reasons(lane: Lane, census: Census, task_id: str | None, now: datetime
     if idle := matching.get("not_claiming"):
         quiet = span((now - max(agent.engaged_at for agent in idle)).total_seconds())
         message = (
-            f"Heartbeats come from {_names(idle)}, with free slots, but no claim has for {quiet} ({census}). "
+            f"Heartbeats come from {_names(idle)}, with free slots, but no claim has for {quiet} ({matches}). "
             "Restart the agent."
         )
         found.append(Reason("agents_not_claiming", message, False, start_one, {**evidence, "names": _some(idle)}))
     if busy := matching.get("busy"):
-        message = f"Every slot is taken on {_names(busy)} ({census})."
+        message = f"Every slot is taken on {_names(busy)} ({matches})."
         found.append(Reason("agents_busy", message, True, start_one, {**evidence, "names": _some(busy)}))
     return found
 
 
-def _no_match(lane: Lane, census: Census, task_id: str | None, evidence: Mapping[str, object]) -> Reason:
-    closest, lacking = min(census.others, key=lambda each: (len(each[1]), -each[0].seen_at.timestamp()))
-    message = f"No agent matches it ({census})."
+def _no_match(lane: Lane, matches: AgentMatches, task_id: str | None, evidence: Mapping[str, object]) -> Reason:
+    closest, lacking = min(matches.others, key=lambda each: (len(each[1]), -each[0].seen_at.timestamp()))
+    message = f"No agent matches it ({matches})."
     fix: str | None = agent_command(lane)
-    misses = _near_misses(lane, census)
+    misses = _near_misses(lane, matches)
     if misses:
         message += " " + " ".join(f"Is {m.field.removesuffix('s')} {m.given} meant to be {m.meant}?" for m in misses)
         meant: dict[str, object] = {each.field: each.meant for each in misses}
@@ -94,9 +94,9 @@ def _no_match(lane: Lane, census: Census, task_id: str | None, evidence: Mapping
     return Reason("no_matching_agent", message, False, fix, found, _lack(lane, closest, lacking[0]))
 
 
-def _near_misses(lane: Lane, census: Census) -> list[NearMiss]:
+def _near_misses(lane: Lane, matches: AgentMatches) -> list[NearMiss]:
     """Corrections that would make some agent match in full. Agents seen lately come first."""
-    for agent, lacking in sorted(census.others, key=lambda each: (len(each[1]), -each[0].seen_at.timestamp())):
+    for agent, lacking in sorted(matches.others, key=lambda each: (len(each[1]), -each[0].seen_at.timestamp())):
         offer = agent.offer
         if "read_back" in lacking:
             continue

@@ -10,7 +10,7 @@ from ..event import Intervention
 from ..task.aggregate import Task
 from ..task.dependencies import Dependency
 from ..text import moment, span
-from .agent_matches import Census
+from .agent_matches import AgentMatches
 from .codes import Code
 from .fixes import Reason, command
 
@@ -42,7 +42,7 @@ class Case(NamedTuple):
     due_at: datetime
     now: datetime
     load: Load
-    census: Census
+    matches: AgentMatches
     holders: Sequence[Holder] = ()
     pause: Intervention | None = None
     rate_frees_at: datetime | None = None

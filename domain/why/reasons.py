@@ -19,11 +19,11 @@ def explain(case: Case) -> list[Reason]:
     ]
     if "needs_approval" in case.lane.gates or not case.lane.kind or (case.task and case.task.impasse):
         return [each for each in found if each.code in case.lane.gates]  # No agent or limit has a say in these.
-    found += agent_reasons(case.lane, case.census, case.task and case.task.id, case.now)
+    found += agent_reasons(case.lane, case.matches, case.task and case.task.id, case.now)
     if case.ahead.tasks:
         found.append(_behind_others(case))
     if not found:
-        free = [agent.name for agent in case.census.matching["free"]]
+        free = [agent.name for agent in case.matches.matching["free"]]
         message = f"Nothing is in its way: {listing(free[:NAMED], len(free))} can take it at the next claim."
         found.append(Reason("ready", message, True, None, {"names": free[:NAMED]}))
     return sorted(found, key=lambda reason: RANK[reason.code])
@@ -67,13 +67,13 @@ def _route_held(case: Case) -> list[Reason]:
 
 
 def _concurrency_limit(case: Case) -> list[Reason]:
-    queue, load, rooms = case.lane.queue, case.load, case.load.rooms()
+    queue, load, capacity = case.lane.queue, case.load, case.load.capacity()
     found: list[Reason] = []
-    if not rooms["queue"]:
+    if not capacity["queue"]:
         holders = [each for each in case.holders if each.queue == queue]
         fix = command("queue set", queue, concurrency=len(holders) + 1)
         found.append(_full(f"Queue {queue}", queue, load.rules.concurrency, holders, fix))
-    if not rooms["global"]:
+    if not capacity["global"]:
         fix = command("queue limits", concurrency=len(case.holders) + 1)
         found.append(_full("The server", None, load.global_limit, case.holders, fix))
     return found

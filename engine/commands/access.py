@@ -9,7 +9,7 @@ from ...domain.text import fold
 from ...store.tables import sessions, tokens
 from ...store.tables.tokens import TokenRow, hashed
 from ...store.times import SECOND
-from ..writer.unit_of_work import Batch, Command
+from ..writer.unit_of_work import Command, UnitOfWork
 
 
 def new_secret() -> str:
@@ -23,11 +23,11 @@ class CreateToken(Command[tuple[TokenRow, str]]):
     agent: str | None
     actor: str
 
-    def run(self, batch: Batch) -> tuple[TokenRow, str]:
-        if fold(self.name) in (ADMIN_ACTOR, SYSTEM_ACTOR) or tokens.named(batch.db, self.name):
+    def run(self, uow: UnitOfWork) -> tuple[TokenRow, str]:
+        if fold(self.name) in (ADMIN_ACTOR, SYSTEM_ACTOR) or tokens.named(uow.db, self.name):
             raise AlreadyExists(f"The name {self.name} is taken. Histories name tokens, so choose another.")
-        token, secret = TokenRow(self.name, self.role, self.agent, batch.now, self.actor), new_secret()
-        tokens.add(batch.db, token, secret)
+        token, secret = TokenRow(self.name, self.role, self.agent, uow.now, self.actor), new_secret()
+        tokens.add(uow.db, token, secret)
         return token, secret
 
 
@@ -35,11 +35,11 @@ class CreateToken(Command[tuple[TokenRow, str]]):
 class RevokeToken(Command[TokenRow]):
     name: str
 
-    def run(self, batch: Batch) -> TokenRow:
+    def run(self, uow: UnitOfWork) -> TokenRow:
         if self.name == ADMIN_ACTOR:
             raise Conflict("To replace the admin token, change ONWARD_ADMIN_TOKEN or delete its file, and restart.")
-        tokens.revoke(batch.db, self.name, batch.now)
-        token = tokens.named(batch.db, self.name)
+        tokens.revoke(uow.db, self.name, uow.now)
+        token = tokens.named(uow.db, self.name)
         if token is None:
             raise NotFound(f"No token is named {self.name}. `onward token list` shows them.")
         return token
@@ -56,9 +56,9 @@ class OpenSession(Command[str]):
     token_hash: str
     once: bool = False
 
-    def run(self, batch: Batch) -> str:
+    def run(self, uow: UnitOfWork) -> str:
         secret, lifetime = secrets.token_urlsafe(32), LINK_SECONDS if self.once else SESSION_SECONDS
-        sessions.add(batch.db, hashed(secret), self.token_hash, self.once, batch.db.now + lifetime * SECOND)
+        sessions.add(uow.db, hashed(secret), self.token_hash, self.once, uow.db.now + lifetime * SECOND)
         return secret
 
 
@@ -68,17 +68,17 @@ class UseLink(Command[str | None]):
 
     code: str
 
-    def run(self, batch: Batch) -> str | None:
-        token_hash = sessions.token_of(batch.db, hashed(self.code), once=True)
+    def run(self, uow: UnitOfWork) -> str | None:
+        token_hash = sessions.token_of(uow.db, hashed(self.code), once=True)
         if token_hash is None:
             return None
-        sessions.remove(batch.db, hashed(self.code))
-        return OpenSession(token_hash).run(batch)
+        sessions.remove(uow.db, hashed(self.code))
+        return OpenSession(token_hash).run(uow)
 
 
 @dataclass(slots=True)
 class EndSession(Command[None]):
     secret: str
 
-    def run(self, batch: Batch) -> None:
-        sessions.remove(batch.db, hashed(self.secret))
+    def run(self, uow: UnitOfWork) -> None:
+        sessions.remove(uow.db, hashed(self.secret))

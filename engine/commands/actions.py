@@ -9,7 +9,7 @@ from ...domain.event import Event, Stamp
 from ...domain.task.actions import amend, check_version, release
 from ...domain.task.aggregate import Task, task_stream
 from ..repository import Affected
-from ..writer.unit_of_work import Batch, Command
+from ..writer.unit_of_work import Command, UnitOfWork
 
 Decide = Callable[[Task, Stamp], list[Event]]
 
@@ -24,11 +24,11 @@ class Operate(Command[Affected]):
     def streams(self) -> Iterable[str]:
         return (task_stream(self.task_id),)
 
-    def run(self, batch: Batch) -> Affected:
-        task = batch.task(self.task_id)
+    def run(self, uow: UnitOfWork) -> Affected:
+        task = uow.task(self.task_id)
         check_version(task, self.expected_version)
-        batch.record(self.decide(task, batch.stamp(self.actor)))
-        return Affected(batch.shown(self.task_id))
+        uow.record(self.decide(task, uow.stamp(self.actor)))
+        return Affected(uow.shown(self.task_id))
 
 
 @dataclass(slots=True)
@@ -42,11 +42,11 @@ class Amend(Command[Affected]):
     def streams(self) -> Iterable[str]:
         return (task_stream(self.task_id),)
 
-    def run(self, batch: Batch) -> Affected:
+    def run(self, uow: UnitOfWork) -> Affected:
         decide = partial(
-            amend, reason=self.reason, changes=self.changes, look_up=batch.dependencies, pauses_of=batch.pauses
+            amend, reason=self.reason, changes=self.changes, look_up=uow.dependencies, pauses_of=uow.pauses
         )
-        return Operate(self.task_id, decide, self.actor, self.expected_version).run(batch)
+        return Operate(self.task_id, decide, self.actor, self.expected_version).run(uow)
 
 
 @dataclass(slots=True)
@@ -59,6 +59,6 @@ class Release(Command[Affected]):
     def streams(self) -> Iterable[str]:
         return (task_stream(self.task_id),)
 
-    def run(self, batch: Batch) -> Affected:
-        decide = partial(release, reason=self.reason, pauses_of=batch.pauses)
-        return Operate(self.task_id, decide, self.actor, self.expected_version).run(batch)
+    def run(self, uow: UnitOfWork) -> Affected:
+        decide = partial(release, reason=self.reason, pauses_of=uow.pauses)
+        return Operate(self.task_id, decide, self.actor, self.expected_version).run(uow)

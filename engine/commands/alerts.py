@@ -27,7 +27,7 @@ from ...store.tables import outbox, webhooks
 from ...store.tables.outbox import Delivery
 from ...store.tables.webhooks import WebhookRow
 from ..queries.alerts import Listed, find_webhook
-from ..writer.unit_of_work import Batch, Command
+from ..writer.unit_of_work import Command, UnitOfWork
 
 
 @dataclass(slots=True)
@@ -39,21 +39,21 @@ class ReconcileAlerts(Command[None]):
     findings: Sequence[Finding]
     seen_at: datetime
 
-    def run(self, batch: Batch) -> None:
-        batch.flush()
+    def run(self, uow: UnitOfWork) -> None:
+        uow.flush()
         found = {finding.id: finding for finding in self.findings}
-        already_open = alert_view.open_ids(batch.db) if batch.views_work else []
+        already_open = alert_view.open_ids(uow.db) if uow.views_work else []
         streams = {ALERT_PREFIX + alert_id: alert_id for alert_id in (*found, *already_open)}
-        batch.load(streams)
+        uow.load(streams)
         events: list[Event] = []
         for stream, alert_id in streams.items():
             try:
-                alert = batch.find(Alert, stream)
+                alert = uow.find(Alert, stream)
             except LogDamaged:
                 continue
-            events += reconcile(alert, found.get(alert_id), self.seen_at, batch.stamp(SYSTEM_ACTOR))
-        batch.record(events)
-        announce(batch, events)
+            events += reconcile(alert, found.get(alert_id), self.seen_at, uow.stamp(SYSTEM_ACTOR))
+        uow.record(events)
+        announce(uow, events)
 
 
 @dataclass(slots=True)
@@ -62,12 +62,12 @@ class Acknowledge(Command[Alert]):
     reason: str | None
     actor: str
 
-    def run(self, batch: Batch) -> Alert:
-        batch.record(acknowledge(self._alert(batch), batch.stamp(self.actor), self.reason))
-        return self._alert(batch)
+    def run(self, uow: UnitOfWork) -> Alert:
+        uow.record(acknowledge(self._alert(uow), uow.stamp(self.actor), self.reason))
+        return self._alert(uow)
 
-    def _alert(self, batch: Batch) -> Alert:
-        alert = batch.find(Alert, ALERT_PREFIX + self.alert_id)
+    def _alert(self, uow: UnitOfWork) -> Alert:
+        alert = uow.find(Alert, ALERT_PREFIX + self.alert_id)
         if alert is None:
             raise NotFound(f"No alert has the id {self.alert_id}. `onward alerts` lists them.")
         return alert
@@ -84,9 +84,9 @@ class SetWebhook(Command[tuple[Listed, str | None]]):
     types: Sequence[AlertType]
     actor: str
 
-    def run(self, batch: Batch) -> tuple[Listed, str | None]:
-        known = webhooks.named(batch.db, self.name)
-        if not known and len(webhooks.every(batch.db)) >= MAX_WEBHOOKS:
+    def run(self, uow: UnitOfWork) -> tuple[Listed, str | None]:
+        known = webhooks.named(uow.db, self.name)
+        if not known and len(webhooks.every(uow.db)) >= MAX_WEBHOOKS:
             raise Conflict(f"There are already {MAX_WEBHOOKS} webhooks. Remove one with `onward webhook remove`.")
         secret, made = self.secret, None
         if not secret and known and (known.url, known.format) == (self.url, self.format):
@@ -94,40 +94,40 @@ class SetWebhook(Command[tuple[Listed, str | None]]):
         if not secret and self.format == "standard":
             secret = made = SECRET_PREFIX + b64encode(secrets.token_bytes(32)).decode()
         types = " ".join(sorted(set(self.types)))
-        webhook = WebhookRow(self.name, self.url, self.format, secret, types, batch.now, self.actor)
+        webhook = WebhookRow(self.name, self.url, self.format, secret, types, uow.now, self.actor)
         if known and known.lease:
             webhook = webhook._replace(lease=known.lease, ready_at=known.ready_at)
-        webhooks.put(batch.db, webhook)
-        outbox.start_afresh(batch.db, self.name)  # The change may be what its messages were waiting for.
-        return _listed(batch.db, self.name), made
+        webhooks.put(uow.db, webhook)
+        outbox.start_afresh(uow.db, self.name)  # The change may be what its messages were waiting for.
+        return _listed(uow.db, self.name), made
 
 
 @dataclass(slots=True)
 class RemoveWebhook(Command[Listed]):
     name: str
 
-    def run(self, batch: Batch) -> Listed:
-        removed = _listed(batch.db, self.name)
-        outbox.clear(batch.db, self.name)
-        webhooks.remove(batch.db, self.name)
+    def run(self, uow: UnitOfWork) -> Listed:
+        removed = _listed(uow.db, self.name)
+        outbox.clear(uow.db, self.name)
+        webhooks.remove(uow.db, self.name)
         return removed
 
 
-def announce(batch: Batch, recorded: Iterable[Event]) -> None:
+def announce(uow: UnitOfWork, recorded: Iterable[Event]) -> None:
     """Queue a message for each alert that these events opened or closed, in the commit that records them."""
     streams = [event.originator_id for event in recorded if isinstance(event, AlertOpened | AlertClosed)]
     if not streams:
         return
-    messages = [(alert, alert_message(alert)) for stream in streams if (alert := batch.find(Alert, stream))]
-    for webhook in webhooks.every(batch.db):
+    messages = [(alert, alert_message(alert)) for stream in streams if (alert := uow.find(Alert, stream))]
+    for webhook in webhooks.every(uow.db):
         types = webhook.types.split()
         wanted = [
-            Delivery(f"msg_{batch.new_id()}", alert.id, message)
+            Delivery(f"msg_{uow.new_id()}", alert.id, message)
             for alert, message in messages
             if not types or alert.finding.type in types
         ]
-        if wanted and (dropped := outbox.add(batch.db, webhook.name, wanted, MAX_PENDING)):
-            webhooks.put(batch.db, webhook._replace(dropped=webhook.dropped + dropped))
+        if wanted and (dropped := outbox.add(uow.db, webhook.name, wanted, MAX_PENDING)):
+            webhooks.put(uow.db, webhook._replace(dropped=webhook.dropped + dropped))
 
 
 def _listed(db: Connection, name: str) -> Listed:

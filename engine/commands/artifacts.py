@@ -16,7 +16,7 @@ from ...store.database import StoreError
 from ...store.tables import artifacts, leases
 from ...store.tables.artifacts import CHUNK_BYTES, Stored
 from ..engine import Engine
-from ..writer.unit_of_work import Batch, Command
+from ..writer.unit_of_work import Command, UnitOfWork
 from ..writer.writer import Overloaded
 
 
@@ -39,16 +39,16 @@ class _Step(Command[Stored | None]):
     def streams(self) -> Iterable[str]:
         return (task_stream(self.file.task_id),)
 
-    def fenced_attempt(self, batch: Batch) -> int:
-        task = batch.task(self.file.task_id)
+    def fenced_attempt(self, uow: UnitOfWork) -> int:
+        task = uow.task(self.file.task_id)
         attempts.check_owner(task, self.file.attempt_id, self.file.caller.agent)
         return attempts.at_work(task, self.file.attempt_id).number
 
 
 @dataclass(slots=True)
 class _Begin(_Step):
-    def run(self, batch: Batch) -> Stored | None:
-        db, file, attempt = batch.db, self.file, self.fenced_attempt(batch)
+    def run(self, uow: UnitOfWork) -> Stored | None:
+        db, file, attempt = uow.db, self.file, self.fenced_attempt(uow)
         if stored := artifacts.find(db, file.task_id, attempt, file.name):
             return stored
         if problem := size_problem(file.size, *artifacts.usage_beside(db, file.task_id, attempt, file.name)):
@@ -62,11 +62,11 @@ class _Append(_Step):
     data: bytes
     sha256: str | None
 
-    def run(self, batch: Batch) -> Stored | None:
-        db, file, attempt = batch.db, self.file, self.fenced_attempt(batch)
+    def run(self, uow: UnitOfWork) -> Stored | None:
+        db, file, attempt = uow.db, self.file, self.fenced_attempt(uow)
         if not artifacts.append(db, file.task_id, self.upload, self.position, self.data, self.sha256):
             raise Conflict(f"This upload of {file.name} stalled, or a later one took its place.")
-        leases.note_activity(db, file.attempt_id, batch.now)
+        leases.note_activity(db, file.attempt_id, uow.now)
         return artifacts.find(db, file.task_id, attempt, file.name) if self.sha256 else None
 
 
@@ -75,13 +75,13 @@ class _Abandon(Command[None]):
     task_id: str
     upload: str
 
-    def run(self, batch: Batch) -> None:
-        artifacts.abandon(batch.db, self.task_id, self.upload)
+    def run(self, uow: UnitOfWork) -> None:
+        artifacts.abandon(uow.db, self.task_id, self.upload)
 
 
 class _Sweep(Command[None]):
-    def run(self, batch: Batch) -> None:
-        artifacts.sweep(batch.db)
+    def run(self, uow: UnitOfWork) -> None:
+        artifacts.sweep(uow.db)
 
 
 async def receive(engine: Engine, file: Upload, body: AsyncIterable[bytes]) -> tuple[Stored, bool]:

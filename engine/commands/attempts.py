@@ -13,7 +13,7 @@ from ...domain.task.aggregate import Task, task_stream
 from ...store.tables import agents as agent_rows
 from ...store.tables import leases, output
 from ..repository import Shown
-from ..writer.unit_of_work import Batch, Command
+from ..writer.unit_of_work import Command, UnitOfWork
 
 T = TypeVar("T")
 
@@ -27,21 +27,21 @@ class _OnAttempt(Command[T]):
     def streams(self) -> Iterable[str]:
         return (task_stream(self.task_id),)
 
-    def task(self, batch: Batch) -> Task:
-        task = batch.task(self.task_id)
+    def task(self, uow: UnitOfWork) -> Task:
+        task = uow.task(self.task_id)
         attempts.check_owner(task, self.attempt_id, self.caller.agent)
         return task
 
 
 @dataclass(slots=True)
 class Start(_OnAttempt[Shown]):
-    def run(self, batch: Batch) -> Shown:
-        task = self.task(batch)
+    def run(self, uow: UnitOfWork) -> Shown:
+        task = self.task(uow)
         attempt = task.attempt(self.attempt_id)
         if attempt and attempt.ended_at and not attempt.started_at:
-            batch.leases.drop(self.attempt_id)  # The refusal below tells the agent, so the slot is free.
-        batch.record(attempts.start(task, self.attempt_id, batch.stamp(self.caller.name)))
-        return batch.shown(self.task_id)
+            uow.leases.drop(self.attempt_id)  # The refusal below tells the agent, so the slot is free.
+        uow.record(attempts.start(task, self.attempt_id, uow.stamp(self.caller.name)))
+        return uow.shown(self.task_id)
 
 
 @dataclass(slots=True)
@@ -50,11 +50,11 @@ class Finish(_OnAttempt[Shown]):
     retry_not_before: datetime | None = None
     """A Retry-After that is a date. It becomes seconds here, where the time is the database's."""
 
-    def run(self, batch: Batch) -> Shown:
-        task = self.task(batch)
+    def run(self, uow: UnitOfWork) -> Shown:
+        task = self.task(uow)
         stamp, jitter = (
-            batch.stamp(self.caller.name),
-            batch.settings.random.random() if self.report.error else 0,
+            uow.stamp(self.caller.name),
+            uow.settings.random.random() if self.report.error else 0,
         )
         report = self.report
         if report.error and self.retry_not_before:
@@ -64,13 +64,13 @@ class Finish(_OnAttempt[Shown]):
             events = attempts.finish(task, report, stamp, jitter)
         except StaleAttempt as stale:
             if stale.notes:
-                batch.record(stale.notes)
-                batch.leases.drop(self.attempt_id)  # The agent has let go.
+                uow.record(stale.notes)
+                uow.leases.drop(self.attempt_id)  # The agent has let go.
             raise
-        batch.record(events)
+        uow.record(events)
         if events:
-            batch.freed.add(self.attempt_id)
-        return batch.shown(self.task_id)
+            uow.freed.add(self.attempt_id)
+        return uow.shown(self.task_id)
 
 
 @dataclass(slots=True)
@@ -78,21 +78,21 @@ class WriteLog(_OnAttempt[bool]):
     text: str
     sequence: int | None
 
-    def run(self, batch: Batch) -> bool:
-        attempt = attempts.at_work(self.task(batch), self.attempt_id)
-        leases.note_activity(batch.db, self.attempt_id, batch.now)
-        return output.append_log(batch.db, self.task_id, attempt.number, self.sequence, self.text, batch.now)
+    def run(self, uow: UnitOfWork) -> bool:
+        attempt = attempts.at_work(self.task(uow), self.attempt_id)
+        leases.note_activity(uow.db, self.attempt_id, uow.now)
+        return output.append_log(uow.db, self.task_id, attempt.number, self.sequence, self.text, uow.now)
 
 
 @dataclass(slots=True)
 class SetProgress(_OnAttempt[datetime]):
     progress: str
 
-    def run(self, batch: Batch) -> datetime:
-        attempts.check_progress(self.task(batch), self.attempt_id)
-        leases.note_activity(batch.db, self.attempt_id, batch.now)
-        output.set_progress(batch.db, self.task_id, self.attempt_id, self.progress)
-        return batch.time
+    def run(self, uow: UnitOfWork) -> datetime:
+        attempts.check_progress(self.task(uow), self.attempt_id)
+        leases.note_activity(uow.db, self.attempt_id, uow.now)
+        output.set_progress(uow.db, self.task_id, self.attempt_id, self.progress)
+        return uow.time
 
 
 @dataclass(slots=True)
@@ -107,25 +107,25 @@ class Heartbeat(Command[list[str]]):
     slots: int | None = None
     host: dict[str, Any] | None = None
 
-    def run(self, batch: Batch) -> list[str]:
-        batch.flush()
-        held = {lease.attempt_id: lease.state for lease in leases.of_agent(batch.db, self.agent)}
+    def run(self, uow: UnitOfWork) -> list[str]:
+        uow.flush()
+        held = {lease.attempt_id: lease.state for lease in leases.of_agent(uow.db, self.agent)}
         # An agent that still lists a finished attempt has yet to hear of its refill.
         meant = {each: each if each in held else attempts.refill_id(each) for each in self.attempt_ids}
         listed = set(meant.values())
         # Only a start extends a claim, or an agent could sit on a task for ever.
-        leases.renew(batch.db, [each for each in listed if held.get(each) == "running"], batch.lease_end)
+        leases.renew(uow.db, [each for each in listed if held.get(each) == "running"], uow.lease_end)
         for attempt_id, state in held.items():
             if state == "stopping" and attempt_id in listed:
-                batch.leases.mark(attempt_id, "told")
+                uow.leases.mark(attempt_id, "told")
             elif state == "told" and attempt_id not in listed:
-                batch.leases.drop(attempt_id)
-        self._note_presence(batch, len(listed))
+                uow.leases.drop(attempt_id)
+        self._note_presence(uow, len(listed))
         return [each for each in meant if held.get(meant[each]) not in ("claimed", "running", "lapsed")]
 
-    def _note_presence(self, batch: Batch, holding: int) -> None:
-        known = next(iter(agent_rows.read(batch.db, [self.agent])), None)
+    def _note_presence(self, uow: UnitOfWork, holding: int) -> None:
+        known = next(iter(agent_rows.read(uow.db, [self.agent])), None)
         heard = agents.after_heartbeat(
-            known, self.agent, self.offered, self.slots, self.host, holding, batch.time, batch.settings.lease
+            known, self.agent, self.offered, self.slots, self.host, holding, uow.time, uow.settings.lease
         )
-        agent_rows.write(batch.db, [heard])
+        agent_rows.write(uow.db, [heard])

@@ -14,7 +14,7 @@ from ...store.database import Database
 from ...store.tables import output
 from ...store.times import micros
 from ..writer.committer import Committer, unwrapped
-from ..writer.unit_of_work import Batch, Command
+from ..writer.unit_of_work import Command, UnitOfWork
 
 _SLICE = 200
 _NAMED = 10
@@ -36,20 +36,20 @@ class Purge(Command[bool]):
     def streams(self) -> Iterable[str]:
         return (task_stream(self.task_id),)
 
-    def run(self, batch: Batch) -> bool:
-        task = batch.task(self.task_id)
+    def run(self, uow: UnitOfWork) -> bool:
+        task = uow.task(self.task_id)
         ended_at = task.finished_at or task.created_at  # An import may not know when it finished.
         if self.finished_before and not (task.status in FINAL and ended_at < self.finished_before):
             return False
-        if not batch.views_work:
+        if not uow.views_work:
             raise Conflict("The views say which results are still needed, and they are broken. Rebuild them first.")
-        batch.flush()
-        events = purge(task, batch.stamp(self.actor), self.reason, dependencies.needing(batch.db, task.id))
+        uow.flush()
+        events = purge(task, uow.stamp(self.actor), self.reason, dependencies.needing(uow.db, task.id))
         if events and not self.preview:
-            batch.record(events)
-            batch.append()  # The guard lets content go only once the Purged event is in the log.
-            log.erase_content(batch.db, task.stream, task.version)
-            output.erase(batch.db, task.id)
+            uow.record(events)
+            uow.append()  # The guard lets content go only once the Purged event is in the log.
+            log.erase_content(uow.db, task.stream, task.version)
+            output.erase(uow.db, task.id)
         return bool(events)
 
 

@@ -20,12 +20,12 @@ from ...domain.schedules.schedule import (
     resume,
     schedule_stream,
 )
-from ...domain.schedules.ticks import Standing, Tick, TickEvent, tick_stream
+from ...domain.schedules.ticks import ScheduleState, Tick, TickEvent, tick_stream
 from ...domain.task import dependencies
 from ...domain.task.aggregate import Task, task_stream
 from ..queries import schedules
 from ..repository import Affected
-from ..writer.unit_of_work import Batch, Command
+from ..writer.unit_of_work import Command, UnitOfWork
 from .submissions import Submit
 
 Change = Callable[[Schedule, Stamp, str | None], list[Event]]
@@ -40,20 +40,20 @@ class SetSchedule(Command[Schedule]):
     reason: str | None
     actor: str
 
-    def run(self, batch: Batch) -> Schedule:
-        before, stamp = batch.find(Schedule, schedule_stream(self.name)), batch.stamp(self.actor)
-        self._check_after(batch)
-        _change(batch, before, define(before, self.name, self.definition, stamp, self.reason))
+    def run(self, uow: UnitOfWork) -> Schedule:
+        before, stamp = uow.find(Schedule, schedule_stream(self.name)), uow.stamp(self.actor)
+        self._check_after(uow)
+        _change(uow, before, define(before, self.name, self.definition, stamp, self.reason))
         if self.paused is None:
-            return _schedule(batch, self.name)
+            return _schedule(uow, self.name)
         change = pause if self.paused else resume
-        return ChangeSchedule(self.name, change, self.reason, self.actor).run(batch)
+        return ChangeSchedule(self.name, change, self.reason, self.actor).run(uow)
 
-    def _check_after(self, batch: Batch) -> None:
-        task_id = ticks.task_id(self.name, batch.time)
+    def _check_after(self, uow: UnitOfWork) -> None:
+        task_id = ticks.task_id(self.name, uow.time)
         try:
             after = self.definition.task.get("after") or ()
-            dependencies.check(task_id, after, "finished", batch.dependencies, is_new=True)
+            dependencies.check(task_id, after, "finished", uow.dependencies, is_new=True)
         except Invalid as refusal:
             raise Invalid("task.after", refusal.details["errors"][0]["message"]) from None
 
@@ -66,11 +66,11 @@ class ChangeSchedule(Command[Schedule]):
     actor: str
     expected_version: int | None = None
 
-    def run(self, batch: Batch) -> Schedule:
-        before = _schedule(batch, self.name)
+    def run(self, uow: UnitOfWork) -> Schedule:
+        before = _schedule(uow, self.name)
         check_version(before, self.expected_version)
-        _change(batch, before, self.change(before, batch.stamp(self.actor), self.reason))
-        return batch.find(Schedule, before.stream) or before
+        _change(uow, before, self.change(before, uow.stamp(self.actor), self.reason))
+        return uow.find(Schedule, before.stream) or before
 
 
 @dataclass(slots=True)
@@ -83,15 +83,15 @@ class RunSchedule(Command[Affected]):
     seen: tuple[int, str | None] | None = None
     """The schedule's version and its newest task, as the person who asks was shown them."""
 
-    def run(self, batch: Batch) -> Affected:
-        standing = _standing(batch, _schedule(batch, self.name))
-        tick = due_ticks.tick_by_hand(standing.schedule, self.tick, batch.time)
+    def run(self, uow: UnitOfWork) -> Affected:
+        state = _state(uow, _schedule(uow, self.name))
+        tick = due_ticks.tick_by_hand(state.schedule, self.tick, uow.time)
         if self.seen:
-            due_ticks.check_unchanged(standing, *self.seen)
-        made = _submit(batch, standing.schedule, tick, self.actor)
+            due_ticks.check_unchanged(state, *self.seen)
+        made = _submit(uow, state.schedule, tick, self.actor)
         if made.is_new:
-            busy, stamp = _busy(batch, standing), batch.stamp(self.actor)
-            batch.record([ticks.fired(standing, tick, busy, stamp, by_hand=True)])
+            busy, stamp = _busy(uow, state), uow.stamp(self.actor)
+            uow.record([ticks.fired(state, tick, busy, stamp, by_hand=True)])
         return made
 
 
@@ -101,18 +101,18 @@ class Fire(Command[None]):
 
     name: str
 
-    def run(self, batch: Batch) -> None:
-        standing = _standing(batch, _schedule(batch, self.name))
-        due = due_ticks.due(standing, _busy(batch, standing), batch.time)
+    def run(self, uow: UnitOfWork) -> None:
+        state = _state(uow, _schedule(uow, self.name))
+        due = due_ticks.due(state, _busy(uow, state), uow.time)
         for period, cause in due.skips:
-            standing = _enter(batch, standing, ticks.skipped(standing, period, cause, _stamp(batch)))
+            state = _enter(uow, state, ticks.skipped(state, period, cause, _stamp(uow)))
         for tick in due.runs:
             try:
-                _submit(batch, standing.schedule, tick, SYSTEM_ACTOR)
-                entry = ticks.fired(standing, tick, _busy(batch, standing), _stamp(batch))
+                _submit(uow, state.schedule, tick, SYSTEM_ACTOR)
+                entry = ticks.fired(state, tick, _busy(uow, state), _stamp(uow))
             except Refusal as refusal:
-                entry = ticks.failed(standing, tick, str(refusal), _stamp(batch))
-            standing = _enter(batch, standing, entry)
+                entry = ticks.failed(state, tick, str(refusal), _stamp(uow))
+            state = _enter(uow, state, entry)
 
 
 @dataclass(slots=True)
@@ -122,59 +122,59 @@ class GiveUp(Command[None]):
     name: str
     error: Exception
 
-    def run(self, batch: Batch) -> None:
-        standing, tick = _standing(batch, _schedule(batch, self.name)), batch.time
+    def run(self, uow: UnitOfWork) -> None:
+        state, tick = _state(uow, _schedule(uow, self.name)), uow.time
         problem = f"The server met {type(self.error).__name__}; its log has the details."
         try:
-            period = due_ticks.passed_over(standing, tick)
+            period = due_ticks.passed_over(state, tick)
             if period is None:
                 return
             tick = period.last
         except ZoneInfoNotFoundError:
-            problem = f"The server does not know the time zone {standing.schedule.definition.timezone}."
-        batch.record([ticks.failed(standing, tick, problem, _stamp(batch))])
+            problem = f"The server does not know the time zone {state.schedule.definition.timezone}."
+        uow.record([ticks.failed(state, tick, problem, _stamp(uow))])
 
 
-def _schedule(batch: Batch, name: str) -> Schedule:
-    return existing(batch.find(Schedule, schedule_stream(name)), name)
+def _schedule(uow: UnitOfWork, name: str) -> Schedule:
+    return existing(uow.find(Schedule, schedule_stream(name)), name)
 
 
-def _standing(batch: Batch, schedule: Schedule) -> Standing:
-    entries = schedules.count_entries(batch.db, schedule.id)
-    standing = Standing(schedule, entries, schedules.tally(batch.db, schedule.id, entries))
+def _state(uow: UnitOfWork, schedule: Schedule) -> ScheduleState:
+    entries = schedules.count_entries(uow.db, schedule.id)
+    state = ScheduleState(schedule, entries, schedules.tally(uow.db, schedule.id, entries))
     # Those of this batch are not in the table yet.
-    while isinstance(entry := batch.loaded.get(tick_stream(schedule.id, standing.entries + 1)), Tick):
-        standing = Standing(schedule, standing.entries + 1, entry.event.tally)
-    return standing
+    while isinstance(entry := uow.loaded.get(tick_stream(schedule.id, state.entries + 1)), Tick):
+        state = ScheduleState(schedule, state.entries + 1, entry.event.tally)
+    return state
 
 
-def _enter(batch: Batch, standing: Standing, entry: TickEvent) -> Standing:
-    batch.record([entry])
-    return Standing(standing.schedule, standing.entries + 1, entry.tally)
+def _enter(uow: UnitOfWork, state: ScheduleState, entry: TickEvent) -> ScheduleState:
+    uow.record([entry])
+    return ScheduleState(state.schedule, state.entries + 1, entry.tally)
 
 
-def _change(batch: Batch, before: Schedule | None, events: list[Event]) -> None:
+def _change(uow: UnitOfWork, before: Schedule | None, events: list[Event]) -> None:
     if before and events:
-        standing, stamp = _standing(batch, before), Stamp(events[0].at, events[0].actor)
+        state, stamp = _state(uow, before), Stamp(events[0].at, events[0].actor)
         with suppress(ZoneInfoNotFoundError):  # This change may be the cure.
-            if period := due_ticks.passed_over(standing, stamp.at):
-                batch.record([ticks.skipped(standing, period, "changed", stamp)])
-    batch.record(events)
+            if period := due_ticks.passed_over(state, stamp.at):
+                uow.record([ticks.skipped(state, period, "changed", stamp)])
+    uow.record(events)
 
 
-def _submit(batch: Batch, schedule: Schedule, tick: datetime, actor: str) -> Affected:
+def _submit(uow: UnitOfWork, schedule: Schedule, tick: datetime, actor: str) -> Affected:
     task_id = ticks.task_id(schedule.id, tick)
-    taken = batch.find(Task, task_stream(task_id))
+    taken = uow.find(Task, task_stream(task_id))
     if taken is None:
-        return Submit(task_id, ticks.submission(schedule.definition, tick), actor).run(batch)
+        return Submit(task_id, ticks.submission(schedule.definition, tick), actor).run(uow)
     if taken.submitted.scheduled_for != tick:
         raise TaskExists(f"The id {task_id} is taken by a task that this schedule did not make.", fields=["id"])
-    return Affected(batch.shown(task_id))
+    return Affected(uow.shown(task_id))
 
 
-def _busy(batch: Batch, standing: Standing) -> list[str]:
-    return due_ticks.still_busy(batch.sound_tasks(standing.tally.tasks))
+def _busy(uow: UnitOfWork, state: ScheduleState) -> list[str]:
+    return due_ticks.still_busy(uow.sound_tasks(state.tally.tasks))
 
 
-def _stamp(batch: Batch) -> Stamp:
-    return batch.stamp(SYSTEM_ACTOR)
+def _stamp(uow: UnitOfWork) -> Stamp:
+    return uow.stamp(SYSTEM_ACTOR)

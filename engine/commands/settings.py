@@ -8,15 +8,15 @@ from typing import Any
 from ...domain.access import SYSTEM_ACTOR
 from ...domain.dispatch import breakers, queues
 from ...domain.dispatch.breakers import Breaker, route_stream
-from ...domain.dispatch.queues import NO_RULES, Queue, Rules
+from ...domain.dispatch.queues import DEFAULT_SETTINGS, Queue, QueueSettings
 from ...domain.task.events import Cause
 from ...store.tables import probes
 from ...store.times import micros
-from ..writer.unit_of_work import Batch, Command
+from ..writer.unit_of_work import Command, UnitOfWork
 
 
 @dataclass(slots=True)
-class Configure(Command[Rules]):
+class Configure(Command[QueueSettings]):
     stream: str
     changes: Mapping[str, Any]
     reason: str | None
@@ -27,14 +27,14 @@ class Configure(Command[Rules]):
     def streams(self) -> Iterable[str]:
         return (self.stream,)
 
-    def run(self, batch: Batch) -> Rules:
-        before = batch.find(Queue, self.stream)
-        events = queues.configure(before, self.stream, self.changes, batch.stamp(self.actor), self.reason)
+    def run(self, uow: UnitOfWork) -> QueueSettings:
+        before = uow.find(Queue, self.stream)
+        events = queues.configure(before, self.stream, self.changes, uow.stamp(self.actor), self.reason)
         if events and self.seen:
             queues.check_unchanged(before, self.seen)
-        batch.record(events)
-        after = batch.find(Queue, self.stream)
-        return after.rules if after else NO_RULES
+        uow.record(events)
+        after = uow.find(Queue, self.stream)
+        return after.rules if after else DEFAULT_SETTINGS
 
 
 @dataclass(slots=True)
@@ -43,9 +43,9 @@ class RecordProbe(Command[None]):
     ok: bool
     cause: Cause | None
 
-    def run(self, batch: Batch) -> None:
-        batch.clock_needed = True
-        probes.add(batch.db, self.route, micros(batch.stamp(SYSTEM_ACTOR).at), self.ok, self.cause)
+    def run(self, uow: UnitOfWork) -> None:
+        uow.clock_needed = True
+        probes.add(uow.db, self.route, micros(uow.stamp(SYSTEM_ACTOR).at), self.ok, self.cause)
 
 
 @dataclass(slots=True)
@@ -56,9 +56,9 @@ class SetBreaker(Command[None]):
     reason: str | None
     actor: str
 
-    def run(self, batch: Batch) -> None:
-        before, stamp = batch.find(Breaker, route_stream(self.route)), batch.stamp(self.actor)
-        batch.record(breakers.configure(before, self.route, self.enabled, self.probe_interval, stamp, self.reason))
+    def run(self, uow: UnitOfWork) -> None:
+        before, stamp = uow.find(Breaker, route_stream(self.route)), uow.stamp(self.actor)
+        uow.record(breakers.configure(before, self.route, self.enabled, self.probe_interval, stamp, self.reason))
 
 
 @dataclass(slots=True)
@@ -68,7 +68,7 @@ class FollowVerdicts(Command[None]):
     in_outage: Mapping[str, bool]
     seen_at: datetime
 
-    def run(self, batch: Batch) -> None:
+    def run(self, uow: UnitOfWork) -> None:
         for route, in_outage in self.in_outage.items():
-            if breaker := batch.find(Breaker, route_stream(route)):
-                batch.record(breakers.follow_verdict(breaker, in_outage, self.seen_at, batch.stamp(SYSTEM_ACTOR)))
+            if breaker := uow.find(Breaker, route_stream(route)):
+                uow.record(breakers.follow_verdict(breaker, in_outage, self.seen_at, uow.stamp(SYSTEM_ACTOR)))

@@ -4,14 +4,14 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from ...domain.dispatch.queues import NO_RULES, Queue, queue_stream
+from ...domain.dispatch.queues import DEFAULT_SETTINGS, Queue, queue_stream
 from ...domain.errors import TaskExists
 from ...domain.task import resubmission, submission
 from ...domain.task.actions import check_version
 from ...domain.task.aggregate import Task, task_stream
 from ...domain.task.imports import import_task
 from ..repository import Affected, Shown
-from ..writer.unit_of_work import Batch, Command
+from ..writer.unit_of_work import Command, UnitOfWork
 
 
 @dataclass(slots=True)
@@ -23,16 +23,12 @@ class Submit(Command[Affected]):
     def streams(self) -> Iterable[str]:
         return (self._queue_stream(), task_stream(self.id)) if self.id else (self._queue_stream(),)
 
-    def run(self, batch: Batch) -> Affected:
-        existing = batch.find(Task, task_stream(self.id)) if self.id else None
-        queue = batch.find(Queue, self._queue_stream())
-        task_id, rules = self.id or batch.new_id(), queue.rules if queue else NO_RULES
-        batch.record(
-            submission.submit(existing, task_id, self.asked, rules, batch.stamp(self.actor), batch.dependencies)
-        )
-        return Affected(
-            Shown(batch.task(task_id), rules) if existing is None else batch.shown(task_id), existing is None
-        )
+    def run(self, uow: UnitOfWork) -> Affected:
+        existing = uow.find(Task, task_stream(self.id)) if self.id else None
+        queue = uow.find(Queue, self._queue_stream())
+        task_id, rules = self.id or uow.new_id(), queue.rules if queue else DEFAULT_SETTINGS
+        uow.record(submission.submit(existing, task_id, self.asked, rules, uow.stamp(self.actor), uow.dependencies))
+        return Affected(Shown(uow.task(task_id), rules) if existing is None else uow.shown(task_id), existing is None)
 
     def _queue_stream(self) -> str:
         return queue_stream(self.asked.get("queue") or "default")
@@ -51,22 +47,22 @@ class Resubmit(Command[Affected]):
     def streams(self) -> Iterable[str]:
         return (task_stream(self.task_id),)
 
-    def run(self, batch: Batch) -> Affected:
-        task = batch.task(self.task_id)
-        if task.successor and self._repeats(task, batch.task(task.successor)):
-            return Affected(batch.shown(task.successor), False)
+    def run(self, uow: UnitOfWork) -> Affected:
+        task = uow.task(self.task_id)
+        if task.successor and self._repeats(task, uow.task(task.successor)):
+            return Affected(uow.shown(task.successor), False)
         check_version(task, self.expected_version)
         new_id = self.new_id or resubmission.successor_id(task)
-        if new_id is None or batch.find(Task, task_stream(new_id)):
+        if new_id is None or uow.find(Task, task_stream(new_id)):
             if self.new_id:
                 raise TaskExists(f"The id {new_id} is taken. Give another, or none.", fields=["id"])
-            new_id = batch.new_id()
-        batch.record(
+            new_id = uow.new_id()
+        uow.record(
             resubmission.resubmit(
-                task, batch.stamp(self.actor), self.reason, new_id, self.changes, self.force, batch.dependencies
+                task, uow.stamp(self.actor), self.reason, new_id, self.changes, self.force, uow.dependencies
             )
         )
-        return Affected(batch.shown(new_id), True)
+        return Affected(uow.shown(new_id), True)
 
     def _repeats(self, task: Task, successor: Task) -> bool:
         same = not submission.differing_fields(resubmission.resubmitted_plan(task, self.changes), successor.submitted)
@@ -86,12 +82,12 @@ class Import(Command[tuple[str, Change]]):
     def streams(self) -> Iterable[str]:
         return (task_stream(self.id),)
 
-    def run(self, batch: Batch) -> tuple[str, Change]:
-        existing = batch.find(Task, task_stream(self.id))
-        queue = batch.find(Queue, queue_stream(self.record.get("queue") or "default"))
+    def run(self, uow: UnitOfWork) -> tuple[str, Change]:
+        existing = uow.find(Task, task_stream(self.id))
+        queue = uow.find(Queue, queue_stream(self.record.get("queue") or "default"))
         events = import_task(
-            existing, self.id, self.record, queue.rules if queue else NO_RULES, batch.stamp(self.actor)
+            existing, self.id, self.record, queue.rules if queue else DEFAULT_SETTINGS, uow.stamp(self.actor)
         )
         if not self.preview:
-            batch.record(events)
+            uow.record(events)
         return self.id, "created" if existing is None else "updated" if events else "unchanged"

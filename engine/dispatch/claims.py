@@ -16,8 +16,8 @@ from ...projections import lanes
 from ...projections.lanes import Candidate, LaneRow
 from ...store.log import PAGE_BYTES, fitting
 from ...store.tables import agents, leases, traffic
-from ..writer.unit_of_work import Batch, Command
-from .meter import Meter
+from ..writer.unit_of_work import Command, UnitOfWork
+from .limits import LimitUsage
 
 _LANES_AT_ONCE = 20
 _MOST_LANES_AT_ONCE = 2000
@@ -26,7 +26,7 @@ _MOST_DOUBTS = 50
 
 
 @dataclass(slots=True)
-class _Haul:
+class _Taken:
     """What one claim has taken so far."""
 
     tasks: list[Task]
@@ -48,73 +48,73 @@ class Claim(Command[list[Task]]):
     declared: Mapping[str, Declaration] = field(default_factory=dict[str, Declaration])
     """By kind."""
 
-    def run(self, batch: Batch) -> list[Task]:
-        note_presence(batch, [self])
-        return self.take(batch)
+    def run(self, uow: UnitOfWork) -> list[Task]:
+        note_presence(uow, [self])
+        return self.take(uow)
 
-    def take(self, batch: Batch, given: Sequence[Task] = (), refills: Sequence[str] = ()) -> list[Task]:
+    def take(self, uow: UnitOfWork, given: Sequence[Task] = (), refills: Sequence[str] = ()) -> list[Task]:
         """Adds to the tasks `given`. The first that it takes are started, with the attempt ids in `refills`."""
-        haul = _Haul(list(given), sum(map(_reply_size, given)), list(reversed(refills)))
+        taken = _Taken(list(given), sum(map(_reply_size, given)), list(reversed(refills)))
         spent_lanes: set[int] = set()
         passed_over: set[str] = set()
-        while (room := self.limit - len(haul.tasks)) > 0 and haul.size < PAGE_BYTES and haul.doubts < _MOST_DOUBTS:
-            batch.flush_for_dispatch()
-            meter = Meter(batch.db, batch.now, batch.look_up)
-            found = open_lanes(batch, meter, [self.offer], max(room, _LANES_AT_ONCE), spent_lanes)
+        while (
+            (remaining := self.limit - len(taken.tasks)) > 0 and taken.size < PAGE_BYTES and taken.doubts < _MOST_DOUBTS
+        ):
+            uow.flush_for_dispatch()
+            usage = LimitUsage(uow.db, uow.now, uow.look_up)
+            found = open_lanes(uow, usage, [self.offer], max(remaining, _LANES_AT_ONCE), spent_lanes)
             if not found:
                 break
             # The oldest `room` tasks of the highest priority lie within as many lanes.
-            group = [each.id for each in found[:room] if each.lane.priority == found[0].lane.priority]
-            proposed = lanes.first_due(batch.db, group, batch.now, room + len(passed_over))
-            fresh = [each for each in proposed if each.id not in passed_over][:room]
+            group = [each.id for each in found[:remaining] if each.lane.priority == found[0].lane.priority]
+            proposed = lanes.first_due(uow.db, group, uow.now, remaining + len(passed_over))
+            fresh = [each for each in proposed if each.id not in passed_over][:remaining]
             tried = fresh[: fitting(each.size for each in fresh)]
-            passed_over |= {each.id for each in tried} - self._claim(batch, meter, tried, haul)
-            if len(tried) == len(fresh) < room and len(group) == len(found):
+            passed_over |= {each.id for each in tried} - self._claim(uow, usage, tried, taken)
+            if len(tried) == len(fresh) < remaining and len(group) == len(found):
                 break  # Those were all the lanes that there are, and they have no more.
-            if len(tried) == len(fresh) < room:
+            if len(tried) == len(fresh) < remaining:
                 spent_lanes.update(group)
-        return haul.tasks
+        return taken.tasks
 
-    def _claim(self, batch: Batch, meter: Meter, candidates: Sequence[Candidate], haul: _Haul) -> set[str]:
+    def _claim(self, uow: UnitOfWork, usage: LimitUsage, candidates: Sequence[Candidate], taken: _Taken) -> set[str]:
         """Returns the ids of those that have left their lanes."""
         claimed: set[str] = set()
         served: set[Lane] = set()
-        now = batch.time
+        now = uow.time
         versions = {each.id: each.version for each in candidates}
-        tasks = batch.sound_tasks(list(versions))
-        batch.send_ahead()
+        tasks = uow.sound_tasks(list(versions))
+        uow.send_ahead()
         for task in tasks:
             lane = lane_of(task)
             # A row that is ahead of the log may mean that events are missing. The scrubber will judge.
             if lane is None or versions[task.id] != task.version:
                 continue
-            load = meter.load(lane)
-            expired_if = meter.expires_if_aging_by(lane, now)  # The watchdog may not have reached it yet.
+            load = usage.load(lane)
+            expired_if = usage.expires_if_aging_by(lane, now)  # The watchdog may not have reached it yet.
             if mismatches(lane, self.offer) or obstacles(lane, task.due_at, load, now):
                 continue
             if expired_if and aging_from(task) <= expired_if:
                 continue
-            attempt_id, stamp = haul.refills[-1] if haul.refills else batch.new_attempt_id(), batch.stamp(self.actor)
-            batch.record(attempts.claim(task, self.offer.agent, attempt_id, stamp, self.declared.get(lane.kind)))
+            attempt_id, stamp = taken.refills[-1] if taken.refills else uow.new_attempt_id(), uow.stamp(self.actor)
+            uow.record(attempts.claim(task, self.offer.agent, attempt_id, stamp, self.declared.get(lane.kind)))
             claimed.add(task.id)
-            if (task := batch.task(task.id)).status == "in_doubt":
-                haul.doubts += 1
+            if (task := uow.task(task.id)).status == "in_doubt":
+                taken.doubts += 1
                 continue
-            if haul.refills or (self.start_safe and task.policy.idempotent):
-                del haul.refills[-1:]
-                batch.record(attempts.start(task, attempt_id, stamp))
-            if (breaker := meter.breaker(task.route)) and breaker.held_since:
-                batch.record(let_through(breaker, task.id, attempt_id, stamp))
-            meter.take(lane.queue)
+            if taken.refills or (self.start_safe and task.policy.idempotent):
+                del taken.refills[-1:]
+                uow.record(attempts.start(task, attempt_id, stamp))
+            if (breaker := usage.breaker(task.route)) and breaker.held_since:
+                uow.record(let_through(breaker, task.id, attempt_id, stamp))
+            usage.take(lane.queue)
             served.add(lane)
-            haul.tasks.append(batch.task(task.id))
-            haul.size += _reply_size(task)
-            if haul.size >= PAGE_BYTES:
+            taken.tasks.append(uow.task(task.id))
+            taken.size += _reply_size(task)
+            if taken.size >= PAGE_BYTES:
                 break
-        meter.record(batch.now)
-        traffic.note_served(
-            batch.db, list(filter(batch.is_news, {lanes.lane_id(lane.flow) for lane in served})), batch.now
-        )
+        usage.record(uow.now)
+        traffic.note_served(uow.db, list(filter(uow.is_news, {lanes.lane_id(lane.flow) for lane in served})), uow.now)
         return claimed
 
 
@@ -123,17 +123,19 @@ def _reply_size(task: Task) -> int:
     return task.size + (PAGE_BYTES // 16 if task.plan.after else 0)
 
 
-def open_lanes(batch: Batch, meter: Meter, offers: Sequence[Offer], limit: int, spent: set[int]) -> list[LaneRow]:
+def open_lanes(
+    uow: UnitOfWork, usage: LimitUsage, offers: Sequence[Offer], limit: int, spent: set[int]
+) -> list[LaneRow]:
     """The best lanes that one of these offers, which differ only in name, can take from now."""
     closed_queues: set[str] = set()
-    now, asked = batch.time, limit
-    while batch.views_work:
-        found = lanes.due_for(batch.db, offers, batch.now, asked, spent, closed_queues)
+    now, asked = uow.time, limit
+    while uow.views_work:
+        found = lanes.due_for(uow.db, offers, uow.now, asked, spent, closed_queues)
         usable: list[LaneRow] = []
-        batch.load(queue_stream(row.lane.queue) for row in found)
+        uow.load(queue_stream(row.lane.queue) for row in found)
         for row in found:
-            load = meter.load(row.lane)
-            if not load.rooms()["global"]:
+            load = usage.load(row.lane)
+            if not load.capacity()["global"]:
                 return []
             if queue_obstacles(load):
                 closed_queues.add(row.lane.queue)
@@ -147,14 +149,14 @@ def open_lanes(batch: Batch, meter: Meter, offers: Sequence[Offer], limit: int, 
     return []
 
 
-def note_presence(batch: Batch, claims: Sequence[Claim]) -> None:
-    asking = {claim.offer.agent: claim for claim in claims if batch.is_news((claim.offer, claim.slots))}
+def note_presence(uow: UnitOfWork, claims: Sequence[Claim]) -> None:
+    asking = {claim.offer.agent: claim for claim in claims if uow.is_news((claim.offer, claim.slots))}
     if not asking:
         return
-    known = {each.name: each for each in agents.read(batch.db, asking)}
-    now = batch.time
+    known = {each.name: each for each in agents.read(uow.db, asking)}
+    now = uow.time
     heard = [after_claim(known.get(name), claim.offer, claim.slots, now) for name, claim in asking.items()]
-    agents.write(batch.db, heard)
+    agents.write(uow.db, heard)
 
 
 @dataclass(slots=True)
@@ -168,22 +170,22 @@ class Refill(Command[list[Task]]):
     """Attempt ids."""
     claim: Claim | None
 
-    def run(self, batch: Batch) -> list[Task]:
+    def run(self, uow: UnitOfWork) -> list[Task]:
         # Only the request that brought a finish can refill its slot, so a late copy of it starts nothing.
-        fresh = [refill_id(each) for each in dict.fromkeys(self.finished) if each in batch.freed]
-        repeated = [refill_id(each) for each in self.finished if each not in batch.freed]
-        batch.freed.difference_update(self.finished)
-        again = self._still_running(batch, repeated) if repeated else []
+        fresh = [refill_id(each) for each in dict.fromkeys(self.finished) if each in uow.freed]
+        repeated = [refill_id(each) for each in self.finished if each not in uow.freed]
+        uow.freed.difference_update(self.finished)
+        again = self._still_running(uow, repeated) if repeated else []
         if self.claim is None:
             return again
-        note_presence(batch, [self.claim])
-        return self.claim.take(batch, again, fresh)
+        note_presence(uow, [self.claim])
+        return self.claim.take(uow, again, fresh)
 
-    def _still_running(self, batch: Batch, attempt_ids: Sequence[str]) -> list[Task]:
-        batch.flush()
+    def _still_running(self, uow: UnitOfWork, attempt_ids: Sequence[str]) -> list[Task]:
+        uow.flush()
         holders = {(each, self.agent) for each in attempt_ids}
         return [
             task
-            for task in batch.sound_tasks(sorted(set(leases.tasks_of(batch.db, attempt_ids))))
+            for task in uow.sound_tasks(sorted(set(leases.tasks_of(uow.db, attempt_ids))))
             if task.status == "running" and (task.attempts[-1].attempt_id, task.attempts[-1].agent) in holders
         ]

@@ -14,7 +14,7 @@ from urllib.parse import urlencode
 import httpx
 
 from ...domain.alerts.webhook_formats import compose, judge, reports_in_body
-from ...domain.alerts.webhooks import Verdict, asked_wait, rest, retry_in, trial_message
+from ...domain.alerts.webhooks import DeliveryResult, asked_wait, rest, retry_in, trial_message
 from ...store.database import Connection
 from ...store.tables import outbox, webhooks
 from ...store.tables.outbox import Delivery
@@ -23,7 +23,7 @@ from ...store.times import SECOND, instant
 from ..application import Outcome
 from ..engine import Engine
 from ..queries.alerts import find_webhook
-from ..writer.unit_of_work import Batch, Command
+from ..writer.unit_of_work import Command, UnitOfWork
 
 TIMEOUT = 10
 _MAX_REPLY_BYTES = 16 * 1024
@@ -35,22 +35,24 @@ _posting = ContextVar("posting", default=False)
 logging.getLogger("httpx").addFilter(lambda _: not _posting.get())
 
 
-async def post(webhook: WebhookRow, message_id: str, message: str, now: datetime, timeout: float = TIMEOUT) -> Verdict:
+async def post(
+    webhook: WebhookRow, message_id: str, message: str, now: datetime, timeout: float = TIMEOUT
+) -> DeliveryResult:
     marker = _posting.set(True)
     try:
         async with asyncio.timeout(timeout):
             return await _exchange(webhook, message_id, message, now)
     except TimeoutError:
-        return Verdict(f"The receiver did not answer within {timeout:g}s.")
+        return DeliveryResult(f"The receiver did not answer within {timeout:g}s.")
     except httpx.ConnectError:
-        return Verdict("Cannot connect. Check the host, the port and the receiver's certificate.")
+        return DeliveryResult("Cannot connect. Check the host, the port and the receiver's certificate.")
     except Exception as error:
-        return Verdict(f"The request failed with {type(error).__name__}.")
+        return DeliveryResult(f"The request failed with {type(error).__name__}.")
     finally:
         _posting.reset(marker)
 
 
-async def _exchange(webhook: WebhookRow, message_id: str, message: str, now: datetime) -> Verdict:
+async def _exchange(webhook: WebhookRow, message_id: str, message: str, now: datetime) -> DeliveryResult:
     body, headers, query = compose(webhook.format, webhook.secret, message_id, message, now)
     url = httpx.URL(webhook.url)
     if query:
@@ -95,37 +97,37 @@ class Taken(NamedTuple):
 class Take(Command[Taken | None]):
     name: str
 
-    def run(self, batch: Batch) -> Taken | None:
-        sequence = outbox.sendable(batch.db, batch.now).get(self.name)
+    def run(self, uow: UnitOfWork) -> Taken | None:
+        sequence = outbox.sendable(uow.db, uow.now).get(self.name)
         if sequence is None:
             return None
-        webhook = find_webhook(batch.db, self.name)._replace(lease=batch.new_id(), ready_at=batch.now + LEASE * SECOND)
-        webhooks.put(batch.db, webhook)
-        return Taken(webhook, outbox.begin_attempt(batch.db, self.name, sequence), batch.now)
+        webhook = find_webhook(uow.db, self.name)._replace(lease=uow.new_id(), ready_at=uow.now + LEASE * SECOND)
+        webhooks.put(uow.db, webhook)
+        return Taken(webhook, outbox.begin_attempt(uow.db, self.name, sequence), uow.now)
 
 
 @dataclass(slots=True)
 class Settle(Command[Outcome]):
     taken: Taken
-    verdict: Verdict
+    result: DeliveryResult
 
-    def run(self, batch: Batch) -> Outcome:
-        delivery, error, now = self.taken.delivery, self.verdict.error, batch.now
-        webhook = webhooks.named(batch.db, self.taken.webhook.name)
+    def run(self, uow: UnitOfWork) -> Outcome:
+        delivery, error, now = self.taken.delivery, self.result.error, uow.now
+        webhook = webhooks.named(uow.db, self.taken.webhook.name)
         if webhook is None or webhook.lease != self.taken.webhook.lease:
             return "failed" if error else "delivered"  # It was removed, or another try has taken over.
-        wait = retry_in(self.verdict, delivery.attempts, batch.settings.random.random())
-        webhook = webhook._replace(lease=None, ready_at=now + int(rest(webhook.format, self.verdict) * SECOND))
+        wait = retry_in(self.result, delivery.attempts, uow.settings.random.random())
+        webhook = webhook._replace(lease=None, ready_at=now + int(rest(webhook.format, self.result) * SECOND))
         if error is None:
-            outbox.remove(batch.db, delivery.id)
-            webhooks.put(batch.db, webhook._replace(last_success_at=now))
+            outbox.remove(uow.db, delivery.id)
+            webhooks.put(uow.db, webhook._replace(last_success_at=now))
             return "delivered"
         webhook = webhook._replace(last_error_at=now, last_error=error)
         if wait is None:
-            webhooks.put(batch.db, webhook._replace(dropped=webhook.dropped + outbox.remove(batch.db, delivery.id)))
+            webhooks.put(uow.db, webhook._replace(dropped=webhook.dropped + outbox.remove(uow.db, delivery.id)))
             return "given_up"
-        outbox.postpone(batch.db, delivery.id, now + int(wait * SECOND))
-        webhooks.put(batch.db, webhook)
+        outbox.postpone(uow.db, delivery.id, now + int(wait * SECOND))
+        webhooks.put(uow.db, webhook)
         return "failed"
 
 
@@ -151,7 +153,7 @@ async def deliver(engine: Engine) -> float:
         await asyncio.gather(*sending.values(), return_exceptions=True)
 
 
-async def send_trial(engine: Engine, name: str) -> Verdict:
+async def send_trial(engine: Engine, name: str) -> DeliveryResult:
     """One try, now, that passes the outbox by."""
     webhook, now = await engine.read(lambda db: (find_webhook(db, name), instant(db.now)))
     return await post(webhook, f"msg_{secrets.token_hex(14)}", trial_message(now), now)
@@ -163,8 +165,8 @@ def _ready(db: Connection) -> set[str]:
 
 async def _send_next(engine: Engine, name: str) -> None:
     if taken := await engine.run(Take(name)):
-        verdict = await post(taken.webhook, taken.delivery.id, taken.delivery.message, instant(taken.at))
-        outcome = await engine.run(Settle(taken, verdict))
+        result = await post(taken.webhook, taken.delivery.id, taken.delivery.message, instant(taken.at))
+        outcome = await engine.run(Settle(taken, result))
         engine.application.instruments.deliveries.labels(outcome).inc()
         if outcome == "given_up":
-            log.warning("Webhook %s: gave up a message on alert %s. %s", name, taken.delivery.alert, verdict.error)
+            log.warning("Webhook %s: gave up a message on alert %s. %s", name, taken.delivery.alert, result.error)

@@ -1,7 +1,7 @@
 """The background work of a server."""
 
 from ..dispatch.dependents import Sweep, needs_sweep
-from ..engine import Duty, Engine
+from ..engine import Engine, MaintenanceJob
 from ..settings import Settings
 from .deliveries import deliver
 from .reaper import reap
@@ -18,5 +18,5 @@ async def sweep_dependents(engine: Engine) -> float:
     return 0.01
 
 
-def standard_duties(settings: Settings) -> list[Duty]:
+def maintenance_jobs(settings: Settings) -> list[MaintenanceJob]:
     return [reap, watch, Scheduler(), sweep_dependents, forget, deliver, recover, *([scrub] if settings.scrub else [])]

@@ -13,7 +13,7 @@ from ...store.tables import marks
 from ..dispatch.dependents import SWEEP
 from ..engine import Engine
 from ..writer.committer import Committer
-from ..writer.unit_of_work import Batch, Command
+from ..writer.unit_of_work import Command, UnitOfWork
 from .scrubber import set_aside
 
 logger = logging.getLogger("onward.engine")
@@ -63,6 +63,6 @@ def _keep_witnesses(database: Database) -> None:
 class _SetAside(Command[None]):
     suspects: Sequence[Mismatch]
 
-    def run(self, batch: Batch) -> None:
+    def run(self, uow: UnitOfWork) -> None:
         wanted = [each.stream for each in self.suspects if each.stream]
-        set_aside(batch, Comparer(batch.db).of_streams(streams.load(batch.db, wanted), wanted))
+        set_aside(uow, Comparer(uow.db).of_streams(streams.load(uow.db, wanted), wanted))

@@ -18,7 +18,7 @@ from ..application import Dispatcher
 from ..settings import Settings
 from ..setup import set_up
 from ..writer.cache import AggregateCache
-from ..writer.unit_of_work import Batch
+from ..writer.unit_of_work import UnitOfWork
 from .scrubber import adopt_unleased
 
 _SLICE_EVENTS = 2000
@@ -83,19 +83,19 @@ def _walk(
     while loaded := streams.load_slice(db, after, _SLICE_EVENTS):
         if filling:
             fill(db, loaded)
-        batch = Batch(db, application, AggregateCache(), Settings())
-        batch.loaded.update(loaded)
+        uow = UnitOfWork(db, application, AggregateCache(), Settings())
+        uow.loaded.update(loaded)
         tasks = [each for each in loaded.values() if isinstance(each, Task)]
-        adopt_unleased(batch, tasks)
+        adopt_unleased(uow, tasks)
         for task in tasks:
-            events = after_restore(task, batch.stamp(holder), backed_up_at) if holder else []
-            batch.record(events)
+            events = after_restore(task, uow.stamp(holder), backed_up_at) if holder else []
+            uow.record(events)
             done.held += any(isinstance(each, Held) for each in events)
         for each in loaded.values():
             if holder and isinstance(each, schedule.Schedule) and each.is_active:
-                batch.record(schedule.pause(each, batch.stamp(holder), _PAUSE_REASON))
+                uow.record(schedule.pause(each, uow.stamp(holder), _PAUSE_REASON))
                 done.paused.append(each.id)
-        batch.settle()
+        uow.settle()
         done.tasks += len(tasks)
         done.damage += (each for each in loaded.values() if isinstance(each, Damage) and each.position not in known)
         after, replayed = next(reversed(loaded)), replayed + sum(getattr(e, "version", 0) for e in loaded.values())

@@ -5,7 +5,7 @@ from typing import NamedTuple
 from zoneinfo import ZoneInfoNotFoundError
 
 from ...domain.errors import Refusal
-from ...domain.schedules.ticks import Standing
+from ...domain.schedules.ticks import ScheduleState
 from ...store.database import Connection
 from ...store.times import instant
 from ..commands.schedules import Fire, GiveUp
@@ -41,10 +41,10 @@ class Scheduler:
         for name, version in schedules.versions(db).items():
             known = self._known.get(name)
             if known is None or known.version != version or (known.next_tick and known.next_tick <= now):
-                standing = schedules.standing(db, name)
-                if standing is None:
+                state = schedules.state(db, name)
+                if state is None:
                     continue
-                known = self._known[name] = _Known(version, _next_tick(standing))
+                known = self._known[name] = _Known(version, _next_tick(state))
             if known.next_tick and known.next_tick <= now:
                 due.append(name)
             elif known.next_tick:
@@ -52,8 +52,8 @@ class Scheduler:
         return due, wait
 
 
-def _next_tick(standing: Standing) -> datetime | None:
+def _next_tick(state: ScheduleState) -> datetime | None:
     try:
-        return standing.next_tick
+        return state.next_tick
     except ZoneInfoNotFoundError:
-        return standing.through + _RETRY_UNKNOWN_ZONE
+        return state.through + _RETRY_UNKNOWN_ZONE

@@ -23,7 +23,7 @@ from ...store.times import SECOND
 from ..dispatch.dependents import SWEEP
 from ..engine import Engine
 from ..writer.leases import lease_for
-from ..writer.unit_of_work import Batch, Command
+from ..writer.unit_of_work import Command, UnitOfWork
 
 CURSOR, _ROUND = "scrubbed_to", "scrub_began"
 _SLICE_EVENTS = 1000
@@ -87,16 +87,16 @@ class Mend(Command[None]):
 
     found: Scrubbed
 
-    def run(self, batch: Batch) -> None:
-        db, found = batch.db, self.found
+    def run(self, uow: UnitOfWork) -> None:
+        db, found = uow.db, self.found
         if found.misshapen:
-            return batch.break_views(found.misshapen[0])
-        if not batch.views_work:
+            return uow.break_views(found.misshapen[0])
+        if not uow.views_work:
             return None
-        batch.settle()
+        uow.settle()
         if marks.read(db, _ROUND) is None:
             marks.write(db, _ROUND, "")
-        repairs = mend(batch, found.suspects) + _mend_unowned(db, found.unowned)
+        repairs = mend(uow, found.suspects) + _mend_unowned(db, found.unowned)
         faults = [Fault("projection_repaired", each.stream or each.table, str(each), db.now) for each in repairs]
         faults += [
             Fault("log_damaged", each.stream or f"log/{each.position}", str(each), db.now) for each in found.damage
@@ -113,23 +113,23 @@ class Mend(Command[None]):
         return None
 
 
-def mend(batch: Batch, suspects: Sequence[str]) -> list[Mismatch]:
+def mend(uow: UnitOfWork, suspects: Sequence[str]) -> list[Mismatch]:
     """The batch must be settled."""
     if not suspects:
         return []
-    db, loaded = batch.db, streams.load(batch.db, suspects)
+    db, loaded = uow.db, streams.load(uow.db, suspects)
     mismatches = Comparer(db).of_streams(loaded, suspects)
     # The writer's cache may hold what the log no longer does.
-    batch.loaded.update({stream: loaded.get(stream) for stream in suspects})
-    for stream in set_aside(batch, mismatches):
+    uow.loaded.update({stream: loaded.get(stream) for stream in suspects})
+    for stream in set_aside(uow, mismatches):
         loaded.pop(stream, None)
     wrong = sorted({each.stream for each in mismatches if each.stream})
     replace(db, {stream: loaded[stream] for stream in wrong if stream in loaded}, wrong)
-    adopt_unleased(batch, [each for each in loaded.values() if isinstance(each, Task)])
-    return [each for each in mismatches if not isinstance(batch.loaded.get(each.stream or ""), Damage)]
+    adopt_unleased(uow, [each for each in loaded.values() if isinstance(each, Task)])
+    return [each for each in mismatches if not isinstance(uow.loaded.get(each.stream or ""), Damage)]
 
 
-def set_aside(batch: Batch, mismatches: Sequence[Mismatch]) -> list[str]:
+def set_aside(uow: UnitOfWork, mismatches: Sequence[Mismatch]) -> list[str]:
     """A row that is ahead of a log with events missing is the only witness that they were this task's.
 
     Mending it would take the task back, so its stream gets an event that follows the missing ones.
@@ -137,24 +137,24 @@ def set_aside(batch: Batch, mismatches: Sequence[Mismatch]) -> list[str]:
     ahead: dict[str, int] = {}
     for each in mismatches:
         logged, shown = each.fields.get("version", (None, None))
-        if each.table != TASKS.name or not each.stream or isinstance(batch.look_up(each.stream), Damage):
+        if each.table != TASKS.name or not each.stream or isinstance(uow.look_up(each.stream), Damage):
             continue
         if isinstance(shown, int) and (logged if isinstance(logged, int) else 0) < shown < 2**31 - 1:
             ahead[each.stream] = shown
-    if not ahead or integrity.is_whole(batch.db):
+    if not ahead or integrity.is_whole(uow.db):
         return []
     for stream, version in ahead.items():
-        stamp = batch.stamp(SYSTEM_ACTOR)
-        batch.record_past_gap(
+        stamp = uow.stamp(SYSTEM_ACTOR)
+        uow.record_past_gap(
             SetAside(originator_id=stream, originator_version=version + 1, at=stamp.at, actor=stamp.actor)
         )
     return list(ahead)
 
 
-def adopt_unleased(batch: Batch, tasks: Sequence[Task]) -> None:
+def adopt_unleased(uow: UnitOfWork, tasks: Sequence[Task]) -> None:
     """An attempt with no lease would never be reaped."""
-    for task in _unleased(batch.db, [each for each in tasks if each.status in HELD_BY_AGENT]):
-        batch.leases.put(lease_for(task, batch.now, batch.uptime, batch.lease_end)._replace(expires=leases.UNSET))
+    for task in _unleased(uow.db, [each for each in tasks if each.status in HELD_BY_AGENT]):
+        uow.leases.put(lease_for(task, uow.now, uow.uptime, uow.lease_end)._replace(expires=leases.UNSET))
 
 
 def _unleased(db: Connection, held: Sequence[Task]) -> list[Task]:

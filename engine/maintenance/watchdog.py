@@ -17,10 +17,10 @@ from ...store.times import instant, micros
 from ..commands.alerts import ReconcileAlerts
 from ..commands.settings import FollowVerdicts
 from ..engine import Engine
-from ..queries.dispatch_snapshot import Outlook
+from ..queries.dispatch_snapshot import DispatchSnapshot
 from ..queries.survey import Chore, Survey, survey
 from ..settings import Settings
-from ..writer.unit_of_work import Batch, Command
+from ..writer.unit_of_work import Command, UnitOfWork
 
 _TASKS_AT_ONCE = 200
 _CHORE_SECONDS = 2
@@ -45,7 +45,7 @@ async def watch(engine: Engine) -> float:
 
 
 def look(db: Connection, settings: Settings) -> Survey:
-    return survey(Outlook(db, settings))
+    return survey(DispatchSnapshot(db, settings))
 
 
 @dataclass(slots=True)
@@ -56,51 +56,51 @@ class DoChores(Command[list[Chore]]):
 
     chores: Sequence[Chore]
 
-    def run(self, batch: Batch) -> list[Chore]:
-        batch.flush()
-        outlook = Outlook(batch.db, batch.settings)
-        room, left = _TASKS_AT_ONCE, list(self.chores)
-        while left and room > 0 and batch.views_work:
+    def run(self, uow: UnitOfWork) -> list[Chore]:
+        uow.flush()
+        snapshot = DispatchSnapshot(uow.db, uow.settings)
+        remaining, left = _TASKS_AT_ONCE, list(self.chores)
+        while left and remaining > 0 and uow.views_work:
             if left[0].flag:
-                found = lanes.first_due(batch.db, [left[0].lane_id], left[0].due_by, _TASKS_AT_ONCE)
+                found = lanes.first_due(uow.db, [left[0].lane_id], left[0].due_by, _TASKS_AT_ONCE)
             else:
-                found = lanes.first_expired(batch.db, left[0].lane, left[0].due_by, _TASKS_AT_ONCE)
+                found = lanes.first_expired(uow.db, left[0].lane, left[0].due_by, _TASKS_AT_ONCE)
             task_ids = [each.id for each in found[: fitting(each.size for each in found)]]
-            done = _do(batch, outlook, left[0], task_ids)
-            room -= max(len(found), 5)
+            done = _do(uow, snapshot, left[0], task_ids)
+            remaining -= max(len(found), 5)
             if (done and len(found) > len(task_ids)) or done == _TASKS_AT_ONCE:
                 break
             left.pop(0)
-        return left if batch.views_work else []
+        return left if uow.views_work else []
 
 
-def _do(batch: Batch, outlook: Outlook, chore: Chore, task_ids: Sequence[str]) -> int:
-    lane, rules = chore.lane, outlook.meter.rules(chore.lane.queue)
-    if chore.flag and outlook.of_lane(lane)[0].code != chore.flag:
+def _do(uow: UnitOfWork, snapshot: DispatchSnapshot, chore: Chore, task_ids: Sequence[str]) -> int:
+    lane, rules = chore.lane, snapshot.usage.rules(chore.lane.queue)
+    if chore.flag and snapshot.of_lane(lane)[0].code != chore.flag:
         return 0
-    tasks = [each for each in batch.sound_tasks(task_ids) if lane_of(each) == lane]
+    tasks = [each for each in uow.sound_tasks(task_ids) if lane_of(each) == lane]
     if chore.flag:
         tasks = [each for each in tasks if each.due_at <= instant(chore.due_by)]
     else:
-        aging_by = outlook.meter.expires_if_aging_by(lane, batch.time)
+        aging_by = snapshot.usage.expires_if_aging_by(lane, uow.time)
         tasks = [each for each in tasks if aging_by and expiry.aging_from(each) <= aging_by]
     for task in tasks:
-        reasons, stamp = outlook.why_briefly(task), batch.stamp(SYSTEM_ACTOR)
+        reasons, stamp = snapshot.why_briefly(task), uow.stamp(SYSTEM_ACTOR)
         if chore.flag:
-            batch.record(expiry.flag(task, reasons, stamp))
+            uow.record(expiry.flag(task, reasons, stamp))
         else:
-            batch.record(expiry.expire(task, lane, rules, reasons, stamp))
+            uow.record(expiry.expire(task, lane, rules, reasons, stamp))
     return len(tasks)
 
 
 class Forget(Command[None]):
     """Drops what is too old to explain anything."""
 
-    def run(self, batch: Batch) -> None:
-        long_ago = micros(batch.time - FORGET_AFTER)
-        agents.forget(batch.db, long_ago)
-        probes.forget(batch.db, long_ago)
-        traffic.forget(batch.db, long_ago)
+    def run(self, uow: UnitOfWork) -> None:
+        long_ago = micros(uow.time - FORGET_AFTER)
+        agents.forget(uow.db, long_ago)
+        probes.forget(uow.db, long_ago)
+        traffic.forget(uow.db, long_ago)
 
 
 async def forget(engine: Engine) -> float:

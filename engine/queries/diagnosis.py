@@ -19,7 +19,7 @@ from ...projections.view import ViewsBroken
 from ...store.database import Connection, Rejected
 from ..repository import load_task, load_tasks
 from ..settings import Settings
-from .dispatch_snapshot import Outlook
+from .dispatch_snapshot import DispatchSnapshot
 from .pending import overtaken, pending_groups
 from .survey import survey
 
@@ -32,12 +32,12 @@ def why(db: Connection, settings: Settings, task_id: str, agent: str | None = No
         task = load_task(db, task_id)
     except LogDamaged as damage:
         return None, [findings.damaged_history(str(damage), damage.details["position"])]
-    outlook = Outlook(db, settings, agent)
-    if outlook.views_broken:
-        return task, outlook.why(task)
+    snapshot = DispatchSnapshot(db, settings, agent)
+    if snapshot.views_broken:
+        return task, snapshot.why(task)
     try:
         mismatches = Comparer(db, trusting=True).of_streams({task.stream: task}, [task.stream])
-        reasons = outlook.why(task)
+        reasons = snapshot.why(task)
     except (Rejected, ViewsBroken):
         return task, [findings.broken_views()]
     if not mismatches:
@@ -73,13 +73,13 @@ _COMPARED_SLICES = 5
 
 
 def examine(db: Connection, settings: Settings) -> Checkup:
-    outlook = Outlook(db, settings)
-    agents: list[State] = [state for _, state in outlook.fleet]
-    running = len(outlook.leases)
-    if unusable := shape.faults(db) or ["they could not be written"] * outlook.views_broken:
+    snapshot = DispatchSnapshot(db, settings)
+    agents: list[State] = [state for _, state in snapshot.fleet]
+    running = len(snapshot.leases)
+    if unusable := shape.faults(db) or ["they could not be written"] * snapshot.views_broken:
         finding = findings.not_yet_repaired(len(unusable), {"views": unusable[0]})
         return checkup([finding], agents, summarise([]), running, [])
-    found = survey(outlook, impatient=True).findings
+    found = survey(snapshot, impatient=True).findings
     damage, mismatches = dict[str, str](), dict[str, str]()
     for some in islice(Comparer(db, trusting=True).slices(), _COMPARED_SLICES):
         damage |= {each.stream or "": str(each) for each in some.damage}
@@ -88,5 +88,5 @@ def examine(db: Connection, settings: Settings) -> Checkup:
         found.append(findings.not_yet_repaired(len(mismatches), dict(islice(mismatches.items(), SAMPLE))))
     if damage and not any(each.type == "log_damaged" for each in found):
         found.append(findings.log_damaged(len(damage), dict(islice(damage.items(), SAMPLE))))
-    passed = [each.id for each in overtaken(outlook)]
-    return checkup(sorted(found, key=worst_first), agents, pending_groups(outlook)[1], running, passed)
+    passed = [each.id for each in overtaken(snapshot)]
+    return checkup(sorted(found, key=worst_first), agents, pending_groups(snapshot)[1], running, passed)

@@ -15,7 +15,7 @@ from ...domain.dispatch.queues import queue_stream
 from ...domain.errors import NotFound
 from ...domain.task.aggregate import Task
 from ...domain.task.dependencies import Dependency, latest
-from ...domain.why.agent_matches import Census, take_census
+from ...domain.why.agent_matches import AgentMatches, match_agents
 from ...domain.why.case import Ahead, Case, Holder
 from ...domain.why.fixes import Reason
 from ...domain.why.reasons import explain
@@ -25,7 +25,7 @@ from ...store.database import Connection
 from ...store.integrity import Damage
 from ...store.tables import agents, leases
 from ...store.times import instant, micros
-from ..dispatch.meter import Meter
+from ..dispatch.limits import LimitUsage
 from ..repository import load_dependencies
 from ..settings import Settings
 
@@ -34,14 +34,14 @@ _LANES_AHEAD = 50
 _UPSTREAM_SEARCHED = 2000
 
 
-class Outlook:
+class DispatchSnapshot:
     def __init__(self, db: Connection, settings: Settings, only_agent: str | None = None) -> None:
         self.db = db
         self.settings = settings
         self._only_agent = only_agent
         self._streams: dict[str, Aggregate | Damage | None] = {}
         self._known_dependencies: dict[str, Dependency] = {}
-        self._censuses = LRUCache[tuple[object, ...], Census](maxsize=1000)
+        self._matches = LRUCache[tuple[object, ...], AgentMatches](maxsize=1000)
 
     @cached_property
     def now(self) -> datetime:
@@ -56,8 +56,8 @@ class Outlook:
         return log.read_head(self.db)
 
     @cached_property
-    def meter(self) -> Meter:
-        return Meter(self.db, micros(self.now), self._look_up)
+    def usage(self) -> LimitUsage:
+        return LimitUsage(self.db, micros(self.now), self._look_up)
 
     @cached_property
     def leases(self) -> list[leases.Lease]:
@@ -119,19 +119,19 @@ class Outlook:
 
     def _case(self, lane: Lane, due_at: datetime) -> Case:
         routing = (lane.queue, lane.kind, lane.labels, lane.assignee, lane.verify)
-        if routing not in self._censuses:
-            self._censuses[routing] = take_census(lane, self.fleet)
-        queue = self.meter.queue(lane.queue)
+        if routing not in self._matches:
+            self._matches[routing] = match_agents(lane, self.fleet)
+        queue = self.usage.queue(lane.queue)
         return Case(
             lane,
             due_at,
             self.now,
-            self.meter.load(lane),
-            self._censuses[routing],
+            self.usage.load(lane),
+            self._matches[routing],
             self._holders,
             queue and queue.pause,
-            self.meter.rate_frees_at(lane.queue),
-            self.meter.breaker(lane.route or lane.kind),
+            self.usage.rate_frees_at(lane.queue),
+            self.usage.breaker(lane.route or lane.kind),
         )
 
     @cached_property
@@ -142,7 +142,7 @@ class Outlook:
 
     def _ahead(self, case: Case, task: Task) -> Ahead:
         """For the agent that would reach it soonest, among a few that differ."""
-        matching = case.census.matching
+        matching = case.matches.matching
         able = matching.get("free") or matching.get("busy") or ()
         if case.lane.gates or task.due_at > self.now:
             return Ahead()
@@ -155,9 +155,9 @@ class Outlook:
             if other.priority < lane.priority or total >= _COUNT_AHEAD_UP_TO:
                 break
             # What stops the task's whole queue will let go of both at once.
-            stopped = set(obstacles(other, self.now, self.meter.load(other), self.now))
+            stopped = set(obstacles(other, self.now, self.usage.load(other), self.now))
             if other.queue == lane.queue:
-                stopped -= set(queue_obstacles(self.meter.load(lane)))
+                stopped -= set(queue_obstacles(self.usage.load(lane)))
             if stopped or mismatches(other, agent.offer):
                 continue
             place = (now + 1, 0) if other.priority > lane.priority else (micros(task.due_at), micros(task.created_at))

@@ -13,7 +13,7 @@ from ...store.database import Connection
 from ...store.times import instant, micros
 from ..repository import load_tasks
 from ..settings import Settings
-from .dispatch_snapshot import Outlook
+from .dispatch_snapshot import DispatchSnapshot
 
 OVERTAKEN_BY = 3
 """So many younger tasks must have passed a task for it to be listed."""
@@ -46,22 +46,22 @@ class Pending(NamedTuple):
 
 
 def pending(db: Connection, settings: Settings, queue: str | None = None) -> Pending:
-    outlook = Outlook(db, settings)
-    groups, total = pending_groups(outlook, queue)
-    return Pending(total, groups, overtaken(outlook, queue))
+    snapshot = DispatchSnapshot(db, settings)
+    groups, total = pending_groups(snapshot, queue)
+    return Pending(total, groups, overtaken(snapshot, queue))
 
 
-def pending_groups(outlook: Outlook, queue: str | None = None) -> tuple[list[Group], Ages]:
+def pending_groups(snapshot: DispatchSnapshot, queue: str | None = None) -> tuple[list[Group], Ages]:
     """The groups, oldest first, and all of them together. A task that is not yet due has the age 0."""
-    now, by_id = outlook.now, {row.id: row.lane for row in lanes.every(outlook.db, queue)}
-    outlook.load_queues(lane.queue for lane in by_id.values())
+    now, by_id = snapshot.now, {row.id: row.lane for row in lanes.every(snapshot.db, queue)}
+    snapshot.load_queues(lane.queue for lane in by_id.values())
     codes: dict[tuple[int, bool], Code] = {}
     tallies: dict[tuple[str, str, Code, bool], list[tuple[float, int]]] = {}
-    for lane_id, due_at, tasks in waits.due_times(outlook.db, micros(now)):
+    for lane_id, due_at, tasks in waits.due_times(snapshot.db, micros(now)):
         if lane := by_id.get(lane_id):
             state = (lane_id, due_at <= micros(now))
             if state not in codes:
-                codes[state] = outlook.of_lane(lane, state[1])[0].code
+                codes[state] = snapshot.of_lane(lane, state[1])[0].code
             age = 0 if has_no_age(lane) else max((now - due_since(lane, instant(due_at))).total_seconds(), 0)
             tallies.setdefault((lane.queue, lane.kind, codes[state], not lane.claimed_before), []).append((age, tasks))
     groups = [Group(*key, summarise(tally)) for key, tally in tallies.items()]
@@ -69,28 +69,28 @@ def pending_groups(outlook: Outlook, queue: str | None = None) -> tuple[list[Gro
     return sorted(groups, key=lambda group: -group.ages.oldest), total
 
 
-def overtaken(outlook: Outlook, queue: str | None = None) -> list[Overtaken]:
+def overtaken(snapshot: DispatchSnapshot, queue: str | None = None) -> list[Overtaken]:
     """Due tasks, never claimed, that younger ones in their queue keep passing. The oldest come first."""
-    db, now = outlook.db, micros(outlook.now)
+    db, now = snapshot.db, micros(snapshot.now)
     by_queue: dict[str, list[LaneRow]] = {}
     for row in lanes.every(db, queue):
         lane = row.lane
         # A hold or a closed window was asked for, so passing such a task is no news.
-        asked_for = lane.gates or (lane.window and not lane.window.is_open(outlook.now))
+        asked_for = lane.gates or (lane.window and not lane.window.is_open(snapshot.now))
         if not lane.claimed_before and not asked_for and row.next_due <= now:
             by_queue.setdefault(lane.queue, []).append(row)
-    found = [each for name, rows in by_queue.items() for each in _overtaken_in(outlook, name, rows)]
+    found = [each for name, rows in by_queue.items() for each in _overtaken_in(snapshot, name, rows)]
     return sorted(found, key=lambda each: -each.age)[:_OVERTAKEN_LISTED]
 
 
-def _overtaken_in(outlook: Outlook, queue: str, rows: Sequence[LaneRow]) -> Iterator[Overtaken]:
-    ran = sorted(waits.latest_to_run(outlook.db, queue, _OVERTAKERS_COUNTED))
+def _overtaken_in(snapshot: DispatchSnapshot, queue: str, rows: Sequence[LaneRow]) -> Iterator[Overtaken]:
+    ran = sorted(waits.latest_to_run(snapshot.db, queue, _OVERTAKERS_COUNTED))
     if len(ran) < OVERTAKEN_BY:
         return
     oldest = [row.id for row in sorted(rows, key=lambda row: row.next_due)[:_OVERTAKEN_LISTED]]
-    found = lanes.first_due(outlook.db, oldest, ran[-OVERTAKEN_BY] - 1, _OVERTAKEN_LISTED)
-    for task in load_tasks(outlook.db, [each.id for each in found]):
-        if reason := outlook.decisive(task):
+    found = lanes.first_due(snapshot.db, oldest, ran[-OVERTAKEN_BY] - 1, _OVERTAKEN_LISTED)
+    for task in load_tasks(snapshot.db, [each.id for each in found]):
+        if reason := snapshot.decisive(task):
             passed = len(ran) - bisect_right(ran, micros(task.due_at))
-            age = round((outlook.now - task.due_at).total_seconds(), 3)
+            age = round((snapshot.now - task.due_at).total_seconds(), 3)
             yield Overtaken(task.id, queue, task.spec.kind, age, passed, reason.code, reason.message)

@@ -5,19 +5,19 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from ...domain.dispatch.expiry import expires_if_aging_by
-from ...domain.dispatch.queues import QUEUE_PREFIX, Rules
+from ...domain.dispatch.queues import QUEUE_PREFIX, QueueSettings
 from ...projections import lanes, waits
 from ...store import streams
 from ...store.database import Connection
 from ...store.times import micros
 from ..settings import Settings
-from .dispatch_snapshot import Outlook
+from .dispatch_snapshot import DispatchSnapshot
 from .pending import Group, pending_groups
 
 
 class QueueState(NamedTuple):
     name: str
-    rules: Rules
+    rules: QueueSettings
     running: int
     waiting: int
     oldest_wait: float
@@ -25,33 +25,33 @@ class QueueState(NamedTuple):
 
 def list_queues(db: Connection, settings: Settings, only: str | None = None) -> tuple[list[QueueState], int | None]:
     """The queues that have settings or unfinished tasks, and the global limit."""
-    outlook = Outlook(db, settings)
-    return queue_states(outlook, pending_groups(outlook, only)[0], only), outlook.meter.global_limit
+    snapshot = DispatchSnapshot(db, settings)
+    return queue_states(snapshot, pending_groups(snapshot, only)[0], only), snapshot.usage.global_limit
 
 
-def queue_states(outlook: Outlook, groups: Iterable[Group], only: str | None = None) -> list[QueueState]:
-    running = Counter(lease.queue for lease in outlook.leases)
+def queue_states(snapshot: DispatchSnapshot, groups: Iterable[Group], only: str | None = None) -> list[QueueState]:
+    running = Counter(lease.queue for lease in snapshot.leases)
     queued, oldest = Counter[str](), dict[str, float]()
     for group in groups:
         queued[group.queue] += group.ages.count
         oldest[group.queue] = max(oldest.get(group.queue, 0), group.ages.oldest)
-    configured = [stream.removeprefix(QUEUE_PREFIX) for stream in streams.load_prefixed(outlook.db, QUEUE_PREFIX)]
+    configured = [stream.removeprefix(QUEUE_PREFIX) for stream in streams.load_prefixed(snapshot.db, QUEUE_PREFIX)]
     names = [only] if only else sorted({*configured, *running, *queued})
-    return [QueueState(n, outlook.meter.rules(n), running[n], queued[n], oldest.get(n, 0)) for n in names]
+    return [QueueState(n, snapshot.usage.rules(n), running[n], queued[n], oldest.get(n, 0)) for n in names]
 
 
 def global_limit(db: Connection, settings: Settings) -> tuple[int | None, int]:
     """The limit, and how many slots are held."""
-    outlook = Outlook(db, settings)
-    return outlook.meter.global_limit, len(outlook.leases)
+    snapshot = DispatchSnapshot(db, settings)
+    return snapshot.usage.global_limit, len(snapshot.leases)
 
 
 def would_expire(db: Connection, settings: Settings, name: str, expire_after: float) -> int:
     """How many tasks would be reaped at once, were the queue to have this `expire_after`."""
-    outlook, total = Outlook(db, settings), 0
-    queue, rules = outlook.meter.queue(name), Rules(expire_after=expire_after)
+    snapshot, total = DispatchSnapshot(db, settings), 0
+    queue, rules = snapshot.usage.queue(name), QueueSettings(expire_after=expire_after)
     for row in lanes.every(db, name):
-        aging_by = expires_if_aging_by(row.lane, rules, queue.pauses if queue else (), outlook.now)
+        aging_by = expires_if_aging_by(row.lane, rules, queue.pauses if queue else (), snapshot.now)
         if aging_by and not row.lane.expire_after:
             total += waits.count_expired(db, row.lane, micros(aging_by))
     return total

@@ -8,20 +8,20 @@ from ...store.database import Connection
 from ...store.tables import probes
 from ...store.times import micros
 from ..settings import Settings
-from .dispatch_snapshot import Outlook
+from .dispatch_snapshot import DispatchSnapshot
 
 
-def health(outlook: Outlook, route: str) -> Health:
-    db, since = outlook.db, micros(outlook.now - MEMORY)
+def health(snapshot: DispatchSnapshot, route: str) -> Health:
+    db, since = snapshot.db, micros(snapshot.now - MEMORY)
     calls = routes.failures(db, route, since)
-    return judge(route, calls, routes.successes(db, route, since), probes.of_route(db, route, since), outlook.now)
+    return judge(route, calls, routes.successes(db, route, since), probes.of_route(db, route, since), snapshot.now)
 
 
-def troubled(outlook: Outlook) -> list[Health]:
+def troubled(snapshot: DispatchSnapshot) -> list[Health]:
     """The routes that may be other than healthy."""
-    since = micros(outlook.now - MEMORY)
-    names = {*routes.failing_since(outlook.db, since), *probes.probed_since(outlook.db, since)}
-    return [health(outlook, name) for name in sorted(names)]
+    since = micros(snapshot.now - MEMORY)
+    names = {*routes.failing_since(snapshot.db, since), *probes.probed_since(snapshot.db, since)}
+    return [health(snapshot, name) for name in sorted(names)]
 
 
 def all_breakers(db: Connection) -> dict[str, Breaker]:
@@ -30,9 +30,9 @@ def all_breakers(db: Connection) -> dict[str, Breaker]:
 
 def list_routes(db: Connection, settings: Settings, only: str | None = None) -> list[tuple[Health, Breaker | None]]:
     """The routes that were used in the last day, or have a breaker."""
-    outlook = Outlook(db, settings)
+    snapshot = DispatchSnapshot(db, settings)
     if only:
-        return [(health(outlook, only), outlook.meter.breaker(only))]
-    known, set_up = {each.route: each for each in troubled(outlook)}, all_breakers(db)
-    names = {*known, *set_up, *routes.succeeding_since(db, micros(outlook.now - MEMORY))}
-    return [(known.get(name) or health(outlook, name), set_up.get(name)) for name in sorted(names)]
+        return [(health(snapshot, only), snapshot.usage.breaker(only))]
+    known, set_up = {each.route: each for each in troubled(snapshot)}, all_breakers(db)
+    names = {*known, *set_up, *routes.succeeding_since(db, micros(snapshot.now - MEMORY))}
+    return [(known.get(name) or health(snapshot, name), set_up.get(name)) for name in sorted(names)]

@@ -10,7 +10,15 @@ from zoneinfo import ZoneInfoNotFoundError
 from ...domain.alerts.alert import Finding
 from ...domain.schedules import due_ticks
 from ...domain.schedules.schedule import SCHEDULE_PREFIX, Schedule, existing, schedule_stream
-from ...domain.schedules.ticks import TICK_PREFIX, Standing, Tally, Tick, TickEvent, tick_number, tick_stream
+from ...domain.schedules.ticks import (
+    TICK_PREFIX,
+    ScheduleState,
+    Tick,
+    TickEvent,
+    TickProgress,
+    tick_number,
+    tick_stream,
+)
 from ...domain.task.events import Status
 from ...store import streams
 from ...store.database import Connection
@@ -50,17 +58,17 @@ def recent_entries(db: Connection, name: str, entries: int, most: int) -> list[T
     return [each.event for each in load_sound(db, Tick, wanted)]
 
 
-def tally(db: Connection, name: str, entries: int) -> Tally:
+def tally(db: Connection, name: str, entries: int) -> TickProgress:
     """A damaged entry gives way to the one before it. Its tick may then be tried again, and finds its task there."""
     found = recent_entries(db, name, entries, 1) or recent_entries(db, name, entries, RECENT)
-    return found[0].tally if found else Tally()
+    return found[0].tally if found else TickProgress()
 
 
-def standing(db: Connection, name: str) -> Standing | None:
+def state(db: Connection, name: str) -> ScheduleState | None:
     """None if its history is damaged, which the scrubber reports."""
     for schedule in load_sound(db, Schedule, [schedule_stream(name)]):
         entries = count_entries(db, name)
-        return Standing(schedule, entries, tally(db, name, entries))
+        return ScheduleState(schedule, entries, tally(db, name, entries))
     return None
 
 
@@ -81,7 +89,7 @@ def every_schedule(db: Connection) -> Iterator[Overview]:
 
 def overview(db: Connection, schedule: Schedule, most: int = RECENT) -> Overview:
     entries = count_entries(db, schedule.id)
-    stands = Standing(schedule, entries, tally(db, schedule.id, entries))
+    stands = ScheduleState(schedule, entries, tally(db, schedule.id, entries))
     next_ticks: list[datetime] = []
     if schedule.is_active:
         with suppress(ZoneInfoNotFoundError):  # Its ticks fail, and say so.

@@ -21,29 +21,29 @@ from ...store.tables import output
 from ..application import Dispatcher
 from ..repository import Shown, load_task, load_tasks, no_such_task
 from ..settings import Settings
-from .dispatch_snapshot import Outlook
+from .dispatch_snapshot import DispatchSnapshot
 
 
 def show_task(db: Connection, settings: Settings, task_id: str) -> Shown:
-    return _shown(Outlook(db, settings), [load_task(db, task_id)])[0]
+    return _shown(DispatchSnapshot(db, settings), [load_task(db, task_id)])[0]
 
 
 def list_tasks(
     db: Connection, settings: Settings, wanted: TaskFilter, why: Code | None, after: Cursor | None, limit: int
 ) -> tuple[list[Shown], Cursor | None]:
-    outlook = Outlook(db, settings)
-    task_ids, following = task_view.find(db, _narrowed(outlook, wanted, why), after, limit)
-    return _shown(outlook, load_tasks(db, list(task_ids))), following
+    snapshot = DispatchSnapshot(db, settings)
+    task_ids, following = task_view.find(db, _narrowed(snapshot, wanted, why), after, limit)
+    return _shown(snapshot, load_tasks(db, list(task_ids))), following
 
 
 def select_ids(
     db: Connection, settings: Settings, wanted: TaskFilter, why: Code | None, after: Cursor | None, limit: int
 ) -> tuple[dict[str, int], Cursor | None]:
-    return task_view.find(db, _narrowed(Outlook(db, settings), wanted, why), after, limit, to_load=False)
+    return task_view.find(db, _narrowed(DispatchSnapshot(db, settings), wanted, why), after, limit, to_load=False)
 
 
 def count_tasks(db: Connection, settings: Settings, wanted: TaskFilter, why: Code | None) -> dict[str, int]:
-    return task_view.count_by_status(db, _narrowed(Outlook(db, settings), wanted, why))
+    return task_view.count_by_status(db, _narrowed(DispatchSnapshot(db, settings), wanted, why))
 
 
 def task_as_of(application: Dispatcher, task_id: str, at: datetime | None, version: int | None) -> Task:
@@ -71,27 +71,27 @@ def read_log(db: Connection, task_id: str, attempt: int | None, after: int) -> t
     return task, *output.read_log(db, task_id, attempt, after)
 
 
-def _shown(outlook: Outlook, tasks: Sequence[Task]) -> list[Shown]:
-    progress = output.progress_by_attempt(outlook.db, [task.id for task in tasks if task.started_at])
+def _shown(snapshot: DispatchSnapshot, tasks: Sequence[Task]) -> list[Shown]:
+    progress = output.progress_by_attempt(snapshot.db, [task.id for task in tasks if task.started_at])
     return [
         Shown(
             task,
-            outlook.meter.rules(task.spec.queue),
+            snapshot.usage.rules(task.spec.queue),
             task.last_attempt and progress.get(task.last_attempt.attempt_id),
-            outlook.decisive(task),
+            snapshot.decisive(task),
         )
         for task in tasks
     ]
 
 
-def _narrowed(outlook: Outlook, wanted: TaskFilter, why: Code | None) -> TaskFilter:
+def _narrowed(snapshot: DispatchSnapshot, wanted: TaskFilter, why: Code | None) -> TaskFilter:
     """To the tasks that have `why` among their reasons."""
     if why is None:
         return wanted
-    found = InLanes([], [], outlook.db.now)
-    for row in lanes.every(outlook.db, wanted.queue):
+    found = InLanes([], [], snapshot.db.now)
+    for row in lanes.every(snapshot.db, wanted.queue):
         for due, lane_ids in ((True, found.due), (False, found.future)):
-            if any(reason.code == why for reason in outlook.of_lane(row.lane, due)):
+            if any(reason.code == why for reason in snapshot.of_lane(row.lane, due)):
                 lane_ids.append(row.id)
     return wanted._replace(lanes=found)
 
@@ -112,13 +112,13 @@ class Upstream(NamedTuple):
 
 def upstream_of(db: Connection, task: Task) -> list[Upstream]:
     found: list[Upstream] = []
-    room, pairs = MAX_RESULT_BYTES, list(zip(task.plan.after, task.awaited, strict=True))
+    remaining, pairs = MAX_RESULT_BYTES, list(zip(task.plan.after, task.awaited, strict=True))
     for start in range(0, len(pairs), _AT_ONCE):
         some = pairs[start : start + _AT_ONCE]
         loaded = {each.id: each for each in load_tasks(db, [awaited for _, awaited in some])}
         for name, other in ((name, loaded[awaited]) for name, awaited in some if awaited in loaded):
-            omitted = other.purged or len(other.result or "") > room
-            room -= 0 if omitted else len(other.result or "")
+            omitted = other.purged or len(other.result or "") > remaining
+            remaining -= 0 if omitted else len(other.result or "")
             successor = other.id if other.id != name else None
             found.append(Upstream(name, other.status, None if omitted else other.result, omitted, successor))
     return found

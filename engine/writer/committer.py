@@ -15,7 +15,7 @@ from ..application import Dispatcher
 from ..dispatch.dependents import tell_dependents
 from ..settings import Settings
 from .cache import AggregateCache
-from .unit_of_work import Batch, Command
+from .unit_of_work import Command, UnitOfWork
 
 log = logging.getLogger("onward.engine")
 
@@ -66,26 +66,26 @@ class Committer:
         results: list[Any] = [None] * len(commands)
         began = time.perf_counter()
         with self._application.database.write(pipelined=pipelined) as db:
-            batch = Batch(db, self._application, self._cache, self._settings)
-            batch.load(stream for command in commands for stream in command.streams())
+            uow = UnitOfWork(db, self._application, self._cache, self._settings)
+            uow.load(stream for command in commands for stream in command.streams())
             in_order = sorted(range(len(commands)), key=lambda each: commands[each].reads_tables)
             for step, index in enumerate(in_order, 1):
                 if commands[index].reads_tables:
-                    tell_dependents(batch)
+                    tell_dependents(uow)
                 try:
-                    results[index] = commands[index].run(batch)
+                    results[index] = commands[index].run(uow)
                 except Refusal as refusal:
                     results[index] = refusal.with_traceback(None)
                 if step % _COMMANDS_AT_ONCE == 0:
-                    batch.send_ahead()
-            tell_dependents(batch)
-            batch.settle()
-        self._cache.keep(batch.loaded, batch.head)
-        self._cache.noted.update(batch.noted)
-        self.position = batch.head.position
-        if batch.changed:
+                    uow.send_ahead()
+            tell_dependents(uow)
+            uow.settle()
+        self._cache.keep(uow.loaded, uow.head)
+        self._cache.noted.update(uow.noted)
+        self.position = uow.head.position
+        if uow.changed:
             self._application.instruments.committed(len(commands), time.perf_counter() - began)
-            self._application.database.hint()
+            self._application.database.notify()
         return results
 
 
@@ -95,10 +95,10 @@ class BlameViews(Command[bool]):
 
     error: Exception
 
-    def run(self, batch: Batch) -> bool:
-        faults = [str(self.error)] if isinstance(self.error, ViewsBroken) else shape.faults(batch.db)
+    def run(self, uow: UnitOfWork) -> bool:
+        faults = [str(self.error)] if isinstance(self.error, ViewsBroken) else shape.faults(uow.db)
         if faults:
-            batch.break_views(faults[0])
+            uow.break_views(faults[0])
         return bool(faults)
 
 

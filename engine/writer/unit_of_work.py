@@ -10,7 +10,7 @@ from itertools import count
 from typing import ClassVar, Generic, TypeVar, cast
 
 from ...domain.aggregates import Aggregate, apply
-from ...domain.dispatch.queues import NO_RULES, Pauses, queue_stream
+from ...domain.dispatch.queues import DEFAULT_SETTINGS, Pauses, queue_stream
 from ...domain.event import Event, Stamp
 from ...domain.task.aggregate import Task, task_stream
 from ...domain.task.dependencies import Dependency
@@ -39,7 +39,7 @@ _EVENTS_AT_ONCE = 100
 A = TypeVar("A", bound=Aggregate)
 
 
-class Batch:
+class UnitOfWork:
     def __init__(self, db: Connection, application: Dispatcher, cache: AggregateCache, settings: Settings) -> None:
         self.db = db
         self.settings = settings
@@ -134,7 +134,7 @@ class Batch:
     def shown(self, task_id: str) -> Shown:
         task = self.task(task_id)
         queue = usable_queue(self.look_up(queue_stream(task.spec.queue)))
-        return Shown(task, queue.rules if queue else NO_RULES)
+        return Shown(task, queue.rules if queue else DEFAULT_SETTINGS)
 
     def pauses(self, queue: str) -> Pauses:
         found = usable_queue(self.look_up(queue_stream(queue)))
@@ -243,6 +243,6 @@ class Command(ABC, Generic[T_co]):
         return ()
 
     @abstractmethod
-    def run(self, batch: Batch) -> T_co:
-        """It may run again if its batch is rolled back, so all its effects go through `batch`.
+    def run(self, uow: UnitOfWork) -> T_co:
+        """It may run again if its batch is rolled back, so all its effects go through `uow`.
         What it recorded before raising a `Refusal` is kept."""

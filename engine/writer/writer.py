@@ -25,7 +25,7 @@ class Overloaded(Exception):
 
 
 @dataclass(slots=True, eq=False)
-class Job:
+class WriteRequest:
     """Commands that commit together, and are answered together."""
 
     commands: Sequence[Command[Any]]
@@ -35,7 +35,7 @@ class Job:
     abandoned: bool = False
 
 
-Answers = list[tuple[Job, list[Any]]]
+Answers = list[tuple[WriteRequest, list[Any]]]
 
 
 class Writer:
@@ -45,9 +45,9 @@ class Writer:
         self._settings = settings
         self._deliver = deliver
         self._wake = threading.Condition()
-        self._queue: deque[Job] = deque()
+        self._queue: deque[WriteRequest] = deque()
         self._queued = 0
-        self._waiting: list[Job] = []
+        self._waiting: list[WriteRequest] = []
         self._next_poll = self._next_presence = 0.0
         self._holding_claims = True
         self._stopping = False
@@ -56,17 +56,17 @@ class Writer:
     def start(self) -> None:
         self._thread.start()
 
-    def put(self, job: Job) -> None:
+    def put(self, request: WriteRequest) -> None:
         """An idle writer takes it at the next `wake`."""
         with self._wake:
             if self._stopping:
                 raise Overloaded("The server is stopping.")
             # A refused heartbeat would turn an overload into lost leases.
-            full = self._queued >= MAX_QUEUED and not isinstance(job.commands[0], Heartbeat)
-            if full or (job.wait_until and len(self._waiting) >= MAX_WAITING_CLAIMS):
+            full = self._queued >= MAX_QUEUED and not isinstance(request.commands[0], Heartbeat)
+            if full or (request.wait_until and len(self._waiting) >= MAX_WAITING_CLAIMS):
                 raise Overloaded("The server has too many requests waiting.")
-            self._queue.append(job)
-            self._queued += len(job.commands)
+            self._queue.append(request)
+            self._queued += len(request.commands)
 
     def wake(self) -> None:
         with self._wake:
@@ -89,14 +89,14 @@ class Writer:
         self._thread.join()
 
     def _run(self) -> None:
-        while (jobs := self._take()) is not None:
-            self._deliver(self._work(jobs), self._committer.position)
+        while (requests := self._take()) is not None:
+            self._deliver(self._work(requests), self._committer.position)
 
-    def _take(self) -> list[Job] | None:
+    def _take(self) -> list[WriteRequest] | None:
         with self._wake:
             while not self._queue:
                 if self._waiting:
-                    pause = min(self._next_poll, *(job.wait_until for job in self._waiting)) - time.monotonic()
+                    pause = min(self._next_poll, *(request.wait_until for request in self._waiting)) - time.monotonic()
                     if pause <= 0:
                         break
                     self._wake.wait(pause)
@@ -104,43 +104,43 @@ class Writer:
                     return None
                 else:
                     self._wake.wait()
-            jobs: list[Job] = []
+            requests: list[WriteRequest] = []
             size = 0
             while self._queue and size < MAX_BATCH:
-                jobs.append(self._queue.popleft())
-                size += len(jobs[-1].commands)
+                requests.append(self._queue.popleft())
+                size += len(requests[-1].commands)
             self._queued -= size
-            return [job for job in jobs if not (job.abandoned and job.wait_until)]
+            return [request for request in requests if not (request.abandoned and request.wait_until)]
 
-    def _work(self, jobs: list[Job]) -> Answers:
+    def _work(self, requests: list[WriteRequest]) -> Answers:
         now = time.monotonic()
-        waiting = [job for job in self._waiting if not job.abandoned]
-        commands = [command for job in jobs for command in job.commands]
+        waiting = [request for request in self._waiting if not request.abandoned]
+        commands = [command for request in requests for command in request.commands]
         if waiting:
             commands.append(self._serving(waiting, now))
         results = self._committer.commit(commands) if commands else []
         answers: Answers = []
         if waiting:
             served = cast(dict[Claim, list[Task]] | Exception, results.pop())
-            for job in waiting:
-                found = served if isinstance(served, Exception) else served.get(cast(Claim, job.commands[0]), [])
-                answers.append((job, [found]))
+            for request in waiting:
+                found = served if isinstance(served, Exception) else served.get(cast(Claim, request.commands[0]), [])
+                answers.append((request, [found]))
         offset = 0
-        for job in jobs:
-            answers.append((job, results[offset : offset + len(job.commands)]))
-            offset += len(job.commands)
+        for request in requests:
+            answers.append((request, results[offset : offset + len(request.commands)]))
+            offset += len(request.commands)
 
-        def goes_on(job: Job, results: list[Any]) -> bool:
-            return self._holding_claims and job.wait_until > now and results == [[]]
+        def goes_on(request: WriteRequest, results: list[Any]) -> bool:
+            return self._holding_claims and request.wait_until > now and results == [[]]
 
-        self._waiting = [job for job, results in answers if goes_on(job, results)]
+        self._waiting = [request for request, results in answers if goes_on(request, results)]
         held = set(self._waiting)
         return [answer for answer in answers if answer[0] not in held]
 
-    def _serving(self, waiting: list[Job], now: float) -> ServeWaiting:
+    def _serving(self, waiting: list[WriteRequest], now: float) -> ServeWaiting:
         polling, renewing = now >= self._next_poll, now >= self._next_presence
         if polling:
             self._next_poll = now + self._settings.tick
         if renewing:
             self._next_presence = now + self._settings.lease / 3
-        return ServeWaiting([cast(Claim, job.commands[0]) for job in waiting], polling, renewing)
+        return ServeWaiting([cast(Claim, request.commands[0]) for request in waiting], polling, renewing)

@@ -13,7 +13,7 @@ from psycopg_pool import ConnectionPool
 from ..database import BadDatabase, Clock, Connection, Database, DatabaseUnavailable, Row, StoreError
 from ..log import FROM_HEAD
 from .connection import PostgresConnection, first_line, translated
-from .notifier import Hints
+from .notifier import Notifier
 from .pipeline import PipelinedConnection, Session
 
 log = logging.getLogger("onward.store")
@@ -61,7 +61,7 @@ class Postgres(Database):
         self._sessions = WeakKeyDictionary[Raw, Session]()
         self._readers = self._pool(max_size=8)
         self._writers = self._pool(max_size=3)
-        self._hints = Hints(self._connect, channel=f"onward_{self._schema}")
+        self._notifier = Notifier(self._connect, channel=f"onward_{self._schema}")
 
     def write(self, *, pipelined: bool = False) -> AbstractContextManager[Connection]:
         begin = (*self._take_lock, f"{_NOW}, {FROM_HEAD}" if pipelined else _NOW)
@@ -70,15 +70,15 @@ class Postgres(Database):
     def read(self) -> AbstractContextManager[Connection]:
         return self._transaction(self._readers, _BEGIN_READING)
 
-    def hint(self) -> None:
-        self._hints.send()
+    def notify(self) -> None:
+        self._notifier.send()
 
-    def listen(self, on_hint: Callable[[], None]) -> None:
+    def listen(self, on_notice: Callable[[], None]) -> None:
         if not self._behind_pooler:  # There a LISTEN would stay with a session that others then use.
-            self._hints.start(on_hint)
+            self._notifier.start(on_notice)
 
     def close(self) -> None:
-        self._hints.stop()
+        self._notifier.stop()
         self._readers.close()
         self._writers.close()
 

@@ -15,7 +15,7 @@ _MIN_GAP_SECONDS = 0.05
 _RECONNECT_SECONDS = 1
 
 
-class Hints:
+class Notifier:
     def __init__(self, connect: Callable[[], psycopg.Connection[Row]], channel: str) -> None:
         self._connect = connect
         self._channel = channel
@@ -24,7 +24,7 @@ class Hints:
         self._wanted = threading.Event()
         self._stopped = threading.Event()
 
-    def start(self, on_hint: Callable[[], None]) -> None:
+    def start(self, on_notice: Callable[[], None]) -> None:
         def receive(raw: psycopg.Connection[Row]) -> None:
             raw.execute(f"LISTEN {self._channel}".encode())
             self._wanted.set()  # Servers learn of each other by their hints.
@@ -32,7 +32,7 @@ class Hints:
                 for note in raw.notifies(timeout=0.5):
                     if note.payload != self._sender:
                         self._meet(note.payload)
-                        on_hint()
+                        on_notice()
 
         for work in (receive, self._transmit):
             threading.Thread(target=self._keep, args=(work,), name="onward-hints", daemon=True).start()

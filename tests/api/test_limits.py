@@ -138,7 +138,7 @@ def is_overloaded(response):
 
 
 def test_bodies_share_a_budget_until_they_are_committed(start_server, begin, monkeypatch):
-    monkeypatch.setitem(admission.ROOMS, "writes", (100, MIB))
+    monkeypatch.setitem(admission.POOLS, "writes", (100, MIB))
     server = start_server()
     body = json.dumps({"kind": "job", "payload": "x" * 600 * KIB}).encode()
     with server.engine.database.write():  # The writer waits, so what it was given stays in memory.
@@ -152,7 +152,7 @@ def test_bodies_share_a_budget_until_they_are_committed(start_server, begin, mon
 
 
 def test_a_body_that_stalls_or_breaks_off_gives_its_room_back(start_server, begin, monkeypatch, caplog):
-    monkeypatch.setitem(admission.ROOMS, "writes", (1, MIB))
+    monkeypatch.setitem(admission.POOLS, "writes", (1, MIB))
     monkeypatch.setattr(admission, "STALL_SECONDS", 0.2)
     server = start_server()
     server.client.submit("job", id="a")
@@ -172,7 +172,7 @@ def test_headers_without_end_are_refused(sqlite_server):
 
 
 def test_waiting_reads_are_counted_apart_from_the_rest(start_server, begin, monkeypatch):
-    monkeypatch.setitem(admission.ROOMS, "waiting reads", (1, 0))
+    monkeypatch.setitem(admission.POOLS, "waiting reads", (1, 0))
     server = start_server()
     server.client.submit("job", id="a")
     stream = begin(server, "GET /v1/events", "Accept: text/event-stream")
@@ -194,8 +194,8 @@ def test_waiting_reads_are_counted_apart_from_the_rest(start_server, begin, monk
         ("claims and reports", {"claims", "exchange", "start", "finish"}),
     ],
 )
-def test_a_full_room_refuses_its_own_routes_and_no_others(start_server, monkeypatch, room, steps):
-    monkeypatch.setitem(admission.ROOMS, room, (0, 0))
+def test_a_full_room_refuses_its_own_routes_and_no_others(start_server, monkeypatch, pool, steps):
+    monkeypatch.setitem(admission.POOLS, pool, (0, 0))
     http = start_server().http
     posts = [path for path, methods in http.get("/openapi.json").json()["paths"].items() if "post" in methods]
     assert {path.split("/")[-1] for path in posts if is_overloaded(http.post(path, json={}))} == steps
@@ -212,7 +212,7 @@ def test_waiting_claims_are_bounded(start_server, begin, monkeypatch):
 
 
 def test_heartbeats_and_health_checks_pass_a_flood_of_reads_and_writes(start_server, begin, monkeypatch):
-    monkeypatch.setitem(admission.ROOMS, "reads", (10, 0))
+    monkeypatch.setitem(admission.POOLS, "reads", (10, 0))
     server, gate = start_server(), threading.Event()
     agent = {"Authorization": f"Bearer {server.client.create_token('worker', 'agent').token}"}
     monkeypatch.setattr(reports, "agents", lambda *_: gate.wait(60))

@@ -6,7 +6,7 @@ import json
 import pytest
 
 from onward.domain.alerts.alert import Finding
-from onward.domain.alerts.webhooks import MAX_PENDING, MAX_WEBHOOKS, RETRY, Verdict
+from onward.domain.alerts.webhooks import MAX_PENDING, MAX_WEBHOOKS, RETRY, DeliveryResult
 from onward.domain.errors import Conflict
 from onward.engine.commands.alerts import ReconcileAlerts, RemoveWebhook, SetWebhook
 from onward.engine.engine import Engine
@@ -14,7 +14,7 @@ from onward.engine.maintenance.deliveries import LEASE, Settle, Take, deliver
 from onward.engine.queries.alerts import list_webhooks
 from onward.store.times import instant
 
-DOWN = Verdict("It is down.")
+DOWN = DeliveryResult("It is down.")
 
 
 def set_webhook(bench, name="ops"):
@@ -36,9 +36,9 @@ def alerting(bench, *causes):
     bench.run(reconciling(bench, *causes))
 
 
-def send(bench, verdict=Verdict()):  # noqa: B008
+def send(bench, result=DeliveryResult()):  # noqa: B008
     if taken := bench.run(Take("ops")):
-        bench.run(Settle(taken, verdict))
+        bench.run(Settle(taken, result))
         message = json.loads(taken.delivery.message)
         return f"{message['data']['message']} {message['type']}"
     return None
@@ -61,11 +61,11 @@ def test_a_failing_message_holds_back_only_its_own_alert(bench):
 
 def test_retry_after_rests_the_whole_webhook_until_it_is_set_again(bench):
     alerting(bench, "a", "b")
-    send(bench, Verdict("Slow down.", retry_after=100))
+    send(bench, DeliveryResult("Slow down.", retry_after=100))
     bench.clock.advance(99)
     assert send(bench) is None
     bench.clock.advance(2)
-    assert send(bench, Verdict("Slow down.", retry_after=100)) == "a alert.opened"
+    assert send(bench, DeliveryResult("Slow down.", retry_after=100)) == "a alert.opened"
     set_webhook(bench)
     assert send(bench) == "a alert.opened"
 
@@ -86,7 +86,7 @@ def test_a_lease_keeps_others_off_until_it_lapses(bench):
     assert bench.run(Take("ops")) is None
     bench.clock.advance(LEASE + 1)
     assert bench.run(Take("ops")).delivery.id == lost.delivery.id
-    bench.run(Settle(lost, Verdict("Gone.", final=True)))
+    bench.run(Settle(lost, DeliveryResult("Gone.", final=True)))
     assert (bench.run(Take("ops")), tally(bench)) == (None, (2, 0))
 
 

@@ -64,11 +64,11 @@ def rerun_of_unsafe_work(monkeypatch):
 
 
 def no_limits(monkeypatch):
-    monkeypatch.setattr(lanes, "_room", lambda limit, used: sys.maxsize)
+    monkeypatch.setattr(lanes, "_remaining", lambda limit, used: sys.maxsize)
 
 
 def no_alerts(monkeypatch):
-    monkeypatch.setattr(survey, "_stuck_findings", lambda outlook, stuck: [])
+    monkeypatch.setattr(survey, "_stuck_findings", lambda snapshot, stuck: [])
 
 
 def a_wrong_view(monkeypatch):

@@ -13,4 +13,4 @@ def test_servers_find_each_other_whichever_starts_first(new_database):
         late.listen(heard[1].release)
         for sender, count in ((early, heard[1]), (late, heard[0])):
             for _ in range(4):  # More than their greetings.
-                until(lambda sender=sender, count=count: sender.hint() or count.acquire(timeout=0.1))
+                until(lambda sender=sender, count=count: sender.notify() or count.acquire(timeout=0.1))

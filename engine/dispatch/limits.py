@@ -9,7 +9,7 @@ from ...domain.aggregates import Aggregate
 from ...domain.dispatch.breakers import Breaker, holds, route_stream
 from ...domain.dispatch.expiry import expires_if_aging_by
 from ...domain.dispatch.lanes import Lane, Load
-from ...domain.dispatch.queues import LIMITS_STREAM, NO_RULES, Queue, Rate, Rules, queue_stream
+from ...domain.dispatch.queues import DEFAULT_SETTINGS, LIMITS_STREAM, Queue, QueueSettings, Rate, queue_stream
 from ...store.database import Connection
 from ...store.integrity import Damage
 from ...store.tables import leases, traffic
@@ -17,7 +17,7 @@ from ...store.times import SECOND, instant
 from ..repository import usable_queue
 
 
-class Meter:
+class LimitUsage:
     """It reads only what the limits that are set call for."""
 
     def __init__(self, db: Connection, now: int, look_up: Callable[[str], Aggregate | Damage | None]) -> None:
@@ -30,13 +30,13 @@ class Meter:
     def queue(self, name: str) -> Queue | None:
         return usable_queue(self._look_up(queue_stream(name)))
 
-    def rules(self, name: str) -> Rules:
+    def rules(self, name: str) -> QueueSettings:
         queue = self.queue(name)
-        return queue.rules if queue else NO_RULES
+        return queue.rules if queue else DEFAULT_SETTINGS
 
     def expires_if_aging_by(self, lane: Lane, now: datetime) -> datetime | None:
         queue = self.queue(lane.queue)
-        return expires_if_aging_by(lane, queue.rules if queue else NO_RULES, queue.pauses if queue else (), now)
+        return expires_if_aging_by(lane, queue.rules if queue else DEFAULT_SETTINGS, queue.pauses if queue else (), now)
 
     @cached_property
     def global_limit(self) -> int | None:
