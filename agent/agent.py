@@ -166,6 +166,8 @@ class Agent:
 
 
 def _declared(kind: str, policy: PolicyOptions, reads_back: bool) -> Declaration:
+    if policy.get("verify_delay") is not None and not reads_back:
+        raise ValueError(f"{kind} has a verify_delay, but no read-back. Give it verify too.")
     try:
         return Declaration.of(**policy, verify=reads_back or None)
     except ValidationError as error:

@@ -92,6 +92,8 @@ def _report(done: "Restored", verb: str, as_json: bool) -> None:
     if done.held:
         say(f"Put on hold, since they may have run after the backup: {count(done.held, 'task')}. Check them, and then:")
         say(f"  {command('release', held_by=local_actor())}")
+    if done.held_before:
+        say(f"Already on hold, and may have run too: {count(done.held_before, 'task')}. `onward why` says so on each.")
     if done.paused:
         say(f"Paused, since they may have fired after the backup: {count(len(done.paused), 'schedule')}. To go on:")
         say("\n".join(f"  {command('schedule resume', name)}" for name in done.paused))

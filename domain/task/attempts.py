@@ -31,6 +31,9 @@ MAX_LOG_BYTES = 10 * 1024 * 1024
 """For each attempt."""
 
 
+_DONE_AFTER_ALL = "An earlier attempt has reported success, so it is not run again."
+
+
 class Finish(NamedTuple):
     """An attempt's report. A failure always has an `error`."""
 
@@ -53,6 +56,7 @@ def claim(task: Task, agent: str, attempt_id: str, stamp: Stamp, declared: Decla
     answer = may_run(task.effect, policy)
     if answer == "ask":
         reason = f"An earlier attempt may have had an effect, and {agent} would not run it as idempotent."
+        reason = _DONE_AFTER_ALL if task.effect.known == "happened" else reason
         return [Doubted(**header, agent=agent, declared=declared, reason=reason)]
     fields: dict[str, Any] = {"declared": declared} if declared else {}
     if stage := task.stage:
@@ -91,6 +95,15 @@ def finish(task: Task, report: Finish, stamp: Stamp, jitter: float) -> list[Even
         report = Finish(report.attempt_id, report.outcome, error=report.error)
     notes = [] if attempt.report_refused else [ReportRefused(**header, **report._asdict())]
     raise StaleAttempt(f"{_lost(task, attempt)} The report is noted in its history.", notes)
+
+
+def stop_repeat(task: Task, successor: Task, stamp: Stamp) -> list[Event]:
+    """A task that was given up as failed has reported success, while its resubmission is yet to run."""
+    repeats = successor.status in CLAIMABLE and successor.effect.known == "failed" and not successor.attempts
+    if repeats and task.effect.known == "happened" and may_run(task.effect, successor.policy) == "ask":
+        agent, declared = task.attempts[-1].agent, successor.effect.declared
+        return [Doubted(**following(successor, stamp), agent=agent, declared=declared, reason=_DONE_AFTER_ALL)]
+    return []
 
 
 def reap(task: Task, attempt_id: str, timed_out: bool, stamp: Stamp, jitter: float) -> list[Event]:

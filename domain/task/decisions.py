@@ -84,6 +84,8 @@ def _is_repeat(task: Task, about: Place, verdict: str, redo: str | None) -> bool
         if comparable and _fits(about, earlier.place):
             if (earlier.verdict, earlier.redo) == (verdict, redo):
                 return True
+            if task.status == "in_doubt" and _fits(about, task.place):
+                return False  # A late report has opened the same question again.
             done = earlier.verdict + (f", back to {earlier.redo}" if earlier.redo else "")
             raise Conflict(f"{earlier.actor} has already decided {_words(about)} of task {task.id}: {done}.")
     return False

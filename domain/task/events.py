@@ -135,7 +135,7 @@ class Claimed(Event):
 
 
 class Doubted(Event):
-    """An agent would have claimed it, but does not declare the work safe to run again."""
+    """It was about to run again, and that is not safe after all."""
 
     type = "Doubted"
 

@@ -91,7 +91,9 @@ def after_loss(task: Task, at: datetime) -> Effect:
     return replace(task.effect, written_by=at)
 
 
-def given_up(effect: Effect, error: Failure | None) -> Effect:
-    """No retry follows. The failure is believed only if it is the work's own verdict."""
+def given_up(task: Task, effect: Effect, error: Failure | None) -> Effect:
+    """No retry follows. The failure is believed if the work itself said so, but not for an earlier attempt."""
+    if task.effect_before.known in ("stopped", "happened"):
+        return effect
     is_verdict = error is None or (error.kind != "transient" and error.type not in NO_VERDICT)
     return replace(effect, known="failed") if effect.known == "stopped" and is_verdict else effect

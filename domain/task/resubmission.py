@@ -7,6 +7,7 @@ from msgspec.structs import asdict, replace
 
 from ..errors import Conflict, Invalid
 from ..event import Event, Stamp, first, following
+from ..json_text import same_value
 from . import dependencies
 from .aggregate import MAX_ID, Task, task_stream
 from .effects import NOT_BEGUN, Effect, cleared, may_run, readable_at, upcoming
@@ -44,6 +45,7 @@ def resubmit(
     if not plan.kind:
         raise Invalid("changes.kind", f"task {task.id} was imported with no kind, so give one")
 
+    new_payload = not same_value(plan.payload, task.plan.payload)
     inherited: list[InheritedEffect] = []
     waits = [stamp.at]
     for stage, effect in _effects_ahead(task).items():
@@ -52,6 +54,10 @@ def resubmit(
         effect = replace(effect, idempotent=effect.idempotent or bool(own.idempotent))
         if not force and may_run(effect, policy) not in ("run", "read_back"):
             raise Conflict(_needs_force(task, stage, effect))
+        if policy.verify and stage is None and _was_rejected(task):
+            raise Conflict(_would_not_run(task, "the rejected attempt's work", "count it as a success"))
+        if policy.verify and effect.known == "happened" and new_payload:
+            raise Conflict(_would_not_run(task, "the effect of the old payload", "never use the new one"))
         waits.append(readable_at(effect, policy) or stamp.at)
         if effect != NOT_BEGUN:
             kept = asdict(cleared(effect) if force else effect)
@@ -75,7 +81,7 @@ def resubmit(
         generation=earlier.generation + 1,
         due_at=max(waits) if max(waits) > stamp.at else None,
         effects=tuple(inherited),
-        rounds_before=earlier.rounds_before + (task.round - 1 if succeeded else 0),
+        rounds_before=earlier.rounds_before + (task.round - 1 if succeeded else _was_rejected(task)),
     )
     link = Resubmitted(**following(task, stamp), successor=new_id, forced=force, followed=not succeeded, reason=reason)
     return [link, submitted]
@@ -98,15 +104,28 @@ def _effects_ahead(task: Task) -> dict[str | None, Effect]:
             # An import may not list every stage that ran.
             ahead[name] = effect if effect.may_have_happened else replace(effect, known="happened")
         else:
-            ahead[name] = effect if name == task.stage else upcoming(effect)
+            ahead[name] = effect if name == task.stage and not (name and _was_rejected(task)) else upcoming(effect)
         if name in unchecked:
             ahead[name] = replace(ahead[name], known="under_way", idempotent=False)
     return ahead
 
 
+def _was_rejected(task: Task) -> bool:
+    """To run rejected work again is rework, and its read-back must not find the rejected run."""
+    return task.status != "succeeded" and task.claimed_at_this_stage and task.attempts[-1].outcome == "rejected"
+
+
+def _would_not_run(task: Task, found: str, then: str) -> str:
+    return (
+        f"A resubmission keeps the key of task {task.id}, so its read-back would find {found} and {then}. "
+        "Submit a task with a new id, or resubmit with verify set to false."
+    )
+
+
 def _needs_force(task: Task, stage: str | None, effect: Effect) -> str:
     subject = f"Stage {stage} of task {task.id}" if stage else f"Task {task.id}"
     what = "has succeeded" if task.status == "succeeded" else f"ended as {task.status}, but may have had its effect"
+    what = "may have run after the backup that it was restored from," if task.unchecked else what
     return (
         f"{subject} {what} and is not idempotent, so its work could be done twice. "
         "If you have checked that this is safe, resubmit it with force."

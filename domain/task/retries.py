@@ -139,7 +139,7 @@ def _give_up(task: Task, end: AttemptEnd, reason: str) -> Decision:
 def _fail(task: Task, end: AttemptEnd, reason: str) -> Decision:
     """With `on_failure`, to fail is to run the stage again in a new round, so the rule for effects has its say."""
     if task.stage and task.plan.stage_named(task.stage).on_failure:
-        answer = may_run(outcomes.given_up(end.effect, end.error), task.policy)
+        answer = may_run(outcomes.given_up(task, end.effect, end.error), task.policy)
         if answer == "ask":
             return _doubt(end)
         if answer != "run":

@@ -164,7 +164,7 @@ def _finished(task: Task, event: Finished) -> Task:
         effect = outcomes.after_success(task, event.evidence not in (None, NULL), event.at)
     else:
         effect = outcomes.after_failure(task, event.error, event.read_back, event.at)
-        effect = outcomes.given_up(effect, event.error) if ends_run else effect
+        effect = outcomes.given_up(task, effect, event.error) if ends_run else effect
     result = task.unproven_result if event.keeps_result else event.result
     is_unproven = event.error and (event.keeps_result or event.error.type in ("cannot_tell", "no_evidence"))
     task = replace(
@@ -206,8 +206,9 @@ def _report_refused(task: Task, event: ReportRefused) -> Task:
     if attempt is None:
         raise IllegalHistory(f"{event.attempt_id} is not one of the task's attempts")
     is_current = (attempt.stage, attempt.round) == (task.stage, task.round)
-    if task.status in FINAL and event.outcome == "succeeded" and attempt.started_at and is_current:
-        # The task stays as it ended, but a resubmission must know that the work was done.
+    is_written_off = task.status in FINAL or (task.status in CLAIMABLE and not task.effect.may_have_happened)
+    if is_written_off and event.outcome == "succeeded" and attempt.started_at and is_current:
+        # The status stays, but the next claim or resubmission must know that the work was done.
         task = replace(task, effect=replace(task.effect, known="happened", written_by=event.at))
     return replace(task, attempts=_with(task, replace(attempt, report_refused=True)))
 

@@ -22,6 +22,8 @@ def _damaged_record(case: Case) -> list[Reason]:
 
 def _on_hold(case: Case) -> list[Reason]:
     words, evidence = signed(case.task and case.task.hold)
+    if case.task and case.task.unchecked and case.task.hold and not case.task.hold.since:
+        words = words.rstrip(".") + ". It was also restored from a backup, and may have run since; check that first."
     return [Reason("on_hold", f"It was put on hold{words}", False, case.command("release", "on_hold"), evidence)]
 
 
@@ -47,7 +49,8 @@ def _needs_decision(case: Case) -> list[Reason]:
     if task.stage and task.effect.key:
         message += f" Its key is {task.effect.key}."
     about = {"attempt": len(task.attempts), "stage": task.stage}
-    fix = command("resolve", task.id, outcome="retry", **about, reason="I checked, and it had no effect")
+    outcome, found = ("succeeded", "its") if task.effect.known == "happened" else ("retry", "no")
+    fix = command("resolve", task.id, outcome=outcome, **about, reason=f"I checked, and it had {found} effect")
     return [Reason("needs_decision", message, False, fix, evidence)]
 
 

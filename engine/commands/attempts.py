@@ -66,6 +66,8 @@ class Finish(_OnAttempt[Shown]):
             if stale.notes:
                 uow.record(stale.notes)
                 uow.leases.drop(self.attempt_id)  # The agent has let go.
+                for successor in uow.sound_tasks([task.successor] if task.successor else []):
+                    uow.record(attempts.stop_repeat(uow.task(self.task_id), successor, stamp))
             raise
         uow.record(events)
         if events:

@@ -7,6 +7,7 @@ from typing import BinaryIO
 from ...domain.schedules import schedule
 from ...domain.task.aggregate import Task
 from ...domain.task.events import Held
+from ...domain.task.events import Restored as RestoredEvent
 from ...domain.task.restore import after_restore
 from ...projections.projector import fill
 from ...store import export, integrity, log, streams
@@ -30,6 +31,8 @@ class Restored:
     events: int = 0
     tasks: int = 0
     held: int = 0
+    held_before: int = 0
+    """Tasks that may have run too, but keep the hold that they had."""
     paused: list[str] = field(default_factory=list[str])
     damage: list[Damage] = field(default_factory=list[Damage])
 
@@ -91,6 +94,7 @@ def _walk(
             events = after_restore(task, uow.stamp(holder), backed_up_at) if holder else []
             uow.record(events)
             done.held += any(isinstance(each, Held) for each in events)
+            done.held_before += any(isinstance(each, RestoredEvent) and each.held for each in events)
         for each in loaded.values():
             if holder and isinstance(each, schedule.Schedule) and each.is_active:
                 uow.record(schedule.pause(each, uow.stamp(holder), _PAUSE_REASON))

@@ -187,7 +187,7 @@ def test_waiting_reads_are_counted_apart_from_the_rest(start_server, begin, monk
 
 
 @pytest.mark.parametrize(
-    ("room", "steps"),
+    ("pool", "steps"),
     [
         ("heartbeats", {"heartbeat"}),
         ("uploads", {"artifacts"}),

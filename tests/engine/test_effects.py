@@ -260,3 +260,46 @@ def test_an_agents_own_stop_spends_no_retry(bench):
 def test_the_default_deadline_does_not_defeat_a_policy_that_was_given(bench, retry, status):
     task = bench.running("t", idempotent=True, retry=retry)
     assert bench.fail(task, http_status=429, retry_after=7200).status == status
+
+
+def test_a_rejected_run_cannot_pass_for_its_resubmission(bench):
+    bench.submit("t", stages=[{"name": "review", **VERIFY}, {"name": "ship"}]), bench.submit("plain", **VERIFY)
+    rejected, _ = (bench.finish(bench.start_next(verifies=["job"]), "rejected") for _ in range(2))
+    bench.resubmit("t")
+    assert key(bench.start_next(verifies=["job"])) != key(rejected)
+    with pytest.raises(Conflict, match="rejected attempt's work"):
+        bench.resubmit("plain")
+    assert bench.resubmit("plain", verify=False).status == "pending"
+
+
+def test_a_new_payload_that_a_read_back_would_skip_is_refused(bench):
+    bench.submit("t", payload="1")
+    bench.finish(bench.start_next(declares=VERIFY), evidence="1")
+    with pytest.raises(Conflict, match="never use the new one"):
+        bench.resubmit("t", force=True, payload="2")
+    assert bench.resubmit("t", force=True, payload="2", verify=False).status == "pending"
+
+
+@pytest.mark.parametrize("effects", ["none", "unknown"])
+def test_a_failure_does_not_speak_for_an_earlier_attempt(bench, effects):
+    bench.submit("t")
+    bench.fail(bench.start_next(declares=SAFE), type="killed")
+    assert bench.fail(bench.start_next(declares=SAFE), "permanent", effects=effects).status == "failed"
+    bench.resubmit("t")
+    assert (bench.claim(), bench.task("t~2").status) == ([], "in_doubt")
+
+
+@pytest.mark.parametrize(("outcome", "waiting"), [("retry", "t"), ("failed", "t~2")])
+def test_a_late_success_stops_a_repeat_that_has_not_begun(bench, outcome, waiting):
+    lost = bench.running("t")
+    bench.lose_leases(), bench.operate("t", resolve, outcome=outcome), outcome == "failed" and bench.resubmit("t")
+    with pytest.raises(StaleAttempt):
+        bench.finish(lost)
+    assert bench.claim() == [] and "has reported success" in bench.why(waiting)[0].message
+    assert bench.operate(waiting, resolve, outcome="succeeded").status == "succeeded"
+
+
+def test_a_task_that_was_on_hold_already_says_that_it_was_restored(bench):
+    bench.submit("t"), bench.operate("t", hold)
+    assert restore.make_safe(bench.database, "local/ann").held_before == 1
+    assert "may have run since" in bench.why("t")[0].message

@@ -71,7 +71,7 @@ def test_an_operator_settles_a_doubt_and_the_old_attempt_is_stopped(bench, outco
     assert bench.heartbeat(task) == [task.attempts[0].attempt_id]
     with pytest.raises(StaleAttempt):
         bench.finish(task)
-    assert bench.claimed_ids() == (["a"] if outcome == "retry" else [])
+    assert bench.claimed_ids() == [], "the report shows that the work was done"
 
 
 def test_a_timeout_reaps_a_hung_attempt_in_spite_of_heartbeats(bench):

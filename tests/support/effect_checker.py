@@ -43,6 +43,7 @@ class Work:
     """The round from which a write counts as the stage's."""
     entered: set = field(default_factory=set)
     rework_has_leave: bool = False
+    rejected: bool = False
     restored: bool = False
     decided: set = field(default_factory=set)
 
@@ -53,7 +54,7 @@ class Work:
         return next(each for each in said if each is not None)
 
     def enter(self, stage, round):
-        self.stage, self.round = stage, round
+        self.stage, self.round, self.rejected = stage, round, False
         if stage in self.entered:
             self.needed_since[stage] = self.rounds_before + round
             if self.rework_has_leave:
@@ -125,6 +126,9 @@ class Checker:
             work = self.tasks[name] = deepcopy(earlier)
             work.attempts, work.status, work.decided, work.restored = 0, "pending", set(), False
             if earlier.status != "succeeded":
+                if earlier.rejected and earlier.stage:  # Its next run is rework.
+                    work.rounds_before, work.rejected = work.rounds_before + 1, False
+                    work.needed_since[work.stage] = work.rounds_before + work.round
                 return
             work.rounds_before, work.entered = earlier.rounds_before + earlier.round - 1, set()
         else:
@@ -142,6 +146,7 @@ class Checker:
         self.latest_round[effect] = max(self.latest_round[effect], work.rounds_before + work.round)
 
     def _finished(self, name, work, data, entries):
+        work.rejected = data["outcome"] == "rejected"
         if data["outcome"] == "succeeded":
             if self.latest_round[work.family, work.stage] < work.needed_since.get(work.stage, 1):
                 self.found.append(f"empty: {name} succeeded at {work.stage}, round {work.round}, with no effect")

@@ -74,7 +74,7 @@ def _stage(random, so_far):
 
 def behaviour(random, kind, stage):
     """Whether an attempt writes, and how it ends."""
-    if kind == "check" and stage and random.random() < 0.4:
+    if stage and random.random() < {"check": 0.4, "post": 0.1}.get(kind, 0):
         return True, "rejected"
     endings = ["succeeded"] * 12 + ["busy", "lost_reply", "failed", "refused"] + ["killed"] * 12 * (kind == "script")
     ending = random.choice(endings)
