@@ -1,4 +1,4 @@
-"""Aggregates from a snapshot of the log."""
+"""Typed access to aggregates, for queries and commands alike."""
 
 from collections.abc import Sequence
 from typing import TypeVar
@@ -39,13 +39,14 @@ def no_such_task(task_id: str) -> NotFound:
     return NotFound(f"No task has the id {task_id}. It was never submitted to this server.")
 
 
+def as_task(found: Aggregate | Damage | None, task_id: str) -> Task:
+    if type(found) is Task:
+        return found
+    raise found.refusal() if isinstance(found, Damage) else no_such_task(task_id)
+
+
 def load_task(db: Connection, task_id: str) -> Task:
-    found = streams.load(db, [task_stream(task_id)]).get(task_stream(task_id))
-    if isinstance(found, Damage):
-        raise found.refusal()
-    if not isinstance(found, Task):
-        raise no_such_task(task_id)
-    return found
+    return as_task(streams.load(db, [task_stream(task_id)]).get(task_stream(task_id)), task_id)
 
 
 def load_sound(db: Connection, kind: type[A], wanted: Sequence[str]) -> list[A]:

@@ -7,6 +7,7 @@ from typing import cast
 from ..domain.aggregates import Aggregate
 from ..domain.dispatch.lanes import lane_of
 from ..domain.task.aggregate import TASK_PREFIX, Task
+from ..store import snapshots
 from ..store.database import Connection, Row, replacing
 from ..store.streams import Loaded
 from . import lanes, routes
@@ -41,6 +42,7 @@ def project(db: Connection, changes: Collection[Change]) -> None:
     left = {lane for before, _ in tasks if before and (lane := lane_of(before))}
     lanes.recount(db, list(map(lanes.lane_id, left)))
     routes.note_successes(db, routes.latest_successes(after for _, after in tasks))
+    snapshots.write(db, {after.stream: after for _, after in changes if type(after) is not Task})
 
 
 def _rewrite(db: Connection, view: View, changes: Iterable[Change]) -> None:
@@ -65,6 +67,7 @@ def fill(db: Connection, loaded: Loaded, suffix: str = "", left_lanes: Collectio
     lanes.refresh(db, {lane for task in tasks if (lane := lane_of(task))}, suffix)
     lanes.recount(db, left_lanes, suffix)
     routes.note_successes(db, routes.latest_successes(tasks), suffix)
+    snapshots.write(db, loaded)
 
 
 def replace(db: Connection, loaded: Loaded, wanted: Sequence[str], suffix: str = "") -> None:

@@ -93,7 +93,7 @@ class Rebuild:
             changed = sorted(log.streams_changed(db, self._position, reached))
             for start in range(0, len(changed), 100):
                 some = changed[start : start + 100]
-                replace(db, streams.load(db, some), some, self._suffix)
+                replace(db, streams.load(db, some, from_snapshots=False), some, self._suffix)
             if reached == head.position:
                 self._switch(db, head)
         self._position = reached

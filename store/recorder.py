@@ -23,6 +23,10 @@ from .codec import to_draft, to_event
 from .database import Database, Duplicate, Where
 
 
+class StaleVersion(IntegrityError):
+    """A stream already has an event with that version, so the decision was made on an old state."""
+
+
 @dataclass(frozen=True)
 class Entry(Notification):
     """The library's stored event, with the columns that it has no field for. `id` is 0 until it is logged."""
@@ -57,16 +61,16 @@ class LogRecorder(ApplicationRecorder):
         """With `appender=`, the events commit or roll back with the rest of its transaction.
 
         It then returns no positions, or the library would copy every event into a notification."""
-        if appender := cast(log.Appender | None, kwargs.get("appender")):
-            appender.append([_draft(each, appender.head.at) for each in stored_events])
-            return None
         try:
+            if appender := cast(log.Appender | None, kwargs.get("appender")):
+                appender.append([_draft(each, appender.head.at) for each in stored_events])
+                return None
             with self._database.write() as db:
                 appender = log.Appender(db)
                 positions = list(appender.append([_draft(each, db.now) for each in stored_events]))
                 log.write_head(db, appender.head)
         except Duplicate as error:
-            raise IntegrityError(str(error)) from error
+            raise StaleVersion(str(error)) from error
         return positions
 
     def select_events(

@@ -1,35 +1,53 @@
-"""Loads many aggregates with one query. Each event is checked against its digest on the way."""
+"""Loads aggregates through the `eventsourcing` repository. One query fetches the events of many streams."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from datetime import datetime
 from itertools import groupby
+from operator import itemgetter
+from typing import Any
+from uuid import UUID
 
+from eventsourcing.application import AggregateNotFoundError, Repository
+from eventsourcing.persistence import AggregateRecorder, EventStore, StoredEvent
 from pydantic import ValidationError
 
 from ..domain.aggregates import Aggregate, apply
 from ..domain.errors import IllegalHistory
 from ..domain.task.events import Purged
-from . import log
-from .codec import to_event
+from . import log, snapshots
 from .database import Connection, Row, Where
 from .integrity import Damage, fault_in
 from .log import Record
+from .recorder import Entry, EventMapper
+from .snapshots import Snapshot, SnapshotMapper
 
 Loaded = dict[str, Aggregate | Damage]
 
 _SELECT = f"""SELECT {", ".join(Record._fields)},
                      (SELECT digest FROM onward_events earlier WHERE earlier.position = e.position - 1)
               FROM onward_events e"""
-_STREAM = Record._fields.index("stream")
+_EVENTS, _SNAPSHOTS = EventMapper(), SnapshotMapper()
 
 
-def load(db: Connection, streams: Sequence[str]) -> Loaded:
-    """A stream that does not exist is left out."""
-    return _load(db, Where().among("stream", streams)) if streams else {}
+def load(db: Connection, streams: Sequence[str], *, from_snapshots: bool = True) -> Loaded:
+    """A stream that does not exist is left out. Checks of the log pass the snapshots by."""
+    kept = snapshots.read(db, streams) if from_snapshots else {}
+    rest = [each for each in streams if each not in kept]
+    rows = _rows(db, Where().among("stream", rest)) if rest else {}
+    for stream, snapshot in kept.items():
+        rows[stream] = []
+        rows |= _rows(db, Where().add("stream = ? AND version > ?", stream, snapshot.originator_version))
+    return _replay(rows, kept)
+
+
+def load_as_of(db: Connection, stream: str, version: int | None, at: datetime | None) -> Aggregate | Damage | None:
+    return _replay(_rows(db, Where().add("stream = ?", stream)), {}, version, at).get(stream)
 
 
 def load_prefixed(db: Connection, prefix: str) -> Loaded:
     """Every stream of one kind, such as "queue/"."""
-    return _load(db, Where().add("stream >= ? AND stream < ?", prefix, prefix[:-1] + "0"))  # "0" follows "/".
+    sql = "SELECT DISTINCT stream FROM onward_events WHERE stream >= ? AND stream < ?"
+    return load(db, db.column(sql, prefix, prefix[:-1] + "0"))  # "0" follows "/".
 
 
 def load_slice(db: Connection, after: str, events: int) -> Loaded:
@@ -41,30 +59,7 @@ def load_slice(db: Connection, after: str, events: int) -> Loaded:
     if not sizes:
         return {}
     last = sizes[log.fitting(size for _, size in sizes) - 1][0]
-    return _load(db, Where().add("stream > ? AND stream <= ?", after, last))
-
-
-def _load(db: Connection, where: Where) -> Loaded:
-    rows = db.rows(f"{_SELECT} {where} ORDER BY stream, version", *where.parameters)
-    return {stream: _fold(group) for stream, group in groupby(rows, lambda row: row[_STREAM])}
-
-
-def _fold(rows: Iterable[Row]) -> Aggregate | Damage:
-    state = erased = None
-    for row in rows:
-        record = Record._make(row[:-1])
-        try:
-            if problem := fault_in(record, b"" if record.position == 1 else row[-1]):
-                raise ValueError(problem)
-            state = apply(state, to_event(record))
-        except (ValueError, IllegalHistory) as error:
-            return Damage(record.stream, record.position, describe(error))
-        if record.type == Purged.type:
-            erased = None
-        elif record.content is None and record.content_hash is not None:
-            erased = erased or Damage(record.stream, record.position, "its content was erased, and not by a purge")
-    assert state is not None
-    return erased or state
+    return _replay(_rows(db, Where().add("stream > ? AND stream <= ?", after, last)), {})
 
 
 def describe(error: Exception) -> str:
@@ -72,3 +67,74 @@ def describe(error: Exception) -> str:
         first = error.errors()[0]
         return f"{'.'.join(map(str, first['loc']))}: {first['msg']}"
     return str(error)
+
+
+class _Damaged(Exception):
+    """Holds the position of an event, and what is wrong with it."""
+
+
+class _Fetched(AggregateRecorder):
+    """A recorder over rows that are already fetched: snapshots, or events, which it checks against their digests."""
+
+    def __init__(self, rows: Mapping[str, Sequence[Row]], kept: Mapping[str, StoredEvent]) -> None:
+        self._rows, self._kept = rows, kept
+        self.served: list[Entry] = []
+
+    def insert_events(self, stored_events: Sequence[StoredEvent], **kwargs: Any) -> None:
+        raise TypeError("Only a unit of work appends events.")
+
+    def select_events(self, originator_id: UUID | str, *, lte: int | None = None, **_: Any) -> Sequence[StoredEvent]:
+        if snapshot := self._kept.get(str(originator_id)):
+            return [snapshot]
+        self.served, erased = [], None
+        for row in self._rows.get(str(originator_id), ()):
+            record = Record._make(row[:-1])
+            if problem := fault_in(record, b"" if record.position == 1 else row[-1]):
+                raise _Damaged(record.position, problem)
+            if record.type == Purged.type:
+                erased = None
+            elif record.content is None and record.content_hash is not None:
+                erased = erased or record.position
+            if lte is None or record.version <= lte:
+                self.served.append(Entry.of(record, record.position))
+        if erased:
+            raise _Damaged(erased, "its content was erased, and not by a purge")
+        return self.served
+
+
+def _rows(db: Connection, where: Where) -> dict[str, list[Row]]:
+    rows = db.rows(f"{_SELECT} {where} ORDER BY stream, version", *where.parameters)
+    return {stream: list(group) for stream, group in groupby(rows, itemgetter(Record._fields.index("stream")))}
+
+
+def _replay(
+    rows: Mapping[str, Sequence[Row]],
+    kept: Mapping[str, StoredEvent],
+    version: int | None = None,
+    until: datetime | None = None,
+) -> Loaded:
+    def project(state: Any, events: Iterable[Any]) -> Any:
+        applied = 0
+        try:
+            for event in events:
+                if type(event) is Snapshot:
+                    state = event.state
+                elif until is None or event.at <= until:
+                    state, applied = apply(state, event), applied + 1
+        except (ValueError, IllegalHistory) as error:
+            raise _Damaged(recorder.served[applied].id, describe(error)) from None
+        return state
+
+    if not rows:
+        return {}
+    recorder, snapshot_store = _Fetched(rows, {}), EventStore(_SNAPSHOTS, _Fetched({}, kept)) if kept else None
+    repository = Repository(EventStore(_EVENTS, recorder), snapshot_store=snapshot_store)
+    loaded: Loaded = {}
+    for stream in rows:
+        try:
+            loaded[stream] = repository.get(stream, version=version, projector_func=project)
+        except _Damaged as damage:
+            loaded[stream] = Damage(stream, *damage.args)
+        except AggregateNotFoundError:
+            pass  # It did not exist yet at that time.
+    return loaded

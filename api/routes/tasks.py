@@ -60,7 +60,7 @@ async def get_task(id: TaskId, query: Annotated[TaskQuery, Query()], context: Re
     """The task now, or as it stood `at` a time or `version`. With `wait`, once it is settled."""
     engine = context.engine
     if query.at or query.version:
-        past = await engine.offload(lambda: tasks.task_as_of(engine.application, id, query.at, query.version))
+        past = await engine.read(tasks.task_as_of, id, query.at, query.version)
         return reply(replies.task(Shown(past, DEFAULT_SETTINGS)))
     shown = await engine.watch(
         lambda: engine.read(tasks.show_task, engine.settings, id),

@@ -26,7 +26,7 @@ class CreateToken(Command[tuple[TokenRow, str]]):
     def run(self, uow: UnitOfWork) -> tuple[TokenRow, str]:
         if fold(self.name) in (ADMIN_ACTOR, SYSTEM_ACTOR) or tokens.named(uow.db, self.name):
             raise AlreadyExists(f"The name {self.name} is taken. Histories name tokens, so choose another.")
-        token, secret = TokenRow(self.name, self.role, self.agent, uow.now, self.actor), new_secret()
+        token, secret = TokenRow(self.name, self.role, self.agent, uow.clock.now, self.actor), new_secret()
         tokens.add(uow.db, token, secret)
         return token, secret
 
@@ -38,7 +38,7 @@ class RevokeToken(Command[TokenRow]):
     def run(self, uow: UnitOfWork) -> TokenRow:
         if self.name == ADMIN_ACTOR:
             raise Conflict("To replace the admin token, change ONWARD_ADMIN_TOKEN or delete its file, and restart.")
-        tokens.revoke(uow.db, self.name, uow.now)
+        tokens.revoke(uow.db, self.name, uow.clock.now)
         token = tokens.named(uow.db, self.name)
         if token is None:
             raise NotFound(f"No token is named {self.name}. `onward token list` shows them.")

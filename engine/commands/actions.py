@@ -27,7 +27,7 @@ class Operate(Command[Affected]):
     def run(self, uow: UnitOfWork) -> Affected:
         task = uow.task(self.task_id)
         check_version(task, self.expected_version)
-        uow.record(self.decide(task, uow.stamp(self.actor)))
+        uow.record(self.decide(task, uow.clock.stamp(self.actor)))
         return Affected(uow.shown(self.task_id))
 
 

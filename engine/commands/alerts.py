@@ -51,7 +51,7 @@ class ReconcileAlerts(Command[None]):
                 alert = uow.find(Alert, stream)
             except LogDamaged:
                 continue
-            events += reconcile(alert, found.get(alert_id), self.seen_at, uow.stamp(SYSTEM_ACTOR))
+            events += reconcile(alert, found.get(alert_id), self.seen_at, uow.clock.stamp(SYSTEM_ACTOR))
         uow.record(events)
         announce(uow, events)
 
@@ -63,7 +63,7 @@ class Acknowledge(Command[Alert]):
     actor: str
 
     def run(self, uow: UnitOfWork) -> Alert:
-        uow.record(acknowledge(self._alert(uow), uow.stamp(self.actor), self.reason))
+        uow.record(acknowledge(self._alert(uow), uow.clock.stamp(self.actor), self.reason))
         return self._alert(uow)
 
     def _alert(self, uow: UnitOfWork) -> Alert:
@@ -94,7 +94,7 @@ class SetWebhook(Command[tuple[Listed, str | None]]):
         if not secret and self.format == "standard":
             secret = made = SECRET_PREFIX + b64encode(secrets.token_bytes(32)).decode()
         types = " ".join(sorted(set(self.types)))
-        webhook = WebhookRow(self.name, self.url, self.format, secret, types, uow.now, self.actor)
+        webhook = WebhookRow(self.name, self.url, self.format, secret, types, uow.clock.now, self.actor)
         if known and known.lease:
             webhook = webhook._replace(lease=known.lease, ready_at=known.ready_at)
         webhooks.put(uow.db, webhook)
@@ -122,7 +122,7 @@ def announce(uow: UnitOfWork, recorded: Iterable[Event]) -> None:
     for webhook in webhooks.every(uow.db):
         types = webhook.types.split()
         wanted = [
-            Delivery(f"msg_{uow.new_id()}", alert.id, message)
+            Delivery(f"msg_{uow.ids.sortable()}", alert.id, message)
             for alert, message in messages
             if not types or alert.finding.type in types
         ]

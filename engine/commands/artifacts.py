@@ -66,7 +66,7 @@ class _Append(_Step):
         db, file, attempt = uow.db, self.file, self.fenced_attempt(uow)
         if not artifacts.append(db, file.task_id, self.upload, self.position, self.data, self.sha256):
             raise Conflict(f"This upload of {file.name} stalled, or a later one took its place.")
-        leases.note_activity(db, file.attempt_id, uow.now)
+        leases.note_activity(db, file.attempt_id, uow.clock.now)
         return artifacts.find(db, file.task_id, attempt, file.name) if self.sha256 else None
 
 

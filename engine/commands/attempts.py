@@ -40,7 +40,7 @@ class Start(_OnAttempt[Shown]):
         attempt = task.attempt(self.attempt_id)
         if attempt and attempt.ended_at and not attempt.started_at:
             uow.leases.drop(self.attempt_id)  # The refusal below tells the agent, so the slot is free.
-        uow.record(attempts.start(task, self.attempt_id, uow.stamp(self.caller.name)))
+        uow.record(attempts.start(task, self.attempt_id, uow.clock.stamp(self.caller.name)))
         return uow.shown(self.task_id)
 
 
@@ -53,7 +53,7 @@ class Finish(_OnAttempt[Shown]):
     def run(self, uow: UnitOfWork) -> Shown:
         task = self.task(uow)
         stamp, jitter = (
-            uow.stamp(self.caller.name),
+            uow.clock.stamp(self.caller.name),
             uow.settings.random.random() if self.report.error else 0,
         )
         report = self.report
@@ -82,8 +82,8 @@ class WriteLog(_OnAttempt[bool]):
 
     def run(self, uow: UnitOfWork) -> bool:
         attempt = attempts.at_work(self.task(uow), self.attempt_id)
-        leases.note_activity(uow.db, self.attempt_id, uow.now)
-        return output.append_log(uow.db, self.task_id, attempt.number, self.sequence, self.text, uow.now)
+        leases.note_activity(uow.db, self.attempt_id, uow.clock.now)
+        return output.append_log(uow.db, self.task_id, attempt.number, self.sequence, self.text, uow.clock.now)
 
 
 @dataclass(slots=True)
@@ -92,9 +92,9 @@ class SetProgress(_OnAttempt[datetime]):
 
     def run(self, uow: UnitOfWork) -> datetime:
         attempts.check_progress(self.task(uow), self.attempt_id)
-        leases.note_activity(uow.db, self.attempt_id, uow.now)
+        leases.note_activity(uow.db, self.attempt_id, uow.clock.now)
         output.set_progress(uow.db, self.task_id, self.attempt_id, self.progress)
-        return uow.time
+        return uow.clock.time
 
 
 @dataclass(slots=True)
@@ -116,7 +116,7 @@ class Heartbeat(Command[list[str]]):
         meant = {each: each if each in held else attempts.refill_id(each) for each in self.attempt_ids}
         listed = set(meant.values())
         # Only a start extends a claim, or an agent could sit on a task for ever.
-        leases.renew(uow.db, [each for each in listed if held.get(each) == "running"], uow.lease_end)
+        leases.renew(uow.db, [each for each in listed if held.get(each) == "running"], uow.clock.lease_end)
         for attempt_id, state in held.items():
             if state == "stopping" and attempt_id in listed:
                 uow.leases.mark(attempt_id, "told")
@@ -128,6 +128,6 @@ class Heartbeat(Command[list[str]]):
     def _note_presence(self, uow: UnitOfWork, holding: int) -> None:
         known = next(iter(agent_rows.read(uow.db, [self.agent])), None)
         heard = agents.after_heartbeat(
-            known, self.agent, self.offered, self.slots, self.host, holding, uow.time, uow.settings.lease
+            known, self.agent, self.offered, self.slots, self.host, holding, uow.clock.time, uow.settings.lease
         )
         agent_rows.write(uow.db, [heard])

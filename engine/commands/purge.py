@@ -44,7 +44,7 @@ class Purge(Command[bool]):
         if not uow.views_work:
             raise Conflict("The views say which results are still needed, and they are broken. Rebuild them first.")
         uow.flush()
-        events = purge(task, uow.stamp(self.actor), self.reason, dependencies.needing(uow.db, task.id))
+        events = purge(task, uow.clock.stamp(self.actor), self.reason, dependencies.needing(uow.db, task.id))
         if events and not self.preview:
             uow.record(events)
             uow.append()  # The guard lets content go only once the Purged event is in the log.

@@ -41,7 +41,7 @@ class SetSchedule(Command[Schedule]):
     actor: str
 
     def run(self, uow: UnitOfWork) -> Schedule:
-        before, stamp = uow.find(Schedule, schedule_stream(self.name)), uow.stamp(self.actor)
+        before, stamp = uow.find(Schedule, schedule_stream(self.name)), uow.clock.stamp(self.actor)
         self._check_after(uow)
         _change(uow, before, define(before, self.name, self.definition, stamp, self.reason))
         if self.paused is None:
@@ -50,7 +50,7 @@ class SetSchedule(Command[Schedule]):
         return ChangeSchedule(self.name, change, self.reason, self.actor).run(uow)
 
     def _check_after(self, uow: UnitOfWork) -> None:
-        task_id = ticks.task_id(self.name, uow.time)
+        task_id = ticks.task_id(self.name, uow.clock.time)
         try:
             after = self.definition.task.get("after") or ()
             dependencies.check(task_id, after, "finished", uow.dependencies, is_new=True)
@@ -69,7 +69,7 @@ class ChangeSchedule(Command[Schedule]):
     def run(self, uow: UnitOfWork) -> Schedule:
         before = _schedule(uow, self.name)
         check_version(before, self.expected_version)
-        _change(uow, before, self.change(before, uow.stamp(self.actor), self.reason))
+        _change(uow, before, self.change(before, uow.clock.stamp(self.actor), self.reason))
         return uow.find(Schedule, before.stream) or before
 
 
@@ -85,12 +85,12 @@ class RunSchedule(Command[Affected]):
 
     def run(self, uow: UnitOfWork) -> Affected:
         state = _state(uow, _schedule(uow, self.name))
-        tick = due_ticks.tick_by_hand(state.schedule, self.tick, uow.time)
+        tick = due_ticks.tick_by_hand(state.schedule, self.tick, uow.clock.time)
         if self.seen:
             due_ticks.check_unchanged(state, *self.seen)
         made = _submit(uow, state.schedule, tick, self.actor)
         if made.is_new:
-            busy, stamp = _busy(uow, state), uow.stamp(self.actor)
+            busy, stamp = _busy(uow, state), uow.clock.stamp(self.actor)
             uow.record([ticks.fired(state, tick, busy, stamp, by_hand=True)])
         return made
 
@@ -103,7 +103,7 @@ class Fire(Command[None]):
 
     def run(self, uow: UnitOfWork) -> None:
         state = _state(uow, _schedule(uow, self.name))
-        due = due_ticks.due(state, _busy(uow, state), uow.time)
+        due = due_ticks.due(state, _busy(uow, state), uow.clock.time)
         for period, cause in due.skips:
             state = _enter(uow, state, ticks.skipped(state, period, cause, _stamp(uow)))
         for tick in due.runs:
@@ -123,7 +123,7 @@ class GiveUp(Command[None]):
     error: Exception
 
     def run(self, uow: UnitOfWork) -> None:
-        state, tick = _state(uow, _schedule(uow, self.name)), uow.time
+        state, tick = _state(uow, _schedule(uow, self.name)), uow.clock.time
         problem = f"The server met {type(self.error).__name__}; its log has the details."
         try:
             period = due_ticks.passed_over(state, tick)
@@ -177,4 +177,4 @@ def _busy(uow: UnitOfWork, state: ScheduleState) -> list[str]:
 
 
 def _stamp(uow: UnitOfWork) -> Stamp:
-    return uow.stamp(SYSTEM_ACTOR)
+    return uow.clock.stamp(SYSTEM_ACTOR)

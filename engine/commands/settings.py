@@ -29,7 +29,7 @@ class Configure(Command[QueueSettings]):
 
     def run(self, uow: UnitOfWork) -> QueueSettings:
         before = uow.find(Queue, self.stream)
-        events = queues.configure(before, self.stream, self.changes, uow.stamp(self.actor), self.reason)
+        events = queues.configure(before, self.stream, self.changes, uow.clock.stamp(self.actor), self.reason)
         if events and self.seen:
             queues.check_unchanged(before, self.seen)
         uow.record(events)
@@ -44,8 +44,8 @@ class RecordProbe(Command[None]):
     cause: Cause | None
 
     def run(self, uow: UnitOfWork) -> None:
-        uow.clock_needed = True
-        probes.add(uow.db, self.route, micros(uow.stamp(SYSTEM_ACTOR).at), self.ok, self.cause)
+        uow.clock.must_be_stored = True
+        probes.add(uow.db, self.route, micros(uow.clock.stamp(SYSTEM_ACTOR).at), self.ok, self.cause)
 
 
 @dataclass(slots=True)
@@ -57,7 +57,7 @@ class SetBreaker(Command[None]):
     actor: str
 
     def run(self, uow: UnitOfWork) -> None:
-        before, stamp = uow.find(Breaker, route_stream(self.route)), uow.stamp(self.actor)
+        before, stamp = uow.find(Breaker, route_stream(self.route)), uow.clock.stamp(self.actor)
         uow.record(breakers.configure(before, self.route, self.enabled, self.probe_interval, stamp, self.reason))
 
 
@@ -71,4 +71,4 @@ class FollowVerdicts(Command[None]):
     def run(self, uow: UnitOfWork) -> None:
         for route, in_outage in self.in_outage.items():
             if breaker := uow.find(Breaker, route_stream(route)):
-                uow.record(breakers.follow_verdict(breaker, in_outage, self.seen_at, uow.stamp(SYSTEM_ACTOR)))
+                uow.record(breakers.follow_verdict(breaker, in_outage, self.seen_at, uow.clock.stamp(SYSTEM_ACTOR)))

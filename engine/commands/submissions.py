@@ -26,8 +26,10 @@ class Submit(Command[Affected]):
     def run(self, uow: UnitOfWork) -> Affected:
         existing = uow.find(Task, task_stream(self.id)) if self.id else None
         queue = uow.find(Queue, self._queue_stream())
-        task_id, rules = self.id or uow.new_id(), queue.rules if queue else DEFAULT_SETTINGS
-        uow.record(submission.submit(existing, task_id, self.asked, rules, uow.stamp(self.actor), uow.dependencies))
+        task_id, rules = self.id or uow.ids.sortable(), queue.rules if queue else DEFAULT_SETTINGS
+        uow.record(
+            submission.submit(existing, task_id, self.asked, rules, uow.clock.stamp(self.actor), uow.dependencies)
+        )
         return Affected(Shown(uow.task(task_id), rules) if existing is None else uow.shown(task_id), existing is None)
 
     def _queue_stream(self) -> str:
@@ -56,10 +58,10 @@ class Resubmit(Command[Affected]):
         if new_id is None or uow.find(Task, task_stream(new_id)):
             if self.new_id:
                 raise TaskExists(f"The id {new_id} is taken. Give another, or none.", fields=["id"])
-            new_id = uow.new_id()
+            new_id = uow.ids.sortable()
         uow.record(
             resubmission.resubmit(
-                task, uow.stamp(self.actor), self.reason, new_id, self.changes, self.force, uow.dependencies
+                task, uow.clock.stamp(self.actor), self.reason, new_id, self.changes, self.force, uow.dependencies
             )
         )
         return Affected(uow.shown(new_id), True)
@@ -86,7 +88,7 @@ class Import(Command[tuple[str, Change]]):
         existing = uow.find(Task, task_stream(self.id))
         queue = uow.find(Queue, queue_stream(self.record.get("queue") or "default"))
         events = import_task(
-            existing, self.id, self.record, queue.rules if queue else DEFAULT_SETTINGS, uow.stamp(self.actor)
+            existing, self.id, self.record, queue.rules if queue else DEFAULT_SETTINGS, uow.clock.stamp(self.actor)
         )
         if not self.preview:
             uow.record(events)

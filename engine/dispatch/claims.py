@@ -61,13 +61,13 @@ class Claim(Command[list[Task]]):
             (remaining := self.limit - len(taken.tasks)) > 0 and taken.size < PAGE_BYTES and taken.doubts < _MOST_DOUBTS
         ):
             uow.flush_for_dispatch()
-            usage = LimitUsage(uow.db, uow.now, uow.look_up)
+            usage = LimitUsage(uow.db, uow.clock.now, uow.look_up)
             found = open_lanes(uow, usage, [self.offer], max(remaining, _LANES_AT_ONCE), spent_lanes)
             if not found:
                 break
             # The oldest `room` tasks of the highest priority lie within as many lanes.
             group = [each.id for each in found[:remaining] if each.lane.priority == found[0].lane.priority]
-            proposed = lanes.first_due(uow.db, group, uow.now, remaining + len(passed_over))
+            proposed = lanes.first_due(uow.db, group, uow.clock.now, remaining + len(passed_over))
             fresh = [each for each in proposed if each.id not in passed_over][:remaining]
             tried = fresh[: fitting(each.size for each in fresh)]
             passed_over |= {each.id for each in tried} - self._claim(uow, usage, tried, taken)
@@ -81,7 +81,7 @@ class Claim(Command[list[Task]]):
         """Returns the ids of those that have left their lanes."""
         claimed: set[str] = set()
         served: set[Lane] = set()
-        now = uow.time
+        now = uow.clock.time
         versions = {each.id: each.version for each in candidates}
         tasks = uow.sound_tasks(list(versions))
         uow.send_ahead()
@@ -96,7 +96,7 @@ class Claim(Command[list[Task]]):
                 continue
             if expired_if and aging_from(task) <= expired_if:
                 continue
-            attempt_id, stamp = taken.refills[-1] if taken.refills else uow.new_attempt_id(), uow.stamp(self.actor)
+            attempt_id, stamp = taken.refills[-1] if taken.refills else uow.ids.attempt(), uow.clock.stamp(self.actor)
             uow.record(attempts.claim(task, self.offer.agent, attempt_id, stamp, self.declared.get(lane.kind)))
             claimed.add(task.id)
             if (task := uow.task(task.id)).status == "in_doubt":
@@ -113,8 +113,10 @@ class Claim(Command[list[Task]]):
             taken.size += _reply_size(task)
             if taken.size >= PAGE_BYTES:
                 break
-        usage.record(uow.now)
-        traffic.note_served(uow.db, list(filter(uow.is_news, {lanes.lane_id(lane.flow) for lane in served})), uow.now)
+        usage.record(uow.clock.now)
+        traffic.note_served(
+            uow.db, list(filter(uow.traffic.is_due, {lanes.lane_id(lane.flow) for lane in served})), uow.clock.now
+        )
         return claimed
 
 
@@ -128,9 +130,9 @@ def open_lanes(
 ) -> list[LaneRow]:
     """The best lanes that one of these offers, which differ only in name, can take from now."""
     closed_queues: set[str] = set()
-    now, asked = uow.time, limit
+    now, asked = uow.clock.time, limit
     while uow.views_work:
-        found = lanes.due_for(uow.db, offers, uow.now, asked, spent, closed_queues)
+        found = lanes.due_for(uow.db, offers, uow.clock.now, asked, spent, closed_queues)
         usable: list[LaneRow] = []
         uow.load(queue_stream(row.lane.queue) for row in found)
         for row in found:
@@ -150,11 +152,11 @@ def open_lanes(
 
 
 def note_presence(uow: UnitOfWork, claims: Sequence[Claim]) -> None:
-    asking = {claim.offer.agent: claim for claim in claims if uow.is_news((claim.offer, claim.slots))}
+    asking = {claim.offer.agent: claim for claim in claims if uow.traffic.is_due((claim.offer, claim.slots))}
     if not asking:
         return
     known = {each.name: each for each in agents.read(uow.db, asking)}
-    now = uow.time
+    now = uow.clock.time
     heard = [after_claim(known.get(name), claim.offer, claim.slots, now) for name, claim in asking.items()]
     agents.write(uow.db, heard)
 

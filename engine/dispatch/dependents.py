@@ -50,4 +50,4 @@ def _follow(uow: UnitOfWork, waiting: Sequence[str]) -> None:
         return
     uow.flush()
     for task in uow.sound_tasks(dependencies.decidable(uow.db, waiting)):
-        uow.record(follow(task, uow.dependencies, uow.stamp(SYSTEM_ACTOR)))
+        uow.record(follow(task, uow.dependencies, uow.clock.stamp(SYSTEM_ACTOR)))

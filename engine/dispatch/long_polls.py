@@ -44,7 +44,7 @@ class ServeWaiting(Command[dict[Claim, list[Task]]]):
         uow.flush_for_dispatch()
         found = lanes.ungated(uow.db, _FEW_LANES) if uow.views_work else []
         if len(found) < _FEW_LANES:
-            due = [row.lane for row in found if row.next_due <= uow.now]
+            due = [row.lane for row in found if row.next_due <= uow.clock.now]
         elif self.polling:
             return self.claims
         else:  # Among so many, only those that this batch has touched. The next poll looks at the rest.
@@ -60,7 +60,7 @@ def _serve_alike(uow: UnitOfWork, claims: Sequence[Claim]) -> dict[Claim, list[T
     waiting = list(claims)
     while len(waiting) > 1:
         uow.flush_for_dispatch()
-        usage = LimitUsage(uow.db, uow.now, uow.look_up)
+        usage = LimitUsage(uow.db, uow.clock.now, uow.look_up)
         found = open_lanes(uow, usage, [claim.offer for claim in waiting], 1, set())
         if not found:
             return served

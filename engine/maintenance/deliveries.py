@@ -98,12 +98,14 @@ class Take(Command[Taken | None]):
     name: str
 
     def run(self, uow: UnitOfWork) -> Taken | None:
-        sequence = outbox.sendable(uow.db, uow.now).get(self.name)
+        sequence = outbox.sendable(uow.db, uow.clock.now).get(self.name)
         if sequence is None:
             return None
-        webhook = find_webhook(uow.db, self.name)._replace(lease=uow.new_id(), ready_at=uow.now + LEASE * SECOND)
+        webhook = find_webhook(uow.db, self.name)._replace(
+            lease=uow.ids.sortable(), ready_at=uow.clock.now + LEASE * SECOND
+        )
         webhooks.put(uow.db, webhook)
-        return Taken(webhook, outbox.begin_attempt(uow.db, self.name, sequence), uow.now)
+        return Taken(webhook, outbox.begin_attempt(uow.db, self.name, sequence), uow.clock.now)
 
 
 @dataclass(slots=True)
@@ -112,7 +114,7 @@ class Settle(Command[Outcome]):
     result: DeliveryResult
 
     def run(self, uow: UnitOfWork) -> Outcome:
-        delivery, error, now = self.taken.delivery, self.result.error, uow.now
+        delivery, error, now = self.taken.delivery, self.result.error, uow.clock.now
         webhook = webhooks.named(uow.db, self.taken.webhook.name)
         if webhook is None or webhook.lease != self.taken.webhook.lease:
             return "failed" if error else "delivered"  # It was removed, or another try has taken over.

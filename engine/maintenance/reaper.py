@@ -18,16 +18,16 @@ class Reap(Command[bool]):
         uow.flush()
         if not leases.any_ticking(uow.db):
             return False
-        uow.clock_needed = True
-        overdue = leases.overdue(uow.db, uow.uptime, _REAP_AT_ONCE)
-        leases.renew(uow.db, [each.attempt_id for each in overdue if each.expires == leases.UNSET], uow.lease_end)
+        uow.clock.must_be_stored = True
+        overdue = leases.overdue(uow.db, uow.clock.uptime, _REAP_AT_ONCE)
+        leases.renew(uow.db, [each.attempt_id for each in overdue if each.expires == leases.UNSET], uow.clock.lease_end)
         more, overdue = len(overdue) == _REAP_AT_ONCE, [each for each in overdue if each.expires != leases.UNSET]
         tasks = {task.id: task for task in uow.sound_tasks([lease.task_id for lease in overdue])}
         for lease in overdue:
             events = []
             if lease.task_id in tasks:
-                timed_out = lease.deadline is not None and lease.deadline <= min(lease.expires, uow.uptime)
-                stamp, jitter = uow.stamp(SYSTEM_ACTOR), uow.settings.random.random()
+                timed_out = lease.deadline is not None and lease.deadline <= min(lease.expires, uow.clock.uptime)
+                stamp, jitter = uow.clock.stamp(SYSTEM_ACTOR), uow.settings.random.random()
                 events = attempts.reap(uow.task(lease.task_id), lease.attempt_id, timed_out, stamp, jitter)
                 uow.record(events)
             if not events:

@@ -65,4 +65,4 @@ class _SetAside(Command[None]):
 
     def run(self, uow: UnitOfWork) -> None:
         wanted = [each.stream for each in self.suspects if each.stream]
-        set_aside(uow, Comparer(uow.db).of_streams(streams.load(uow.db, wanted), wanted))
+        set_aside(uow, Comparer(uow.db).of_streams(streams.load(uow.db, wanted, from_snapshots=False), wanted))

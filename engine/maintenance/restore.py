@@ -91,13 +91,13 @@ def _walk(
         tasks = [each for each in loaded.values() if isinstance(each, Task)]
         adopt_unleased(uow, tasks)
         for task in tasks:
-            events = after_restore(task, uow.stamp(holder), backed_up_at) if holder else []
+            events = after_restore(task, uow.clock.stamp(holder), backed_up_at) if holder else []
             uow.record(events)
             done.held += any(isinstance(each, Held) for each in events)
             done.held_before += any(isinstance(each, RestoredEvent) and each.held for each in events)
         for each in loaded.values():
             if holder and isinstance(each, schedule.Schedule) and each.is_active:
-                uow.record(schedule.pause(each, uow.stamp(holder), _PAUSE_REASON))
+                uow.record(schedule.pause(each, uow.clock.stamp(holder), _PAUSE_REASON))
                 done.paused.append(each.id)
         uow.settle()
         done.tasks += len(tasks)

@@ -14,7 +14,7 @@ from ...projections import lanes, routes, shape
 from ...projections.comparer import Comparer, Mismatch
 from ...projections.projector import replace
 from ...projections.tasks import TASKS
-from ...store import integrity, log, streams
+from ...store import integrity, log, snapshots, streams
 from ...store.database import Connection, Where
 from ...store.integrity import Chain, Damage
 from ...store.tables import leases, marks
@@ -22,7 +22,6 @@ from ...store.tables.marks import Fault
 from ...store.times import SECOND
 from ..dispatch.dependents import SWEEP
 from ..engine import Engine
-from ..writer.leases import lease_for
 from ..writer.unit_of_work import Command, UnitOfWork
 
 CURSOR, _ROUND = "scrubbed_to", "scrub_began"
@@ -102,6 +101,7 @@ class Mend(Command[None]):
             Fault("log_damaged", each.stream or f"log/{each.position}", str(each), db.now) for each in found.damage
         ]
         marks.note_faults(db, faults)
+        snapshots.write(db, {each.stream: each for each in found.damage if each.stream})
         if repairs:
             marks.write(db, SWEEP, "")
         marks.write(db, CURSOR, found.next or "streams:")
@@ -117,7 +117,7 @@ def mend(uow: UnitOfWork, suspects: Sequence[str]) -> list[Mismatch]:
     """The batch must be settled."""
     if not suspects:
         return []
-    db, loaded = uow.db, streams.load(uow.db, suspects)
+    db, loaded = uow.db, streams.load(uow.db, suspects, from_snapshots=False)
     mismatches = Comparer(db).of_streams(loaded, suspects)
     # The writer's cache may hold what the log no longer does.
     uow.loaded.update({stream: loaded.get(stream) for stream in suspects})
@@ -144,7 +144,7 @@ def set_aside(uow: UnitOfWork, mismatches: Sequence[Mismatch]) -> list[str]:
     if not ahead or integrity.is_whole(uow.db):
         return []
     for stream, version in ahead.items():
-        stamp = uow.stamp(SYSTEM_ACTOR)
+        stamp = uow.clock.stamp(SYSTEM_ACTOR)
         uow.record_past_gap(
             SetAside(originator_id=stream, originator_version=version + 1, at=stamp.at, actor=stamp.actor)
         )
@@ -154,7 +154,7 @@ def set_aside(uow: UnitOfWork, mismatches: Sequence[Mismatch]) -> list[str]:
 def adopt_unleased(uow: UnitOfWork, tasks: Sequence[Task]) -> None:
     """An attempt with no lease would never be reaped."""
     for task in _unleased(uow.db, [each for each in tasks if each.status in HELD_BY_AGENT]):
-        uow.leases.put(lease_for(task, uow.now, uow.uptime, uow.lease_end)._replace(expires=leases.UNSET))
+        uow.leases.put(uow.leases.new(task)._replace(expires=leases.UNSET))
 
 
 def _unleased(db: Connection, held: Sequence[Task]) -> list[Task]:

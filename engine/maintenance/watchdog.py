@@ -82,10 +82,10 @@ def _do(uow: UnitOfWork, snapshot: DispatchSnapshot, chore: Chore, task_ids: Seq
     if chore.flag:
         tasks = [each for each in tasks if each.due_at <= instant(chore.due_by)]
     else:
-        aging_by = snapshot.usage.expires_if_aging_by(lane, uow.time)
+        aging_by = snapshot.usage.expires_if_aging_by(lane, uow.clock.time)
         tasks = [each for each in tasks if aging_by and expiry.aging_from(each) <= aging_by]
     for task in tasks:
-        reasons, stamp = snapshot.why_briefly(task), uow.stamp(SYSTEM_ACTOR)
+        reasons, stamp = snapshot.why_briefly(task), uow.clock.stamp(SYSTEM_ACTOR)
         if chore.flag:
             uow.record(expiry.flag(task, reasons, stamp))
         else:
@@ -97,7 +97,7 @@ class Forget(Command[None]):
     """Drops what is too old to explain anything."""
 
     def run(self, uow: UnitOfWork) -> None:
-        long_ago = micros(uow.time - FORGET_AFTER)
+        long_ago = micros(uow.clock.time - FORGET_AFTER)
         agents.forget(uow.db, long_ago)
         probes.forget(uow.db, long_ago)
         traffic.forget(uow.db, long_ago)

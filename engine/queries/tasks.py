@@ -1,13 +1,9 @@
 """Reads of tasks. The views say which; what is shown is always folded from the log."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from datetime import datetime
-from itertools import takewhile
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from eventsourcing.application import AggregateNotFoundError
-
-from ...domain.aggregates import replay
 from ...domain.errors import NotFound
 from ...domain.task.aggregate import Task, task_stream
 from ...domain.task.events import Status
@@ -16,10 +12,10 @@ from ...domain.why.codes import Code
 from ...projections import lanes
 from ...projections import tasks as task_view
 from ...projections.tasks import Cursor, InLanes, TaskFilter
+from ...store import streams
 from ...store.database import Connection
 from ...store.tables import output
-from ..application import Dispatcher
-from ..repository import Shown, load_task, load_tasks, no_such_task
+from ..repository import Shown, as_task, load_task, load_tasks
 from ..settings import Settings
 from .dispatch_snapshot import DispatchSnapshot
 
@@ -46,17 +42,12 @@ def count_tasks(db: Connection, settings: Settings, wanted: TaskFilter, why: Cod
     return task_view.count_by_status(db, _narrowed(DispatchSnapshot(db, settings), wanted, why))
 
 
-def task_as_of(application: Dispatcher, task_id: str, at: datetime | None, version: int | None) -> Task:
-    with application.database.read() as db:
-        load_task(db, task_id)  # The repository does not check digests.
-
-    def until(state: Any, events: Iterable[Any]) -> Any:
-        return replay(state, takewhile(lambda event: at is None or event.at <= at, events))
-
-    try:
-        task: Any = application.repository.get(task_stream(task_id), version=version, projector_func=until)
-    except AggregateNotFoundError:
-        raise (NotFound(f"No task had the id {task_id} at {moment(at)}.") if at else no_such_task(task_id)) from None
+def task_as_of(db: Connection, task_id: str, at: datetime | None, version: int | None) -> Task:
+    found = streams.load_as_of(db, task_stream(task_id), version, at)
+    if found is None and at:
+        load_task(db, task_id)
+        raise NotFound(f"No task had the id {task_id} at {moment(at)}.")
+    task = as_task(found, task_id)
     if at is None and task.version != version:
         raise NotFound(f"Task {task_id} has no version {version}. Its latest is {task.version}.")
     return task

@@ -25,8 +25,8 @@ class AggregateCache:
     def __init__(self) -> None:
         self._held: LRUCache[str, Aggregate | None] = LRUCache(_MAX_BYTES, _weight)
         self._position, self._digest = 0, b""
-        self.noted = LRUCache[Hashable, int](maxsize=10_000)
-        """When this writer last stored each of the signs of life that it stores only now and then."""
+        self.last_stored = LRUCache[Hashable, int](maxsize=10_000)
+        """For `Traffic`: when this writer last stored each throttled fact."""
 
     def __contains__(self, stream: str) -> bool:
         return stream in self._held

@@ -11,6 +11,7 @@ from ...domain.errors import Refusal
 from ...projections import shape
 from ...projections.view import ViewsBroken
 from ...store.database import Database, DatabaseUnavailable, Rejected
+from ...store.recorder import StaleVersion
 from ..application import Dispatcher
 from ..dispatch.dependents import tell_dependents
 from ..settings import Settings
@@ -43,15 +44,12 @@ class Committer:
     def commit(self, commands: Sequence[Command[Any]]) -> list[Any]:
         """Each command's result, or its exception. A result is returned only once it is durable."""
         try:
-            # A rejection is met again a statement at a time, which shows whose it is.
-            with suppress(ViewsBroken, Rejected):
-                return self._commit_together(commands, pipelined=True)
             try:
-                return self._commit_together(commands)
-            except (ViewsBroken, Rejected) as error:
-                if not self._commit_together([BlameViews(error)])[0]:
-                    raise
-                return self._commit_together(commands)
+                return self._commit_around_views(commands)
+            except StaleVersion as error:
+                log.warning("A cached aggregate was out of date, so its commands are decided again: %s", error)
+                self._cache = AggregateCache()
+                return self._commit_around_views(commands)
         except DatabaseUnavailable as error:
             # The commit may have landed, so nothing is run again: the callers can repeat safely.
             return [error] * len(commands)
@@ -61,6 +59,17 @@ class Committer:
                 return [error]
         half = len(commands) // 2
         return self.commit(commands[:half]) + self.commit(commands[half:])
+
+    def _commit_around_views(self, commands: Sequence[Command[Any]]) -> list[Any]:
+        # In a pipeline an error shows late. One statement at a time shows which of them failed.
+        with suppress(ViewsBroken, Rejected, StaleVersion):
+            return self._commit_together(commands, pipelined=True)
+        try:
+            return self._commit_together(commands)
+        except (ViewsBroken, Rejected) as error:
+            if not self._commit_together([BlameViews(error)])[0]:
+                raise
+            return self._commit_together(commands)
 
     def _commit_together(self, commands: Sequence[Command[Any]], pipelined: bool = False) -> list[Any]:
         results: list[Any] = [None] * len(commands)
@@ -81,7 +90,7 @@ class Committer:
             tell_dependents(uow)
             uow.settle()
         self._cache.keep(uow.loaded, uow.head)
-        self._cache.noted.update(uow.noted)
+        uow.traffic.committed()
         self.position = uow.head.position
         if uow.changed:
             self._application.instruments.committed(len(commands), time.perf_counter() - began)

@@ -2,16 +2,12 @@
 
 import logging
 from abc import ABC, abstractmethod
-from collections import Counter
-from collections.abc import Hashable, Iterable, Iterator, Sequence
-from datetime import datetime
-from functools import cached_property
-from itertools import count
+from collections.abc import Iterable, Sequence
 from typing import ClassVar, Generic, TypeVar, cast
 
 from ...domain.aggregates import Aggregate, apply
 from ...domain.dispatch.queues import DEFAULT_SETTINGS, Pauses, queue_stream
-from ...domain.event import Event, Stamp
+from ...domain.event import Event
 from ...domain.task.aggregate import Task, task_stream
 from ...domain.task.dependencies import Dependency
 from ...domain.task.events import FINAL, WAITING, Resubmitted
@@ -20,15 +16,13 @@ from ...projections.view import ViewsBroken
 from ...store import log, streams
 from ...store.database import Connection, Rejected
 from ...store.integrity import Damage
-from ...store.tables import marks, traffic
-from ...store.tables.leases import LeaseChanges
+from ...store.tables import marks
 from ...store.tables.marks import Fault
-from ...store.times import SECOND, instant
 from ..application import Dispatcher
-from ..repository import Shown, as_dependency, load_dependencies, no_such_task, usable_queue
+from ..repository import Shown, as_dependency, as_task, load_dependencies, usable_queue
 from ..settings import Settings
 from .cache import AggregateCache
-from .leases import keep_lease
+from .services import Clock, Ids, Leases, Traffic
 
 logger = logging.getLogger("onward.engine")
 
@@ -43,63 +37,29 @@ class UnitOfWork:
     def __init__(self, db: Connection, application: Dispatcher, cache: AggregateCache, settings: Settings) -> None:
         self.db = db
         self.settings = settings
-        self.leases = LeaseChanges()
+        self._application = application
+        self._cache = cache
+        self._appender = log.Appender(db)
+        cache.catch_up(db, self.head)
+        self.clock = Clock(self.head, db.now, settings)
+        self.ids = Ids(self.clock, settings.random)
+        self.leases = Leases(self.clock)
+        self.traffic = Traffic(self.clock, settings.tick, cache.last_stored)
+        self.loaded: dict[str, Aggregate | Damage | None] = {}
         self.changed = False
         self.ended: list[str] = []
         """Tasks that have ended, and whose dependents have not been told."""
         self.resubmitted: list[str] = []
         """The same, for tasks that have been resubmitted."""
         self.freed: set[str] = set()
-        """Attempts that have finished in this batch, and whose slots are yet to be refilled."""
-        self.clock_needed = False
-        """The lease clock must be stored even if no event is."""
-        self.noted: dict[Hashable, int] = {}
-        self._endings = Counter[str]()
-        self._application = application
-        self._cache = cache
-        self._appender = log.Appender(db)
-        self.loaded: dict[str, Aggregate | Damage | None] = {}
+        """Attempts that have just finished, and whose slots are not yet refilled."""
         self._unwritten: list[Event] = []
         self._unprojected: dict[str, Change] = {}
         self._waiting_changed = False
 
-        head = self._appender.head
-        cache.catch_up(db, head)
-        self.now = head.time_at(db.now)
-        # A longer gap than a few ticks is an outage or a clock jump, and counts against no lease.
-        self.uptime = head.uptime + min(max(self.now - head.at, 0), int(3 * settings.tick * SECOND))
-        self.lease_end = self.uptime + int(settings.lease * SECOND)
-
-    @property
-    def time(self) -> datetime:
-        return instant(self.now)
-
     @property
     def head(self) -> log.Head:
         return self._appender.head
-
-    def stamp(self, actor: str) -> Stamp:
-        self.now += 1
-        return Stamp(instant(self.now), actor)
-
-    def new_id(self) -> str:
-        """Ids sort by time, so that indexes grow at one end."""
-        return f"{self.now // 1000:011x}{next(self._serials):012x}"
-
-    @cached_property
-    def _serials(self) -> Iterator[int]:
-        return count(self.settings.random.getrandbits(47))
-
-    def new_attempt_id(self) -> str:
-        return f"{self.settings.random.getrandbits(64):016x}"
-
-    def is_news(self, sign: Hashable) -> bool:
-        """Whether a sign of life is worth storing: it is not, within a tick of the last like it."""
-        last = self.noted.get(sign) or self._cache.noted.get(sign, 0)
-        if 0 <= self.now - last < self.settings.tick * SECOND:
-            return False
-        self.noted[sign] = self.now
-        return True
 
     def load(self, wanted: Iterable[str]) -> None:
         """Fetch, with one query, the streams that are not at hand."""
@@ -126,10 +86,7 @@ class UnitOfWork:
         return cast("A | None", found)
 
     def task(self, task_id: str) -> Task:
-        found = self.look_up(task_stream(task_id))
-        if type(found) is Task:
-            return found
-        raise found.refusal() if isinstance(found, Damage) else no_such_task(task_id)
+        return as_task(self.look_up(task_stream(task_id)), task_id)
 
     def shown(self, task_id: str) -> Shown:
         task = self.task(task_id)
@@ -164,12 +121,12 @@ class UnitOfWork:
                 self._follow(cast("Task | None", before), after, event)
 
     def _follow(self, before: Task | None, after: Task, event: Event) -> None:
-        keep_lease(self.leases, after, event, self.now, self.uptime, self.lease_end)
+        self.leases.follow(after, event)
         if after.status in WAITING or (before and before.status in WAITING):
             self._waiting_changed = True
         if after.status in FINAL and before and before.status not in FINAL:
             self.ended.append(after.id)
-            self._endings[after.status] += 1
+            self.traffic.endings[after.status] += 1
         elif type(event) is Resubmitted and event.followed:
             self.resubmitted.append(after.id)
 
@@ -191,7 +148,7 @@ class UnitOfWork:
                 self.db, [Fault("projection_repaired", "views", f"they were rebuilt, as {why}", self.db.now)]
             )
             self._appender.head = self.head._replace(views_broken=1)
-            self.clock_needed = True
+            self.clock.must_be_stored = True
 
     def append(self) -> None:
         for start in range(0, len(self._unwritten), _EVENTS_AT_ONCE):
@@ -225,10 +182,9 @@ class UnitOfWork:
         """Bring every table up to date, the log included."""
         self.flush()
         self.append()
-        traffic.note_ended(self.db, self._endings, self.now)
-        self._endings.clear()
-        if self.changed or self.clock_needed:
-            self._appender.seal(self.now, self.uptime)
+        self.traffic.write(self.db)
+        if self.changed or self.clock.must_be_stored:
+            self._appender.seal(self.clock.now, self.clock.uptime)
 
 
 T_co = TypeVar("T_co", covariant=True)

@@ -14,7 +14,7 @@ from onward.engine.maintenance import restore
 from onward.engine.maintenance.scheduler import Scheduler
 from onward.engine.queries import schedules
 from onward.store import export as store_export
-from onward.store import streams
+from onward.store import recorder
 from onward.store.times import instant, micros
 from support.scenarios import SCHEDULE_STEPS, tick, work
 from support.schedules import fire, set_schedule
@@ -166,8 +166,8 @@ def test_a_skipped_or_repeated_time_runs_once(bench, zone, line, day, expected):
 
 def test_no_read_grows_with_the_history(bench, monkeypatch):
     set_schedule(bench, "s", EVERY_MINUTE, overlap="allow")
-    decoded, decode, scheduler = [], streams.to_event, Scheduler()
-    monkeypatch.setattr(streams, "to_event", lambda record: decoded.append(record) or decode(record))
+    decoded, decode, scheduler = [], recorder.to_event, Scheduler()
+    monkeypatch.setattr(recorder, "to_event", lambda record: decoded.append(record) or decode(record))
 
     def cost_after(ticks):
         for _ in range(ticks):

@@ -119,7 +119,7 @@ def test_a_reader_of_the_log_misses_nothing_while_several_servers_write(start_se
 class Fidget(Command):
     def run(self, batch):
         for rule in [actions.hold, actions.release] * 10_000:
-            batch.record(rule(batch.task("a"), batch.stamp("ann"), None))
+            batch.record(rule(batch.task("a"), batch.clock.stamp("ann"), None))
 
 
 def test_a_history_of_20000_events_is_paged_in_the_api_and_the_console(bench, start_server):
