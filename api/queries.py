@@ -6,11 +6,11 @@ from typing import Annotated, Any
 from pydantic import AfterValidator, BeforeValidator, Field, TypeAdapter
 
 from ..domain.aggregates import EVENT_TYPES
+from ..domain.dispatch.lanes import Code
 from ..domain.errors import Invalid
 from ..domain.task.aggregate import task_stream
 from ..domain.task.events import ErrorKind, Status
 from ..domain.text import near_miss
-from ..domain.why.codes import Code
 from ..engine.queries.audit import Search
 from ..projections.tasks import Cursor, TaskFilter
 from ..protocol import limits

@@ -9,9 +9,9 @@ from ..domain.event import Event as DomainEvent
 from ..domain.json_text import NULL, OPAQUE_FIELDS
 from ..domain.task import aggregate as domain
 from ..domain.task.events import FINAL, Imported
-from ..domain.task.messages import own_message
 from ..domain.task.policy import Policy
 from ..domain.task.spec import spec_values
+from ..domain.why.reasons import own_message
 from ..engine.queries.audit import Changed
 from ..engine.queries.tasks import Upstream
 from ..engine.repository import Shown

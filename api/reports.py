@@ -3,15 +3,17 @@
 from collections import Counter
 
 from ..domain.alerts import alert as domain
-from ..domain.task.messages import own_message
-from ..engine.queries import alerts, pending
+from ..domain.why.reasons import own_message
+from ..engine.queries import alerts, audit, pending
 from ..engine.queries import diagnosis as diagnose
 from ..engine.queries.dispatch_snapshot import DispatchSnapshot
 from ..engine.queries.routes import list_routes
 from ..engine.settings import Settings
 from ..protocol import diagnosis
 from ..protocol.routes import Route, Routes
+from ..protocol.tasks import EventPage
 from ..store.database import Connection
+from . import replies
 
 
 def why(db: Connection, settings: Settings, task_id: str, agent: str | None = None) -> diagnosis.Why:
@@ -20,8 +22,16 @@ def why(db: Connection, settings: Settings, task_id: str, agent: str | None = No
         id=task_id,
         status=task and task.status,
         message=reasons[0].message if reasons or task is None else own_message(task),
-        reasons=[diagnosis.Reason.model_validate(each._asdict()) for each in reasons],
+        reasons=[
+            diagnosis.Reason.model_validate(each._asdict() | {"fix": each.fix and str(each.fix)}) for each in reasons
+        ],
     )
+
+
+def history(db: Connection, task_id: str, after: int = 0, limit: int = 100) -> EventPage:
+    records, more = audit.history(db, task_id, after, limit)
+    following = str(records[-1][0].version) if more else None
+    return EventPage(items=[replies.event(*each) for each in records], next_cursor=following)
 
 
 def comparison(db: Connection, task_id: str, other_id: str | None = None) -> diagnosis.Comparison:

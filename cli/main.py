@@ -12,6 +12,7 @@ import typer
 
 from ..client import OnwardError, Refused
 from ..domain.errors import Refusal
+from ..domain.task.actions import ACTIONS
 from ..importer.sources.databases import without_password
 from ..importer.sources.source import SourceError
 from ..store.database import StoreError
@@ -36,10 +37,7 @@ _COMMANDS = {
         "audit": audit.audit,
     },
     "Diagnose": {name: getattr(diagnosis, name) for name in ("why", "doctor", "pending", "diff", "agents")},
-    "Act": {
-        name: getattr(actions, name)
-        for name in ("cancel", "resolve", "amend", "resubmit", "hold", "release", "approve", "reject")
-    },
+    "Act": {name: actions.command_for(name) for name in ACTIONS},
     "On other systems' tables": {
         "inspect": inspect.inspect,
         "reconcile": reconcile.reconcile,

@@ -3,7 +3,8 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from ..protocol.operations import Action, Amendment, BulkAction, Intervention, Resubmission
+from ..domain.task.actions import ActionName
+from ..protocol.operations import Amendment, BulkAction, Intervention, Resubmission
 from ..protocol.problems import Results
 from ..protocol.queues import Expiring, LimitChanges, Limits, Queue, QueueChanges, QueueReply, Queues
 from ..protocol.tasks import Task
@@ -60,7 +61,7 @@ class OperatorCalls:
         return Call("POST", task_path(id, "/resubmit"), Task, body)
 
     @operation
-    def act(self, action: Action, ids: Sequence[str], reason: str | None = None, **details: Any) -> Call[Results]:
+    def act(self, action: ActionName, ids: Sequence[str], reason: str | None = None, **details: Any) -> Call[Results]:
         """One action on up to 1,000 tasks. `details` are its other fields, such as `outcome` or `expected_versions`."""
         return Call("POST", "/v1/tasks:act", Results, BulkAction.of(action=action, ids=ids, reason=reason, **details))
 

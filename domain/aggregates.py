@@ -10,12 +10,12 @@ from .event import Event
 from .schedules import schedule, ticks
 from .task import state_machine
 from .task.aggregate import Task
-from .task.events import TASK_EVENTS
 
 Aggregate = Task | queues.Queue | alert.Alert | breakers.Breaker | schedule.Schedule | ticks.Tick
 
 EVENT_TYPES: dict[str, type[Event]] = {
-    each.type: each for each in (*TASK_EVENTS, queues.Configured, *alert.ALERT_EVENTS, *breakers.BREAKER_EVENTS)
+    each.type: each
+    for each in (*state_machine.TRANSITIONS, queues.Configured, *alert.ALERT_EVENTS, *breakers.BREAKER_EVENTS)
 } | {each.type: each for each in (*schedule.SCHEDULE_EVENTS, *ticks.TICK_EVENTS)}
 
 _EVOLVERS: dict[str, Callable[[Any, Event], Aggregate]] = {

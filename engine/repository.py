@@ -10,7 +10,7 @@ from ..domain.dispatch.queues import Queue, QueueSettings
 from ..domain.errors import NotFound
 from ..domain.task.aggregate import TASK_PREFIX, Task, task_stream
 from ..domain.task.dependencies import Dependency
-from ..domain.why.fixes import Reason
+from ..domain.why.reasons import Reason
 from ..store import streams
 from ..store.database import Connection
 from ..store.integrity import Damage

@@ -63,5 +63,6 @@ def _fingerprint(db: Connection, advance: Callable[[int], None]) -> dict[str, ob
         advance(records[-1].position)
     remade = {table.name for table in TABLES} | {"onward_migrations"}
     tables = sorted(name for name in db.tables() - remade if name.startswith("onward_") and "__" not in name)
+    head = db.value("SELECT digest FROM onward_head") or b""
     counts = {f"the rows of {name}": db.value(f"SELECT count(*) FROM {name}") for name in tables}
-    return {**counts, "the events": every_byte.hexdigest()[:12], "the head": log.read_head(db).digest.hex()[:12]}
+    return {**counts, "the events": every_byte.hexdigest()[:12], "the head": head.hex()[:12]}

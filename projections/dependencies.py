@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from operator import attrgetter
 
 from ..domain.task.aggregate import TASK_PREFIX, Task
-from ..domain.task.events import FINAL
-from ..store.database import Connection, Row, Where
+from ..domain.task.dependencies import blocked_by
+from ..domain.task.events import FINAL, Status
+from ..domain.task.spec import AfterMode
+from ..store.database import Connection, Row
 from .view import View
-
-_NOT_SUCCEEDED = "'failed', 'cancelled', 'reaped'"
 
 
 def _rows(task: Task) -> list[Row]:
@@ -52,11 +52,10 @@ def awaiting_any(db: Connection, after: str, limit: int) -> list[str]:
 
 
 def decidable(db: Connection, task_ids: Sequence[str]) -> list[str]:
-    """Those whose dependencies have all ended, or include one that failed. It spares loading them to learn it."""
-    where = Where().among("task_id", task_ids)
-    return db.column(
-        f"""SELECT task_id FROM onward_dependencies JOIN onward_tasks ON id = after_id {where} GROUP BY task_id
-            HAVING min(CASE WHEN status IN ('succeeded', {_NOT_SUCCEEDED}) THEN 1 ELSE 0 END) = 1
-                OR max(CASE WHEN awaited <> 'finished' AND status IN ({_NOT_SUCCEEDED}) THEN 1 END) = 1""",
-        *where.parameters,
-    )
+    """Those that the views show to be no longer waiting for a task to end. It spares loading all the others."""
+    sql = """SELECT DISTINCT task_id, awaited, status FROM onward_dependencies JOIN onward_tasks ON id = after_id
+             WHERE task_id = ANY(?) ORDER BY task_id"""
+    statuses: dict[tuple[str, AfterMode], list[Status]] = {}
+    for task_id, awaited, status in db.rows(sql, list(task_ids)):
+        statuses.setdefault((task_id, "finished" if awaited == "finished" else "succeeded"), []).append(status)
+    return [task_id for (task_id, mode), each in statuses.items() if blocked_by(each, mode) != "dependency_pending"]

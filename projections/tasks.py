@@ -5,17 +5,16 @@ from collections.abc import Sequence
 from operator import attrgetter
 from typing import NamedTuple, get_args
 
-from ..domain.dispatch.lanes import lane_of
+from ..domain.dispatch.lanes import Code, lane_of
 from ..domain.task.aggregate import TASK_PREFIX, Task
 from ..domain.task.events import FINAL, SETTLED, Status
-from ..domain.why.codes import Code
 from ..store.database import Connection, Row, Where
 from ..store.log import fitting
 from ..store.times import micros
 from .lanes import lane_id
 from .view import View
 
-_ENDED = "(status = 'succeeded' OR status = 'failed' OR status = 'cancelled' OR status = 'reaped')"
+_ENDED = "(" + " OR ".join(f"status = '{each}'" for each in sorted(FINAL, reverse=True)) + ")"
 """Not `IN`, for which SQLite builds a table each time that it tests a row against an index's condition."""
 
 
@@ -36,6 +35,7 @@ def task_row(task: Task) -> Row:
         spec.priority,
         attempt and attempt.agent,
         len(task.attempts),
+        int(task.never_claimed),
         error and error.kind,
         task.hold.actor if task.hold and status not in FINAL else None,
         micros(task.created_at),
@@ -64,6 +64,7 @@ TASKS = View(
         "priority": "INTEGER",
         "agent": "{key}",
         "attempts": "INTEGER",
+        "never_claimed": "INTEGER",
         "error": "{key}",
         "held_by": "{key}",
         "created_at": "{int}",
@@ -203,8 +204,7 @@ def _matching(wanted: TaskFilter) -> tuple[str, Where, str]:
     where.add("error = ?", wanted.error).add("held_by = ?", wanted.held_by)
     where.add("id >= ? AND id < ?", wanted.id_prefix, wanted.id_prefix and wanted.id_prefix + "\U0010ffff")
     if wanted.never_claimed is not None:
-        ran = "(attempts > 0 OR started_at IS NOT NULL OR status IN ('succeeded', 'failed'))"
-        where.add(f"NOT {ran}" if wanted.never_claimed else ran)
+        where.add("never_claimed = ?", int(wanted.never_claimed))
     if lanes := wanted.lanes:
         either = "lane = ANY(?) AND ((lane = ANY(?) AND due_at <= ?) OR (lane = ANY(?) AND due_at > ?))"
         where.add(either, lanes.due + lanes.future, lanes.due, lanes.now, lanes.future, lanes.now)

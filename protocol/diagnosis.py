@@ -8,8 +8,8 @@ from pydantic import BeforeValidator
 from ..domain.alerts.alert import AlertType
 from ..domain.alerts.checklist import Scope
 from ..domain.dispatch.agents import State
+from ..domain.dispatch.lanes import Code
 from ..domain.task.events import Status
-from ..domain.why.codes import Code
 from .fields import Reply
 from .wire import RawJson
 

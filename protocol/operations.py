@@ -4,27 +4,12 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
-from ..domain.task.events import Status
+from ..domain.task.actions import ActionName
 from . import limits
 from .fields import Count, Flag, Name, Positive, Reply, Request, TaskId, Text
 from .submissions import Changes
 
 ResolvedAs = Literal["succeeded", "failed", "retry"]
-Action = Literal["cancel", "hold", "release", "resolve", "amend", "resubmit", "approve", "reject"]
-
-
-_UNFINISHED: list[Status] = ["pending", "retrying", "claimed", "running", "in_doubt"]
-USUAL_STATUSES: dict[Action, list[Status]] = {
-    "cancel": _UNFINISHED,
-    "hold": _UNFINISHED,
-    "release": _UNFINISHED,
-    "resolve": ["in_doubt"],
-    "amend": ["pending", "retrying"],
-    "approve": ["pending"],
-    "reject": ["pending"],
-    "resubmit": ["failed", "reaped"],
-}
-"""The tasks that an action on a filter is for, unless the filter names a status."""
 
 
 class Note(Request):
@@ -67,10 +52,20 @@ class Resubmission(Intervention):
     """Resubmit an unsafe task even though its work may have been done."""
 
 
+REQUESTS: dict[ActionName, type[Intervention]] = {
+    "approve": Review,
+    "reject": Rejection,
+    "resolve": Resolution,
+    "amend": Amendment,
+    "resubmit": Resubmission,
+}
+"""For the actions that take more than an `Intervention`."""
+
+
 class BulkAction(Note):
     """One action on many tasks. Its other fields are as for one."""
 
-    action: Action
+    action: ActionName
     ids: Annotated[list[TaskId], Field(max_length=limits.MAX_BATCH)]
     expected_versions: Annotated[dict[TaskId, Positive], Field(max_length=limits.MAX_BATCH)] = {}
     """By id."""

@@ -5,10 +5,10 @@ from typing import Any
 
 from pydantic import Field
 
+from ..domain.dispatch.lanes import Code
 from ..domain.task.aggregate import Ending
 from ..domain.task.events import SETTLED, Effects, ErrorKind, Status
 from ..domain.task.spec import AfterMode
-from ..domain.why.codes import Code
 from .fields import Reply
 from .wire import JSON_NULL, RawJson
 

@@ -53,7 +53,7 @@ class Head(NamedTuple):
         return self.at if 0 < self.at - clock < SECOND else clock
 
 
-FROM_HEAD = f"{', '.join(Head._fields)} FROM onward_head WHERE id = 1"
+FROM_HEAD = "position, digest, at, uptime, views_unusable FROM onward_head WHERE id = 1"
 _SELECT = f"SELECT {', '.join(Record._fields)} FROM onward_events"
 
 
@@ -67,7 +67,9 @@ def _head_of(row: Row) -> Head:
 
 
 def write_head(db: Connection, head: Head) -> None:
-    db.run("UPDATE onward_head SET position = ?, digest = ?, at = ?, uptime = ?, views_broken = ? WHERE id = 1", *head)
+    db.run(
+        "UPDATE onward_head SET position = ?, digest = ?, at = ?, uptime = ?, views_unusable = ? WHERE id = 1", *head
+    )
 
 
 class Appender:

@@ -6,14 +6,16 @@ from fastapi import APIRouter, Response
 from starlette.datastructures import FormData
 
 from ...domain.errors import Invalid
+from ...domain.event import Event, Stamp
 from ...domain.task import decisions
-from ...domain.task.aggregate import Place
+from ...domain.task.actions import ACTIONS
+from ...domain.task.aggregate import Place, Task
 from ...engine.commands.actions import Operate
 from ...engine.queries import tasks
 from ...engine.repository import Affected
 from ...engine.writer.unit_of_work import Command
 from ...protocol import wire
-from ...protocol.operations import USUAL_STATUSES, BulkAction
+from ...protocol.operations import BulkAction
 from .. import actions
 from ..queries import FilterQuery
 from . import selections
@@ -38,7 +40,7 @@ async def confirm(context: Viewer, form: Order) -> Response:
     versions, wanted, more = order.expected_versions, None, False
     if "all" in form:
         wanted = FilterQuery.model_validate_json(text(form, "filter") or "{}")
-        wanted = wanted.model_copy(update={"status": wanted.status or USUAL_STATUSES[order.action]})
+        wanted = wanted.model_copy(update={"status": wanted.status or sorted(ACTIONS[order.action].statuses)})
         engine, most = context.engine, selections.MAX_TASKS
         found, more = await engine.read(tasks.select_ids, engine.settings, wanted.wanted(), wanted.why, None, most)
         versions = dict(reversed(found.items()))
@@ -72,7 +74,7 @@ async def act_on_many(context: Viewer, form: Order) -> Response:
         total=total,
         done=done + len(order.ids) - len(refusals),
         refused=refused + len(refusals),
-        refusals=refusals[:_NAMED],
+        refusals=[*form.getlist("refusal"), *(each.detail for each in refusals)][:_NAMED],
     )
 
 
@@ -80,13 +82,12 @@ def _command(order: BulkAction, task_id: str, actor: str) -> Command[Affected]:
     version, approved = order.expected_versions.get(task_id), order.action == "approve"
     if version is None or order.action not in ("approve", "reject"):
         return actions.command(order.action, task_id, order, actor)
+
     # The version says which stage was on screen, so the person need not name it.
-    return Operate(
-        task_id,
-        lambda task, stamp: decisions.review(task, stamp, order.reason, approved, order.redo, Place(task.stage)),
-        actor,
-        version,
-    )
+    def review_as_shown(task: Task, stamp: Stamp) -> list[Event]:
+        return decisions.review(task, stamp, order.reason, approved, order.redo, Place(task.stage))
+
+    return Operate(task_id, review_as_shown, actor, version)
 
 
 def _order(form: FormData, versions: dict[str, Any]) -> BulkAction:

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from datetime import datetime
 from typing import NamedTuple
 
+from ...domain.task.events import WAITING
 from ...protocol.tasks import Task
 from ...store.tables.traffic import MINUTE
 from ...store.times import instant
@@ -54,9 +55,7 @@ def timeline(task: Task, now: datetime) -> list[Span]:
     for begins, label, kind, ends in sorted(steps):
         parts += [("waiting", "pending", reached, max(begins, reached)), (label, kind, begins, ends)]
         reached = ends
-    if task.status in ("pending", "retrying", "in_doubt") or (
-        task.finished_at and (end - reached).total_seconds() > 0.001
-    ):
+    if task.status in WAITING or (task.finished_at and (end - reached).total_seconds() > 0.001):
         parts.append(("waiting", "pending", reached, max(end, reached)))
     parts = parts[-_MAX_SPANS:]
     start = parts[0][2] if parts else end

@@ -1,6 +1,5 @@
 """Templates. Everything is escaped, and nothing that a user wrote is ever marked safe."""
 
-from collections.abc import Awaitable
 from datetime import UTC, datetime
 from typing import Any, TypeVar
 from urllib.parse import urlencode
@@ -11,8 +10,9 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from pydantic import BaseModel
 
 from ...domain.access import GRANTS
+from ...domain.task.events import CLAIMABLE, FINAL
 from ...domain.text import count, inert, moment, span
-from ...domain.why.codes import RANK
+from ...domain.why.reasons import REASONS
 from ...protocol import wire
 from .visitors import csrf_token
 
@@ -55,7 +55,9 @@ _HELPERS: dict[str, Any] = {
     "count": count,
     "span": span,
     "moment": moment,
-    "codes": RANK,
+    "codes": REASONS,
+    "FINAL": FINAL,
+    "CLAIMABLE": CLAIMABLE,
 }
 _FILTERS: dict[str, Any] = {"inert": inert, "json": _json, "number": "{:,}".format}
 _TEMPLATES.filters.update(_FILTERS)  # pyright: ignore[reportUnknownMemberType]
@@ -88,11 +90,6 @@ def go_to(address: str | None, notice: str | None = None) -> Response:
     )
     target = address if address and inside else f"{ROOT}/"
     return RedirectResponse(target + (f"{'&' if '?' in target else '?'}notice={notice}" if notice else ""), 303)
-
-
-async def answer(model: type[M], call: Awaitable[Response]) -> M:
-    """What a route of the API replies, so that the console cannot come to differ from it."""
-    return model.model_validate(wire.decode(bytes((await call).body).decode()))
 
 
 def asked(request: Request, model: type[M], *lists: str, **extra: object) -> M:

@@ -15,10 +15,9 @@ from ...protocol.fields import Key, Name
 from ...protocol.operations import Note
 from ...protocol.queues import LimitChanges, QueueChanges
 from ...protocol.routes import BreakerChange
-from ...protocol.schedules import Schedules
 from .. import reports
 from ..routes import diagnosis, queues, route_health, schedules
-from .pages import answer, go_to, page, task_link
+from .pages import go_to, page, task_link
 from .visitors import Order, Viewer, edited, number, text
 
 router = APIRouter()
@@ -44,8 +43,8 @@ async def set_queue(context: Viewer, form: Order) -> Response:
         command = queues.configure(LIMITS_STREAM, LimitChanges(**changes), context.actor)
     else:
         name, body = _KEY.validate_python(name), QueueChanges(**changes, reason=text(form, "reason"))
-        limit = None if "confirmed" in form else body.expire_after
-        if limit and (reaped := await engine.read(would_expire, engine.settings, name, limit)):
+        limit, agreed = body.expire_after, number(form, "agreed") or 0
+        if limit and (reaped := await engine.read(would_expire, engine.settings, name, limit)) > agreed:
             return page(context.request, "confirm_expiry.html", form=form, name=name, limit=limit, reaped=reaped)
         command = queues.configure(queue_stream(name), body, context.actor)
     command.seen = {each: _setting(form, each, "was_") for each in names if f"was_{each}" in form}
@@ -55,9 +54,7 @@ async def set_queue(context: Viewer, form: Order) -> Response:
 
 @router.get("/schedules")
 async def schedule_list(context: Viewer) -> Response:
-    return page(
-        context.request, "schedules.html", schedules=(await answer(Schedules, schedules.list_schedules(context))).items
-    )
+    return page(context.request, "schedules.html", schedules=await context.engine.read(schedules.summaries))
 
 
 @router.post("/schedules")

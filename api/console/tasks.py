@@ -1,5 +1,6 @@
 """The list of tasks, and the page of one."""
 
+import json
 from collections.abc import AsyncIterator
 from datetime import UTC, datetime
 from typing import Annotated, get_args
@@ -7,20 +8,24 @@ from typing import Annotated, get_args
 from fastapi import APIRouter, Query, Response
 from fastapi.responses import StreamingResponse
 
+from ...domain.dispatch.lanes import Code
+from ...domain.dispatch.queues import DEFAULT_SETTINGS
 from ...domain.errors import LogDamaged, NotFound
+from ...domain.task.actions import ACTIONS
 from ...domain.task.events import ErrorKind, Status
 from ...domain.text import plain
-from ...domain.why.codes import Code
+from ...domain.why.fixes import Fix
+from ...engine.queries import diagnosis, tasks
+from ...engine.repository import Shown
 from ...protocol.fields import TaskId
-from ...protocol.tasks import EventPage, Task, TaskPage
+from ...protocol.tasks import Task, TaskPage
 from ...store.tables import output
-from .. import reports
+from .. import replies, reports
 from ..bodies import reply
-from ..queries import HistoryQuery, ListQuery, Number, Position, TaskQuery
-from ..routes import artifacts, tasks
+from ..queries import ListQuery, Number, Position, read_cursor, write_cursor
+from ..routes import artifacts
 from . import charts
-from .fixes import button_for, current_routing
-from .pages import answer, asked, go_to, link, page, task_link
+from .pages import asked, go_to, link, page, task_link
 from .visitors import Viewer
 
 router = APIRouter()
@@ -30,14 +35,17 @@ PAGE_SIZE = 50
 
 @router.get("/tasks")
 async def task_list(context: Viewer) -> Response:
-    query = asked(context.request, ListQuery, "status", limit=PAGE_SIZE)
+    query, engine = asked(context.request, ListQuery, "status", limit=PAGE_SIZE), context.engine
+    after = read_cursor(query.cursor)
+    shown, following = await engine.read(tasks.list_tasks, engine.settings, query.wanted(), query.why, after, PAGE_SIZE)
     return page(
         context.request,
         "tasks.html",
-        found=await answer(TaskPage, tasks.list_tasks(query, context)),
+        found=TaskPage(items=list(map(_typed, shown)), next_cursor=write_cursor(following)),
         wanted=query.model_dump(mode="json", exclude_defaults=True, exclude={"limit", "cursor"}),
         is_first=query.cursor is None,
         choices={"status": get_args(Status), "why": get_args(Code), "error": get_args(ErrorKind)},
+        actions=[name for name, each in ACTIONS.items() if each.in_bulk_menu],
     )
 
 
@@ -67,28 +75,29 @@ async def task_page(
 ) -> Response:
     engine = context.engine
     try:
-        latest = await answer(Task, tasks.get_task(id, TaskQuery(), context))
+        shown = await engine.read(tasks.show_task, engine.settings, id)
     except LogDamaged:
-        latest = None
-    # It is read second, so that the version in the forms is never newer than the reasons beside them.
-    why = await engine.read(reports.why, engine.settings, id)
-    if latest is None:
-        history = await answer(EventPage, tasks.history(id, HistoryQuery(), context))
+        why, history = await engine.read(reports.why, engine.settings, id), await engine.read(reports.history, id)
         return page(context.request, "set_aside.html", why=why, history=history)
+    latest = shown.task
     is_past = version is not None and version != latest.version
-    task = await answer(Task, tasks.get_task(id, TaskQuery(version=version), context)) if is_past else latest
+    if is_past:
+        shown = Shown(await engine.read(tasks.task_as_of, id, None, version), DEFAULT_SETTINGS)
+    # They are read second, so that the version in the forms is never newer than the reasons beside them.
+    reasons = [] if is_past else (await engine.read(diagnosis.why, engine.settings, id))[1]
+    task = _typed(shown)
     after = max(task.version - _HISTORY_PAGE, 0) if after is None else after
-    history = await answer(EventPage, tasks.history(id, HistoryQuery(cursor=after, limit=_HISTORY_PAGE), context))
+    history = await engine.read(reports.history, id, after, _HISTORY_PAGE)
     as_of = next((each.at for each in history.items if is_past and each.version == version), datetime.now(UTC))
-    reasons = [] if is_past else why.reasons
     return page(
         context.request,
         "task.html",
         task=task,
         latest=latest.version,
+        changed_at=latest.version - latest.notes,
         is_past=is_past,
-        reasons=[(each, button_for(task, each)) for each in reasons],
-        routing=current_routing(task),
+        reasons=[(each, each.fix and _form_of(each.fix, task)) for each in reasons],
+        routing=shown.task.spec,
         spans=charts.timeline(task, as_of),
         history=history,
         earlier=max(after - _HISTORY_PAGE, 0) if after else None,
@@ -122,3 +131,21 @@ async def whole_log(context: Viewer, id: TaskId) -> Response:
 @router.get("/task/artifact")
 async def artifact(context: Viewer, id: TaskId, attempt: Number, name: str) -> Response:
     return await artifacts.artifact_download(context, id, attempt, name)
+
+
+def _typed(shown: Shown) -> Task:
+    return Task.model_validate(replies.task(shown), from_attributes=True)
+
+
+def _form_of(fix: Fix, task: Task) -> tuple[str, dict[str, object]] | None:
+    """The path and fields of the button that does what the fix's command would."""
+    if fix.label is None:
+        return None
+    if fix.verb in ACTIONS:
+        version = task.version if fix.subject == task.id else None
+        return "act", {"action": fix.verb, "id": fix.subject, "version": version, "changes": json.dumps(fix.changes)}
+    if fix.verb == "routes breaker":
+        return "routes", {"name": fix.subject, "breaker": "false"}
+    changes = {"paused": "false"} if fix.verb == "queue resume" else fix.changes
+    fields = {name: "" if value is None else value for name, value in changes.items()}
+    return "queues", {"name": fix.subject, **fields, **{f"was_{name}": value for name, value in fix.was.items()}}

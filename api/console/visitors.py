@@ -89,7 +89,9 @@ def number(form: FormData, name: str) -> float | None:
     written = text(form, name)
     try:
         if written is None or math.isfinite(float(written)):
-            return None if written is None else int(written) if written.isdecimal() else float(written)
+            return (
+                None if written is None else int(written) if written.removeprefix("-").isdecimal() else float(written)
+            )
     except ValueError:
         pass
     raise Invalid(name, "must be a number")

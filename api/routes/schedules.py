@@ -55,9 +55,6 @@ async def set_schedule(name: Key, body: ScheduleRequest, context: Operator) -> R
 
 @router.get("/v1/schedules", response_model=Schedules)
 async def list_schedules(context: Reader) -> Response:
-    def summaries(db: Connection) -> list[ScheduleSummary]:
-        return [ScheduleSummary(**_summary(each)) for each in schedules.every_schedule(db)]
-
     return reply(Schedules(items=await context.engine.read(summaries)))
 
 
@@ -105,6 +102,10 @@ async def preview_schedule(body: PreviewRequest, context: Reader) -> Response:
 async def _change(context: Context, name: str, change: Change, note: Note | None) -> Response:
     changed = await context.engine.run(ChangeSchedule(name, change, note and note.reason, context.actor))
     return _whole(await context.engine.read(schedules.overview, changed))
+
+
+def summaries(db: Connection) -> list[ScheduleSummary]:
+    return [ScheduleSummary(**_summary(each)) for each in schedules.every_schedule(db)]
 
 
 def _whole(seen: Overview) -> Response:

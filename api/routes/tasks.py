@@ -6,14 +6,14 @@ from fastapi import APIRouter, Query, Response
 
 from ...domain.dispatch.queues import DEFAULT_SETTINGS
 from ...domain.task.events import SETTLED
-from ...engine.queries import audit, tasks
+from ...engine.queries import tasks
 from ...engine.repository import Shown
 from ...projections import tasks as task_view
 from ...protocol.fields import TaskId
 from ...protocol.operations import Counts, Ids, Selection
 from ...protocol.tasks import EventPage, LogChunk, LogPage, Standing, Standings, Task, TaskPage
 from ...store.times import instant
-from .. import replies
+from .. import replies, reports
 from ..auth import Reader
 from ..bodies import JsonRoute, reply
 from ..queries import FilterQuery, HistoryQuery, ListQuery, LogQuery, TaskQuery, read_cursor, write_cursor
@@ -73,9 +73,7 @@ async def get_task(id: TaskId, query: Annotated[TaskQuery, Query()], context: Re
 @router.get("/v1/tasks/{id}/history", response_model=EventPage)
 async def history(id: TaskId, query: Annotated[HistoryQuery, Query()], context: Reader) -> Response:
     """The task's events, oldest first."""
-    records, more = await context.engine.read(audit.history, id, query.cursor, query.limit)
-    following = str(records[-1][0].version) if more else None
-    return reply(EventPage(items=[replies.event(*each) for each in records], next_cursor=following))
+    return reply(await context.engine.read(reports.history, id, query.cursor, query.limit))
 
 
 @router.get("/v1/tasks/{id}/logs", response_model=LogPage)

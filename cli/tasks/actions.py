@@ -1,9 +1,11 @@
 """The commands that act on tasks."""
 
+from collections.abc import Callable
 from typing import Annotated, Any
 
 import typer
 
+from ...domain.task.actions import ACTIONS, ActionName
 from ...protocol.operations import ResolvedAs
 from ...protocol.submissions import Changes
 from ..common import BadUse
@@ -18,25 +20,17 @@ Redo = Annotated[str | None, typer.Option(metavar="STAGE", help="Begin another r
 NewKind = Annotated[str | None, option(help="Which handler runs it.")]
 
 
-@with_groups
-def cancel(acting: Acting, wanted: Filter) -> None:
-    """End unfinished tasks. A running script is stopped."""
-    acting.carry_out("cancel", wanted.given())
+def command_for(name: ActionName) -> Callable[..., None]:
+    """An action with no options of its own needs no function below."""
+
+    def plain(acting: Acting, wanted: Filter) -> None:
+        acting.carry_out(name, wanted.given())
+
+    command = globals().get(name) or plain
+    command.__doc__ = ACTIONS[name].summary
+    return with_groups(command)
 
 
-@with_groups
-def hold(acting: Acting, wanted: Filter) -> None:
-    """Keep agents from claiming tasks until they are released."""
-    acting.carry_out("hold", wanted.given())
-
-
-@with_groups
-def release(acting: Acting, wanted: Filter) -> None:
-    """End a hold."""
-    acting.carry_out("release", wanted.given())
-
-
-@with_groups
 def resolve(
     acting: Acting,
     outcome: Annotated[ResolvedAs, typer.Option(help="What you found, or retry. Without --redo, failed is final.")],
@@ -48,32 +42,24 @@ def resolve(
     round: Round = None,
     redo: Redo = None,
 ) -> None:
-    """Settle tasks that are in doubt, once you have checked whether their work took effect."""
     acting.carry_out("resolve", wanted.given(), outcome=outcome, attempt=attempt, stage=stage, round=round, redo=redo)
 
 
-@with_groups
 def approve(acting: Acting, wanted: Filter, stage: Stage = None, round: Round = None) -> None:
-    """Pass a manual stage, or grant one more round to a task that has used its rounds."""
     acting.carry_out("approve", wanted.given(), stage=stage, round=round)
 
 
-@with_groups
 def reject(acting: Acting, wanted: Filter, stage: Stage = None, round: Round = None, redo: Redo = None) -> None:
-    """Turn down a manual stage. The reason is the note that the next round is given."""
     acting.carry_out("reject", wanted.given(), stage=stage, round=round, redo=redo)
 
 
-@with_groups
 def amend(acting: Acting, fields: Fields, kind: NewKind = None, clear: Clear = None, where: Where = None) -> None:
-    """Change the routing or payload of tasks that are waiting."""
     changes = _changes(fields, kind, clear)
     if not changes:
         raise BadUse("Say what to change, as in --label gpu or --clear window.")
     acting.carry_out("amend", filter_of(where), changes=changes)
 
 
-@with_groups
 def resubmit(
     acting: Acting,
     fields: Fields,
@@ -83,7 +69,6 @@ def resubmit(
     force: Annotated[bool, typer.Option("--force", help="Even if its work may have been done already.")] = False,
     where: Where = None,
 ) -> None:
-    """Make new tasks, with the same keys, from ones that have ended."""
     acting.carry_out("resubmit", filter_of(where), changes=_changes(fields, kind, clear), new_id=new_id, force=force)
 
 

@@ -7,8 +7,8 @@ import typer
 
 from ...client import Client, Task
 from ...client.task_calls import TaskFilter
+from ...domain.task.actions import ACTIONS, ActionName
 from ...domain.text import count
-from ...protocol.operations import USUAL_STATUSES, Action
 from ...protocol.problems import ItemResult
 from ..common import AsJson, BadUse, Reason, Token, Url, agrees, say, warn
 from ..output import print_json, progress_bar
@@ -28,12 +28,12 @@ class Acting:
     url: Url = None
     token: Token = None
 
-    def carry_out(self, action: Action, wanted: TaskFilter, **details: Any) -> None:
+    def carry_out(self, action: ActionName, wanted: TaskFilter, **details: Any) -> None:
         if (self.id is None) == (not wanted):
             raise BadUse(f"Give either a task's id or a filter, to say what to {action}.")
         with Client(self.url, self.token) as client:
             if self.id is None:
-                self._on_many(client, action, {"status": USUAL_STATUSES[action], **wanted}, details)
+                self._on_many(client, action, {"status": sorted(ACTIONS[action].statuses), **wanted}, details)
             else:
                 act = getattr(client, action)
                 self._report(act(self.id, reason=self.reason, expected_version=self.expected_version, **details))
@@ -45,7 +45,7 @@ class Acting:
             stage = f" at stage {task.stage}" if task.stage else ""
             say(f"{task.id} is {task.status}{stage}{', and on hold' if task.held else ''}.")
 
-    def _on_many(self, client: Client, action: Action, wanted: TaskFilter, details: dict[str, Any]) -> None:
+    def _on_many(self, client: Client, action: ActionName, wanted: TaskFilter, details: dict[str, Any]) -> None:
         if self.expected_version is not None or details.pop("new_id", None):
             raise BadUse("--expected-version and --new-id go only with one task's id.")
         # The ids are fixed before the preview, so a task that arrives after it is not touched.
@@ -73,7 +73,7 @@ class Acting:
             )
         raise typer.Exit(1 if refused else 0)
 
-    def _confirmed(self, client: Client, action: Action, wanted: TaskFilter, ids: list[str]) -> bool:
+    def _confirmed(self, client: Client, action: ActionName, wanted: TaskFilter, ids: list[str]) -> bool:
         if self.as_json:
             if not self.yes:
                 print_json({"count": len(ids), "applied": False, "ids": ids})

@@ -2,32 +2,28 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, get_args
 
 from ..dispatch.agents import State
 from ..text import count, listing, span
 from ..why.ages import Ages
+from ..why.reasons import REASONS, CheckName
 from .alert import Finding
 
 Scope = Literal["none", "one", "many"]
 
-# A finding answers the question that names its reason, or else its type.
-_QUESTIONS = {
-    "The log is whole": ("log_damaged",),
-    "Records agree with the log, and have what routing needs": ("damaged_record",),
-    "Agents are connected": ("no_agents", "agents_offline"),
-    "Agents are claiming": ("agents_not_claiming", "agent_not_claiming"),
-    "Labels, kinds, queues and assignees match an agent": ("no_matching_agent",),
-    "Agents keep up": ("agents_busy", "behind_others", "ready"),
-    "Limits leave room": ("concurrency_limit", "rate_limit"),
-    "No pause, hold or window keeps tasks too long": ("queue_paused", "on_hold", "outside_window", "not_due"),
-    "No task waits for a person": ("needs_decision", "needs_approval"),
-    "No task waits for one that failed": ("dependency_failed",),
-    "Running tasks show signs of life": ("task_stalled",),
-    "Routes are healthy": ("route_outage", "route_local_fault", "route_held"),
-    "Read-backs answer": ("read_back_failing",),
-    "Schedules make their tasks": ("tick_failed", "ticks_overlap", "clock_set_back"),
-    "No task failed in the last hour": ("task_failed",),
+# The check that each other finding fails, by its reason or else its type.
+_OTHER_CAUSES: dict[str, CheckName] = {
+    "log_damaged": "The log is whole",
+    "agent_not_claiming": "Agents are claiming",
+    "task_stalled": "Running tasks show signs of life",
+    "route_outage": "Routes are healthy",
+    "route_local_fault": "Routes are healthy",
+    "read_back_failing": "Read-backs answer",
+    "tick_failed": "Schedules make their tasks",
+    "ticks_overlap": "Schedules make their tasks",
+    "clock_set_back": "Schedules make their tasks",
+    "task_failed": "No task failed in the last hour",
 }
 
 
@@ -47,8 +43,9 @@ class Checkup(NamedTuple):
 def checkup(
     findings: Sequence[Finding], agents: Sequence[State], waiting: Ages, running: int, overtaken: Sequence[str]
 ) -> Checkup:
-    failed = {finding.reason or finding.type for finding in findings}
-    checks = [Check(name, failed.isdisjoint(causes)) for name, causes in _QUESTIONS.items()]
+    check_of: dict[str, CheckName | None] = {**_OTHER_CAUSES, **{code: each.check for code, each in REASONS.items()}}
+    failed = {check_of.get(finding.reason or finding.type) for finding in findings}
+    checks = [Check(name, name not in failed) for name in get_args(CheckName)]
     tasks = sum(finding.count for finding in findings if finding.tasks)
     scope: Scope = "none" if not findings else "one" if tasks == 1 and len(findings) == 1 else "many"
     verdict = {

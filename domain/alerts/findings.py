@@ -8,9 +8,9 @@ from ..dispatch.agents import Presence
 from ..dispatch.lanes import Lane
 from ..task.aggregate import TASK_PREFIX
 from ..text import count, listing, span
-from ..why.codes import IN_LINE, RANK, Code
-from ..why.fixes import Reason, command
-from .alert import SEVERITY, AlertType, Finding
+from ..why.fixes import Fix, command
+from ..why.reasons import RANK, REASONS, Reason
+from .alert import SEVERITY, Finding
 
 SAMPLE = 5
 FAILURE_MEMORY = 3600
@@ -20,7 +20,6 @@ READ_BACK_MEMORY = 120
 """Seconds. An attempt that has been at work for longer has surely had an answer from its read-back."""
 _MAX_CAUSES = 10
 """More causes than this, for one reason, are one trouble."""
-_TYPE_OF: dict[Code, AlertType] = {"needs_decision": "task_in_doubt", "damaged_record": "task_damaged"}
 
 
 class Stuck(NamedTuple):
@@ -38,7 +37,7 @@ def by_cause(stuck: Iterable[Stuck]) -> dict[tuple[str, str], list[Stuck]]:
     for each in stuck:
         reason = each.reason
         # A line's reason flickers, and its alert should not.
-        code, cause = ("in_line", each.lane.queue) if reason.code in IN_LINE else (reason.code, reason.cause)
+        code, cause = ("in_line", each.lane.queue) if REASONS[reason.code].in_line else (reason.code, reason.cause)
         by_code.setdefault(code, {}).setdefault(cause, []).append(each)
     groups: dict[tuple[str, str], list[Stuck]] = {}
     for code, causes in by_code.items():
@@ -54,11 +53,11 @@ def stuck_finding(cause: tuple[str, str], group: Sequence[Stuck], sample: Sequen
     total, oldest = sum(each.tasks for each in group), span(max(each.oldest for each in group))
     where = f"queue {queues[0]}" if len(queues) == 1 else f"queues {listing(queues[:SAMPLE], len(queues))}"
     return Finding(
-        type=_TYPE_OF.get(reason.code, "task_overdue"),
+        type=REASONS[reason.code].alert,
         cause=" ".join(cause).strip(),
         count=total,
         message=f"{count(total, 'task')} in {where}; when counted, the oldest had waited {oldest}. {reason.message}",
-        fix=reason.fix or (command("why", sample[0]) if sample else None),
+        fix=str(reason.fix) if reason.fix else command("why", sample[0]) if sample else None,
         reason=reason.code,
         queue=queues[0] if len(queues) == 1 else None,
         tasks=tuple(sample),
@@ -121,8 +120,7 @@ def not_claiming_finding(agent: Presence, now: datetime) -> Finding:
 
 
 def worst_first(finding: Finding) -> tuple[int, int, int]:
-    rank = next((rank for code, rank in RANK.items() if code == finding.reason), 0)
-    return SEVERITY[finding.type], -finding.count, rank
+    return SEVERITY[finding.type], -finding.count, RANK.get(finding.reason or "", 0)
 
 
 REPAIR_MEMORY = 3600
@@ -170,16 +168,16 @@ def not_yet_repaired(total: int, some: Faults) -> Finding:
 
 def damaged_row(problems: Sequence[str], fields: Mapping[str, object]) -> Reason:
     message = f"Its record in the views is damaged: {'; '.join(problems)}. The log is whole, and the scrubber mends it."
-    return Reason("damaged_record", message, True, command("rebuild"), {"fields": dict(fields)})
+    return Reason(message, True, Fix("rebuild"), {"fields": dict(fields)})
 
 
 def broken_views() -> Reason:
     message = "The views cannot be used, so claims are paused while they are rebuilt from the log."
-    return Reason("damaged_record", message, True, command("rebuild"), {"fields": {}})
+    return Reason(message, True, Fix("rebuild"), {"fields": {}})
 
 
 def damaged_history(words: str, position: int) -> Reason:
-    return Reason("damaged_record", words, False, command("verify"), {"position": position})
+    return Reason(words, False, Fix("verify"), {"position": position})
 
 
 def _tasks(some: Faults) -> tuple[str, ...]:

@@ -7,13 +7,11 @@ from ..event import Event, Stamp, following
 from ..task.aggregate import Task
 from ..task.events import Flagged, Reaped, RecordedReason
 from ..text import span
-from ..why.codes import IN_LINE, Code
-from ..why.fixes import Reason
-from .lanes import Lane
+from ..why.reasons import REASONS, Reason
+from .lanes import Code, Lane
 from .queues import Pauses, QueueSettings, open_time, rewound
 
 BACKLOG_FACTOR = 10
-_NEVER_EXPIRING: frozenset[Code] = frozenset({"needs_decision", "needs_approval", "on_hold", "damaged_record"})
 
 
 def due_since(lane: Lane, due_at: datetime) -> datetime:
@@ -39,12 +37,12 @@ def alert_after(lane: Lane, rules: QueueSettings) -> float:
 def is_backlog(lane: Lane, rules: QueueSettings, code: Code, last_served: datetime | None, now: datetime) -> bool:
     """Its tasks only wait their turn, and turns are being taken."""
     recent = last_served is not None and (now - last_served).total_seconds() <= alert_after(lane, rules)
-    return recent and code in IN_LINE
+    return recent and REASONS[code].in_line
 
 
 def patience(lane: Lane, rules: QueueSettings, backlog: bool) -> float:
     """The age at which a task of this lane raises an alert."""
-    if not {"needs_decision", "dependency_failed", "damaged_record"}.isdisjoint(lane.gates):
+    if any(REASONS[code].alerts_at_once for code in lane.gates):
         return 0
     return alert_after(lane, rules) * (BACKLOG_FACTOR if backlog else 1)
 
@@ -68,7 +66,7 @@ def expires_if_aging_by(lane: Lane, rules: QueueSettings, pauses: Pauses, now: d
     """The latest `aging_from` of a task of this lane that has expired."""
     limit = lane.expire_after or rules.expire_after
     # Work that may have had its effect, or that waits for a person, is not for a timer to end.
-    if limit is None or lane.unsettled or has_no_age(lane) or not _NEVER_EXPIRING.isdisjoint(lane.gates):
+    if limit is None or lane.unsettled or not all(REASONS[code].expires for code in lane.gates):
         return None
     return aged_if_due_by(lane, 0, rewound(now, timedelta(seconds=limit), pauses))
 

@@ -8,9 +8,31 @@ from msgspec import Struct
 
 from ..task.aggregate import Task
 from ..task.events import WAITING
-from ..why.codes import Code
 from .queues import QueueSettings
 from .windows import Window
+
+Code = Literal[
+    "damaged_record",
+    "on_hold",
+    "needs_decision",
+    "needs_approval",
+    "dependency_failed",
+    "dependency_pending",
+    "not_due",
+    "outside_window",
+    "queue_paused",
+    "route_held",
+    "no_agents",
+    "no_matching_agent",
+    "agents_offline",
+    "agents_not_claiming",
+    "concurrency_limit",
+    "rate_limit",
+    "agents_busy",
+    "behind_others",
+    "ready",
+]
+"""The reasons for which a task waits, in order of precedence. `why/reasons.py` has a record for each."""
 
 SETTLES_A_DOUBT = 2**31
 """The priority of an attempt that only reads back. It is above any that a task can have."""
@@ -34,7 +56,7 @@ class Lane(Struct, frozen=True, omit_defaults=True):
     claimed_before: bool = False
     unsettled: bool = False
     """A read-back has yet to say whether an attempt had its effect."""
-    flag: Code | None = None
+    flag: str | None = None
     """The decisive reason that the watchdog last recorded."""
     excused: bool = False
     """Its tasks were held, so `expire_after` counts from later than they fell due."""
@@ -106,7 +128,7 @@ def lane_of(task: Task) -> Lane | None:
         _gates(task),
         spec.alert_after,
         spec.expire_after,
-        task.claimed_at_this_stage,
+        not task.never_claimed,
         unsettled,
         task.flag,
         task.aging_from is not None and task.aging_from > task.due_at,

@@ -1,7 +1,8 @@
-"""What an operator can do to a task."""
+"""What an operator can do to a task. The routes, the commands and the console's menu are made from `ACTIONS`."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Collection, Mapping, Sequence
+from functools import partial
+from typing import Any, Literal, NamedTuple
 
 from ..dispatch.expiry import age, aging_until
 from ..dispatch.queues import PausesOf, never_paused, rewound
@@ -10,8 +11,20 @@ from ..event import Event, Stamp, following
 from ..json_text import same_value
 from . import dependencies
 from .aggregate import Task
+from .decisions import resolve, review
 from .effects import readable_at
-from .events import CLAIMABLE, FINAL, Amended, Cancelled, DependenciesChanged, Held, Purged, Released
+from .events import (
+    CLAIMABLE,
+    FINAL,
+    UNFINISHED,
+    Amended,
+    Cancelled,
+    DependenciesChanged,
+    Held,
+    Purged,
+    Released,
+    Status,
+)
 
 
 def check_version(task: Task, expected: int | None) -> None:
@@ -113,3 +126,33 @@ def purge(task: Task, stamp: Stamp, reason: str | None, needed_by: Sequence[str]
 def _check_unfinished(task: Task, action: str) -> None:
     if task.status in FINAL:
         raise Conflict(f"Task {task.id} has already ended as {task.status}, and cannot be {action}.")
+
+
+class Action(NamedTuple):
+    rule: Callable[..., list[Event]] | None
+    """It takes the task, a stamp and a reason, and whichever of the request's fields it names. A resubmission has
+    none here, since it makes a second task."""
+    statuses: Collection[Status]
+    """The tasks that it takes from a filter that names no status."""
+    summary: str
+    in_bulk_menu: bool = True
+
+
+ActionName = Literal["hold", "release", "cancel", "resubmit", "approve", "reject", "resolve", "amend"]
+ACTIONS: dict[ActionName, Action] = {
+    "hold": Action(hold, UNFINISHED, "Keep agents from claiming a task. An attempt that is under way goes on."),
+    "release": Action(release, UNFINISHED, "End a hold."),
+    "cancel": Action(cancel, UNFINISHED, "End an unfinished task. Its agent is told to stop it."),
+    "resubmit": Action(None, {"failed", "reaped"}, "Make a new task, with the same key, from one that has ended."),
+    "approve": Action(partial(review, approved=True), {"pending"}, "Pass a manual stage, or grant one more round."),
+    "reject": Action(
+        partial(review, approved=False),
+        {"pending"},
+        "Turn down a manual stage. The next round is given the reason.",
+        False,
+    ),
+    "resolve": Action(
+        resolve, {"in_doubt"}, "Settle a doubt, once you have checked whether the work took effect.", False
+    ),
+    "amend": Action(amend, CLAIMABLE, "Change the routing or payload of a task that is waiting.", False),
+}

@@ -1,4 +1,4 @@
-"""The task aggregate: its state, which only `folding.evolve` changes."""
+"""The task aggregate: its state, which only `state_machine.evolve` changes."""
 
 from collections.abc import Mapping
 from datetime import datetime
@@ -7,7 +7,6 @@ from typing import Literal, NamedTuple
 
 from msgspec import Struct
 
-from ..why.codes import Code
 from .effects import NOT_BEGUN, Effect, readable_at
 from .events import CLAIMABLE, Blocked, Finished, Held, IfAbsent, NextStage, ReapCause, Status, Submitted
 from .policy import Declaration, Policy, policy_of
@@ -118,7 +117,7 @@ class Task(Struct, frozen=True):
     hold: Held | None = None
     unchecked: bool = False
     """It may have run after the backup that it was restored from, and nobody has released it since."""
-    flag: Code | None = None
+    flag: str | None = None
     successor: str | None = None
     successor_is_followed: bool = False
     effect: Effect = NOT_BEGUN
@@ -162,6 +161,11 @@ class Task(Struct, frozen=True):
     @property
     def stage(self) -> str | None:
         return self.runs[-1].name if self.runs else None
+
+    @property
+    def never_claimed(self) -> bool:
+        """At any stage, here or in a system that it was imported from."""
+        return not self.attempts and self.started_at is None and self.status not in ("succeeded", "failed")
 
     @property
     def claimed_at_this_stage(self) -> bool:
@@ -221,7 +225,7 @@ class Task(Struct, frozen=True):
         return self.effect if stage is None or stage == self.stage else self.stage_effects.get(stage, NOT_BEGUN)
 
     def policy_for(self, own: Declaration, declared: Declaration | None) -> Policy:
-        return policy_of(own, declared, self.submitted.defaults)
+        return policy_of(own, declared, self.submitted.queue_defaults)
 
     def attempt(self, attempt_id: str) -> Attempt | None:
         for attempt in reversed(self.attempts):

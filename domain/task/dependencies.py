@@ -1,13 +1,13 @@
 """`after`: a task that waits for others."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from ..errors import Invalid
 from ..event import Event, Stamp, following
 from ..text import listing
 from .aggregate import Task
-from .events import CLAIMABLE, FINAL, Blocked, DependenciesChanged, Status
+from .events import CLAIMABLE, FINAL, NOT_SUCCEEDED, Blocked, DependenciesChanged, Status
 from .spec import AfterMode
 
 _MAX_SEARCHED = 20_000
@@ -31,7 +31,7 @@ class Dependency(NamedTuple):
         return cls(task.id, task.status, task.successor, blocked, task.awaited if blocked else (), replaced_by)
 
     def has_failed(self, mode: AfterMode) -> bool:
-        return mode == "succeeded" and self.status in FINAL and self.status != "succeeded"
+        return blocked_by([self.status], mode) == "dependency_failed"
 
 
 class Waiting(NamedTuple):
@@ -78,11 +78,16 @@ def follow(task: Task, look_up: LookUp, stamp: Stamp) -> list[Event]:
     return [DependenciesChanged(**following(task, stamp), **state._asdict())]
 
 
+def blocked_by(statuses: Collection[Status | None], mode: AfterMode) -> Blocked | None:
+    """The one rule for whether dependencies in these statuses stand in a task's way."""
+    if mode == "succeeded" and not NOT_SUCCEEDED.isdisjoint(statuses):
+        return "dependency_failed"
+    return None if FINAL.issuperset(statuses) else "dependency_pending"
+
+
 def _waiting(found: Mapping[str, Dependency], mode: AfterMode) -> Waiting:
     followed = tuple(sorted((name, each.id) for name, each in found.items() if each.id != name))
-    if any(each.has_failed(mode) for each in found.values()):
-        return Waiting("dependency_failed", followed)
-    return Waiting(None if all(each.status in FINAL for each in found.values()) else "dependency_pending", followed)
+    return Waiting(blocked_by([each.status for each in found.values()], mode), followed)
 
 
 def cycle(path: Sequence[str]) -> Invalid:

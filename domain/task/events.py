@@ -1,22 +1,24 @@
 """Everything that can happen to a task."""
 
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar, Literal, get_args
 
 from pydantic import AwareDatetime
 
 from ..event import Event, Intervention, Value
-from ..why.codes import Code
 from .effects import Known
 from .policy import Declaration, Defaults, as_in_format_1
 from .spec import Spec
 
 Status = Literal["pending", "claimed", "running", "retrying", "in_doubt", "succeeded", "failed", "cancelled", "reaped"]
-FINAL: frozenset[Status] = frozenset({"succeeded", "failed", "cancelled", "reaped"})
-SETTLED: frozenset[Status] = frozenset({*FINAL, "in_doubt"})
-"""No agent will take it, unless a person says so."""
+STATUSES: frozenset[Status] = frozenset(get_args(Status))
+NOT_SUCCEEDED: frozenset[Status] = frozenset({"failed", "cancelled", "reaped"})
+FINAL: frozenset[Status] = frozenset({"succeeded", *NOT_SUCCEEDED})
+UNFINISHED = STATUSES - FINAL
 CLAIMABLE: frozenset[Status] = frozenset({"pending", "retrying"})
-WAITING: frozenset[Status] = frozenset({*CLAIMABLE, "in_doubt"})
 HELD_BY_AGENT: frozenset[Status] = frozenset({"claimed", "running"})
+WAITING = UNFINISHED - HELD_BY_AGENT
+SETTLED = STATUSES - CLAIMABLE - HELD_BY_AGENT
+"""No agent will take it, unless a person says so."""
 
 Outcome = Literal["succeeded", "failed", "rejected"]
 Blocked = Literal["dependency_pending", "dependency_failed"]
@@ -87,6 +89,11 @@ class Submitted(Event, Spec):
     followed: tuple[tuple[str, str], ...] = ()
     """Ids in `after`, each with the resubmission that it waits for in that task's place."""
     format_1: bool = False
+
+    @property
+    def queue_defaults(self) -> Defaults | None:
+        """Format 1 stored them as the task's own values."""
+        return None if self.format_1 else self.defaults
 
     @classmethod
     def upcast(cls, fields: dict[str, Any], stored_version: int) -> dict[str, Any]:
@@ -211,7 +218,7 @@ class ReportRefused(Report):
 
 
 class RecordedReason(Value):
-    code: Code
+    code: str
     message: str
 
 
@@ -229,7 +236,7 @@ class Flagged(Event):
 
     type = "Flagged"
     content = frozenset({"reasons"})
-    code: Code
+    code: str
     reasons: tuple[RecordedReason, ...] = ()
 
 
@@ -299,28 +306,3 @@ class SetAside(Event):
     """The events just before it were found missing. It changes nothing, but leaves a gap until they are back."""
 
     type = "SetAside"
-
-
-TASK_EVENTS: tuple[type[Event], ...] = (
-    Submitted,
-    Imported,
-    Reimported,
-    Claimed,
-    Doubted,
-    Restored,
-    Started,
-    Finished,
-    ReportRefused,
-    Reaped,
-    Cancelled,
-    Resolved,
-    Flagged,
-    Held,
-    Released,
-    Amended,
-    Resubmitted,
-    Reviewed,
-    DependenciesChanged,
-    Purged,
-    SetAside,
-)

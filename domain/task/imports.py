@@ -1,14 +1,14 @@
 """Tasks that come from another system. Their times are kept as that system had them, and no event is invented."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, cast
 
 from msgspec.structs import replace
 
 from ..errors import AlreadyClaimed, IllegalHistory, TaskExists
 from ..event import Event, Stamp, first, following
 from ..json_text import NULL, same_value
-from .aggregate import Run, Task, task_stream
+from .aggregate import Ending, Run, Task, task_stream
 from .effects import Effect, Known, may_run
 from .events import FINAL, Amended, Held, Imported, Reimported, Status
 from .policy import Defaults
@@ -138,12 +138,12 @@ def _as_reported(task: Task, event: Imported | Reimported) -> Task:
     )
     if status == "pending" or status == "in_doubt":
         return task
-    if status not in ("succeeded", "failed", "cancelled", "reaped"):
+    if status not in FINAL:
         raise IllegalHistory(f"a task cannot be imported as {status}")
     runs = task.runs
     if runs and not runs[-1].outcome:
         already_listed = any(run.name == runs[-1].name for run in runs[:-1])
-        runs = runs[:-1] if already_listed else (*runs[:-1], replace(runs[-1], outcome=status))
+        runs = runs[:-1] if already_listed else (*runs[:-1], replace(runs[-1], outcome=cast(Ending, status)))
     return replace(task, runs=runs, finished_at=event.finished_at, note=task.note or f"Imported as {status}.")
 
 

@@ -86,6 +86,8 @@ def retry_policy(*layers: Retry | None) -> RetryPolicy:
 def as_in_format_1(fields: Mapping[str, Any], queue: Defaults | None = None) -> dict[str, Any]:
     """A task's or a stage's fields with every default written out, since format 1 could not store "unset"."""
     retry = _overlay(RetryPolicy(), queue and queue.retry, fields.get("retry"))
+    if "max_requests" in (own := dict(fields.get("retry") or {})):
+        retry["max_requests"] = own["max_requests"]  # There, null lifted the queue's limit.
     return _overlay({"idempotent": False, "verify": False, "verify_delay": 60}, queue, fields) | {"retry": retry}
 
 

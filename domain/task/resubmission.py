@@ -74,7 +74,7 @@ def resubmit(
     submitted = Submitted(
         **first(task_stream(new_id), stamp),
         **fields,
-        defaults=earlier.defaults,
+        defaults=earlier.queue_defaults,
         scheduled_for=earlier.scheduled_for,
         key=task.key,
         resubmits=task.id,

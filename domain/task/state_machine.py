@@ -1,66 +1,90 @@
-"""Folds events into a task, and rejects any that would take it backwards."""
+"""The task's state machine: which event may happen in which status, and how each one changes the task."""
 
 from collections.abc import Callable, Collection
 from datetime import datetime
 from itertools import chain, repeat
-from typing import Any, cast
+from typing import Any, TypeVar, cast, get_type_hints
 
 from msgspec.structs import replace
 
 from ..errors import IllegalHistory
 from ..event import Event
 from ..json_text import NULL
-from . import effects, outcomes
+from . import effects, events, outcomes
 from .aggregate import TASK_PREFIX, Attempt, Budget, Decided, Ending, Run, Task
 from .effects import NOT_BEGUN, Effect
-from .events import (
-    CLAIMABLE,
-    FINAL,
-    HELD_BY_AGENT,
-    Amended,
-    Cancelled,
-    Claimed,
-    DependenciesChanged,
-    Doubted,
-    Finished,
-    Flagged,
-    Held,
-    Imported,
-    Move,
-    Purged,
-    Reaped,
-    Reimported,
-    Released,
-    ReportRefused,
-    Resolved,
-    Restored,
-    Resubmitted,
-    Reviewed,
-    SetAside,
-    Started,
-    Status,
-    Submitted,
-)
+from .events import CLAIMABLE, FINAL, HELD_BY_AGENT, STATUSES, UNFINISHED, WAITING, Move, Status
 from .imports import imported, reimported
 from .policy import Declaration, policy_of
 
-UNFINISHED: frozenset[Status] = frozenset({*CLAIMABLE, *HELD_BY_AGENT, "in_doubt"})
-ANY = UNFINISHED | FINAL
+E = TypeVar("E", bound=Event)
+SAME = None
+_NOT_CANCELLED: frozenset[Status] = frozenset({*WAITING, "succeeded", "failed", "reaped"})
+
+# fmt: off
+TRANSITIONS: dict[type[Event], tuple[Collection[Status], Collection[Status] | None]] = {
+    # event                      may happen when              leads to
+    events.Submitted:           ((),                          {"pending"}),
+    events.Imported:            ((),                          {*FINAL, "pending", "in_doubt"}),
+    events.Reimported:          (STATUSES,                    FINAL | WAITING),
+
+    # An attempt. `attempts.py` makes these events, and `retries.py` decides which status follows.
+    events.Claimed:             (CLAIMABLE,                   {"claimed"}),
+    events.Started:             ({"claimed"},                 {"running"}),
+    events.Finished:            ({"running", "in_doubt"},     _NOT_CANCELLED),
+    events.Reaped:              (HELD_BY_AGENT | CLAIMABLE,   {"retrying", "in_doubt", "reaped"}),
+    events.Doubted:             (CLAIMABLE,                   {"in_doubt"}),
+    events.ReportRefused:       (STATUSES,                    SAME),
+
+    # A person. `actions.py`, `decisions.py` and `resubmission.py` make these.
+    events.Cancelled:           (UNFINISHED,                  {"cancelled"}),
+    events.Resolved:            ({"in_doubt", "pending"},     {*CLAIMABLE, "succeeded", "failed"}),
+    events.Reviewed:            (CLAIMABLE,                   {"pending", "succeeded", "failed"}),
+    events.Held:                (UNFINISHED,                  SAME),
+    events.Released:            (UNFINISHED,                  SAME),
+    events.Amended:             (WAITING,                     SAME),
+    events.Resubmitted:         (FINAL,                       SAME),
+    events.Purged:              (FINAL,                       SAME),
+
+    # The server.
+    events.Flagged:             (CLAIMABLE,                   SAME),
+    events.DependenciesChanged: (CLAIMABLE,                   SAME),
+    events.Restored:            (UNFINISHED,                  SAME),
+    events.SetAside:            (STATUSES,                    SAME),
+}
+# fmt: on
 
 
 def evolve(task: Task | None, event: Event) -> Task:
+    """Raises `IllegalHistory` for an event that the table does not allow."""
     if task is None:
-        if not isinstance(event, Submitted):
+        if not isinstance(event, events.Submitted):
             raise IllegalHistory(f"a task cannot begin with {event.type}")
-        return imported(_submitted(event), event) if isinstance(event, Imported) else _submitted(event)
-    allowed, apply = _STEPS.get(type(event), ((), None))
-    if apply is None or task.status not in allowed:
+        return imported(_submitted(event), event) if isinstance(event, events.Imported) else _submitted(event)
+    kind = type(event)
+    allowed, leads_to = TRANSITIONS.get(kind, ((), SAME))
+    if task.status not in allowed:
         raise IllegalHistory(f"{event.type} cannot happen to a task that is {task.status}")
-    notes = task.notes + 1 if apply is _flagged else 0
-    return apply(replace(task, version=event.originator_version, updated_at=event.at, notes=notes), event)
+    notes = task.notes + 1 if kind is events.Flagged else 0
+    after = _CHANGES[kind](replace(task, version=event.originator_version, updated_at=event.at, notes=notes), event)
+    if after.status not in (leads_to or (task.status,)):
+        raise IllegalHistory(f"{event.type} cannot make a task {after.status}")
+    return after
 
 
-def _submitted(event: Submitted) -> Task:
+_CHANGES: dict[type[Event], Callable[[Task, Any], Task]] = {
+    events.Reimported: reimported,
+    events.SetAside: lambda task, _: task,
+}
+
+
+def _applies(change: Callable[[Task, E], Task]) -> Callable[[Task, E], Task]:
+    """Registers how an event changes a task. The event is the one that the function's annotation names."""
+    _CHANGES[get_type_hints(change)["event"]] = change
+    return change
+
+
+def _submitted(event: events.Submitted) -> Task:
     runs: tuple[Run, ...] = ()
     if event.stages:
         results = chain(event.earlier_results, repeat(None))  # A purge erases them.
@@ -75,7 +99,7 @@ def _submitted(event: Submitted) -> Task:
         submitted=event,
         plan=event,
         spec=spec,
-        policy=policy_of(spec, None, event.defaults),
+        policy=policy_of(spec, None, event.queue_defaults),
         status="pending",
         created_at=event.at,
         updated_at=event.at,
@@ -88,7 +112,7 @@ def _submitted(event: Submitted) -> Task:
     return _inheriting(task, event) if event.resubmits else task
 
 
-def _inheriting(task: Task, event: Submitted) -> Task:
+def _inheriting(task: Task, event: events.Submitted) -> Task:
     inherited = {each.stage: Effect(**{k: v for k, v in each if k != "stage"}) for each in event.effects}
     if event.format_1:
         # It does not say how far the task before it got, so each stage that may have begun keeps the old key.
@@ -110,7 +134,8 @@ def _declaring(task: Task, declared: Declaration | None) -> Task:
     return replace(task, effect=effect, policy=task.policy_for(task.spec, declared))
 
 
-def _claimed(task: Task, event: Claimed) -> Task:
+@_applies
+def _claimed(task: Task, event: events.Claimed) -> Task:
     if task.blocked or task.impasse or task.awaits_approval:
         raise IllegalHistory("the task was claimed while it waited for other tasks or for a person")
     if event.declared or task.effect.declared:
@@ -124,11 +149,13 @@ def _claimed(task: Task, event: Claimed) -> Task:
     )
 
 
-def _doubted(task: Task, event: Doubted) -> Task:
+@_applies
+def _doubted(task: Task, event: events.Doubted) -> Task:
     return _move(_declaring(task, event.declared), "in_doubt", event.reason)
 
 
-def _restored(task: Task, event: Restored) -> Task:
+@_applies
+def _restored(task: Task, event: events.Restored) -> Task:
     if event.held:
         return replace(task, unchecked=True)
     key = task.attempts[-1].key if task.claimed_at_this_stage else task.key
@@ -137,7 +164,8 @@ def _restored(task: Task, event: Restored) -> Task:
     return replace(task, effect=effect, effect_before=effect, decisions=())
 
 
-def _started(task: Task, event: Started) -> Task:
+@_applies
+def _started(task: Task, event: events.Started) -> Task:
     attempt = replace(_holder(task, event.attempt_id), started_at=event.at)
     if run := task.run:
         run = replace(run, agent=attempt.agent, started_at=run.started_at or event.at)
@@ -153,7 +181,8 @@ def _started(task: Task, event: Started) -> Task:
     )
 
 
-def _finished(task: Task, event: Finished) -> Task:
+@_applies
+def _finished(task: Task, event: events.Finished) -> Task:
     attempt = _holder(task, event.attempt_id)
     if attempt.report:
         raise IllegalHistory(f"attempt {attempt.number} has already finished")
@@ -184,9 +213,9 @@ def _finished(task: Task, event: Finished) -> Task:
     return _move(task, event.status, event.reason, event.retry_at)
 
 
-def _spent(task: Task, event: Finished | Reaped) -> Budget:
+def _spent(task: Task, event: events.Finished | events.Reaped) -> Budget:
     """The budget once a started attempt has ended."""
-    budget, report = task.budget, event if isinstance(event, Finished) else None
+    budget, report = task.budget, event if isinstance(event, events.Finished) else None
     if report and not report.error:
         return budget
     read_back, requests = (report.read_back, report.error.requests) if report and report.error else (None, 0)
@@ -201,7 +230,8 @@ def _spent(task: Task, event: Finished | Reaped) -> Budget:
     return replace(budget, requests=requests, first_failed_at=budget.first_failed_at or event.at)
 
 
-def _report_refused(task: Task, event: ReportRefused) -> Task:
+@_applies
+def _report_refused(task: Task, event: events.ReportRefused) -> Task:
     attempt = task.attempt(event.attempt_id)
     if attempt is None:
         raise IllegalHistory(f"{event.attempt_id} is not one of the task's attempts")
@@ -213,7 +243,8 @@ def _report_refused(task: Task, event: ReportRefused) -> Task:
     return replace(task, attempts=_with(task, replace(attempt, report_refused=True)))
 
 
-def _reaped(task: Task, event: Reaped) -> Task:
+@_applies
+def _reaped(task: Task, event: events.Reaped) -> Task:
     if (event.cause == "expired") != (task.status in CLAIMABLE):
         raise IllegalHistory(f"a task that is {task.status} cannot be reaped as {event.cause}")
     if event.cause == "expired":
@@ -227,7 +258,8 @@ def _reaped(task: Task, event: Reaped) -> Task:
     return _move(replace(task, if_absent=event.if_absent), event.status, event.reason, event.retry_at)
 
 
-def _cancelled(task: Task, event: Cancelled) -> Task:
+@_applies
+def _cancelled(task: Task, event: events.Cancelled) -> Task:
     if task.status in HELD_BY_AGENT:
         attempt = replace(task.attempts[-1], ended_at=event.at, outcome="cancelled")
         effect = outcomes.after_loss(task, event.at) if attempt.started_at else task.effect
@@ -235,7 +267,8 @@ def _cancelled(task: Task, event: Cancelled) -> Task:
     return _move(task, "cancelled", _signed("Cancelled", event.actor, event.reason))
 
 
-def _resolved(task: Task, event: Resolved) -> Task:
+@_applies
+def _resolved(task: Task, event: events.Resolved) -> Task:
     if task.status != "in_doubt" and not task.impasse:
         raise IllegalHistory("the task needed no decision")
     note = _signed(f"Resolved as {event.outcome}", event.actor, event.reason)
@@ -252,7 +285,8 @@ def _resolved(task: Task, event: Resolved) -> Task:
     return _hand_on(_end_run(task, "succeeded" if succeeded else "failed", result, event.reason), event, note)
 
 
-def _reviewed(task: Task, event: Reviewed) -> Task:
+@_applies
+def _reviewed(task: Task, event: events.Reviewed) -> Task:
     if not (task.impasse or task.awaits_approval):
         raise IllegalHistory("the task was not waiting for approval")
     verdict = "approved" if event.approved else "rejected"
@@ -261,13 +295,15 @@ def _reviewed(task: Task, event: Reviewed) -> Task:
     return _hand_on(task, event, _signed(verdict.capitalize(), event.actor, event.reason))
 
 
-def _dependencies_changed(task: Task, event: DependenciesChanged) -> Task:
+@_applies
+def _dependencies_changed(task: Task, event: events.DependenciesChanged) -> Task:
     # It has no age while others must end first, so its wait begins when that changes.
     due_at = max(task.due_at, event.at) if task.blocked and event.blocked != task.blocked else task.due_at
     return replace(task, blocked=event.blocked, followed=event.followed, due_at=due_at)
 
 
-def _amended(task: Task, event: Amended) -> Task:
+@_applies
+def _amended(task: Task, event: events.Amended) -> Task:
     payload = {} if event.payload is None else {"payload": event.payload}
     plan = task.plan.changed({**event.changes, **payload}, task.stage)
     if event.mends:
@@ -287,28 +323,29 @@ def _amended(task: Task, event: Amended) -> Task:
     return _declaring(task, task.effect.declared)
 
 
-def _flagged(task: Task, event: Flagged) -> Task:
+@_applies
+def _flagged(task: Task, event: events.Flagged) -> Task:
     return replace(task, flag=event.code)
 
 
-def _held(task: Task, event: Held) -> Task:
+@_applies
+def _held(task: Task, event: events.Held) -> Task:
     return replace(task, hold=event, unchecked=event.since is not None)
 
 
-def _released(task: Task, event: Released) -> Task:
+@_applies
+def _released(task: Task, event: events.Released) -> Task:
     return replace(task, hold=None, unchecked=False, aging_from=event.aging_from or task.aging_from)
 
 
-def _resubmitted(task: Task, event: Resubmitted) -> Task:
+@_applies
+def _resubmitted(task: Task, event: events.Resubmitted) -> Task:
     return replace(task, successor=event.successor, successor_is_followed=event.followed)
 
 
-def _purged(task: Task, event: Purged) -> Task:
+@_applies
+def _purged(task: Task, event: events.Purged) -> Task:
     return replace(task, purged=True, size=0)
-
-
-def _set_aside(task: Task, event: SetAside) -> Task:
-    return task
 
 
 def _end_run(
@@ -349,8 +386,6 @@ def _move(task: Task, status: Status, note: str | None, retry_at: datetime | Non
     if status in FINAL:
         task = _end_run(task, cast(Ending, status))
         return replace(task, status=status, note=note, finished_at=task.updated_at, impasse=None)
-    if status in HELD_BY_AGENT:
-        raise IllegalHistory(f"an attempt cannot end in {status}")
     return replace(task, status=status, note=note, due_at=retry_at or task.updated_at)
 
 
@@ -367,26 +402,3 @@ def _with(task: Task, attempt: Attempt) -> tuple[Attempt, ...]:
 
 def _signed(action: str, actor: str, reason: str | None) -> str:
     return f"{action} by {actor}: {reason}" if reason else f"{action} by {actor}."
-
-
-_STEPS: dict[type[Event], tuple[Collection[Status], Callable[[Task, Any], Task]]] = {
-    Claimed: (CLAIMABLE, _claimed),
-    Reimported: (ANY, reimported),
-    Doubted: (CLAIMABLE, _doubted),
-    Restored: (UNFINISHED, _restored),
-    Started: ({"claimed"}, _started),
-    Finished: ({"running", "in_doubt"}, _finished),
-    ReportRefused: (ANY, _report_refused),
-    Reaped: (HELD_BY_AGENT | CLAIMABLE, _reaped),
-    Flagged: (CLAIMABLE, _flagged),
-    Amended: ({*CLAIMABLE, "in_doubt"}, _amended),
-    Held: (UNFINISHED, _held),
-    Released: (UNFINISHED, _released),
-    Purged: (FINAL, _purged),
-    SetAside: (ANY, _set_aside),
-    Resubmitted: (FINAL, _resubmitted),
-    Cancelled: (UNFINISHED, _cancelled),
-    Resolved: ({"in_doubt", "pending"}, _resolved),
-    Reviewed: (CLAIMABLE, _reviewed),
-    DependenciesChanged: (CLAIMABLE, _dependencies_changed),
-}

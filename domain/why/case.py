@@ -1,6 +1,6 @@
 """The facts about one wait, from which its reasons are worded."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from datetime import datetime
 from typing import NamedTuple
 
@@ -11,11 +11,6 @@ from ..task.aggregate import Task
 from ..task.dependencies import Dependency
 from ..text import moment, span
 from .agent_matches import AgentMatches
-from .codes import Code
-from .fixes import Reason, command
-
-NAMED = 5
-"""A message names this many things, and counts the rest."""
 
 
 class Holder(NamedTuple):
@@ -54,24 +49,5 @@ class Case(NamedTuple):
     stuck_upstream: str | None = None
     """A task that it waits for, perhaps through others, and that will not end by itself."""
 
-    def command(self, verb: str, code: Code, **options: object) -> str:
-        """A command on the task, or on all that wait for this reason."""
-        if self.task:
-            return command(verb, self.task.id, **options)
-        return command(verb, why=code, queue=self.lane.queue, **options) if verb != "amend" else self.look(code)
-
-    def look(self, code: Code) -> str:
-        return command("list", why=code, queue=self.lane.queue)
-
     def until(self, at: datetime) -> str:
         return f"{moment(at)}, in {span((at - self.now).total_seconds())}"
-
-
-Wording = Mapping[Code, Callable[[Case], list[Reason]]]
-
-
-def signed(event: Intervention | None) -> tuple[str, dict[str, object]]:
-    if event is None:
-        return ".", {}
-    words = f" by {event.actor} at {moment(event.at)}" + (f": {event.reason}" if event.reason else ".")
-    return words, {"by": event.actor, "at": moment(event.at), "reason": event.reason}

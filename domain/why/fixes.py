@@ -1,20 +1,28 @@
-"""A reason for waiting, and the commands that cure one."""
+"""What would free a task: one value, which is shown as a command or as a button."""
 
 import shlex
-from typing import Any, NamedTuple, cast
+from collections.abc import Mapping
+from typing import NamedTuple, cast
 
 from ..dispatch.lanes import Lane
-from .codes import Code
 
 
-class Reason(NamedTuple):
-    code: Code
-    message: str
-    waiting_helps: bool
-    fix: str | None
-    evidence: dict[str, Any]
-    cause: str = ""
-    """With the code, it tells apart troubles that need different cures."""
+class Fix(NamedTuple):
+    verb: str
+    """An `onward` command, such as "amend" or "queue set"."""
+    subject: str | None = None
+    options: Mapping[str, object] = {}
+    changes: Mapping[str, object] = {}
+    """Fields to set, by their names in the API. None restores a default."""
+    was: Mapping[str, object] = {}
+    """The settings that `changes` would replace."""
+    label: str | None = None
+    """For its button. Some fixes, such as starting an agent, have none."""
+
+    def __str__(self) -> str:
+        values = {name.replace("labels", "label"): value for name, value in self.changes.items()}
+        cleared = tuple(name for name, value in self.changes.items() if value is None)
+        return command(self.verb, self.subject, **self.options, **values, clear=cleared)
 
 
 def command(verb: str, subject: str | None = None, /, **options: object) -> str:
@@ -29,10 +37,11 @@ def command(verb: str, subject: str | None = None, /, **options: object) -> str:
     return f"onward {verb} {' '.join(map(_quoted, words))}".rstrip()
 
 
-def agent_command(lane: Lane) -> str:
-    """Starts an agent that serves the lane. COMMAND is for the user to fill in."""
+def start_an_agent(lane: Lane) -> Fix:
+    """One that serves the lane. COMMAND is for the user to fill in."""
     script = f"{lane.kind}=COMMAND"
-    return command("agent", run=script, verify=script if lane.verify else None, label=lane.labels, name=lane.assignee)
+    verify = script if lane.verify else None
+    return Fix("agent", options={"run": script, "verify": verify, "label": lane.labels, "name": lane.assignee})
 
 
 def _quoted(word: str) -> str:

@@ -1,116 +1,386 @@
-"""`why`: puts into words, with evidence and a cure, all that `matching` finds in a task's way."""
+"""One record for each reason that a task waits: its words, its fix, and how the watchdog and `doctor` treat it.
 
-from collections.abc import Sequence
+To add one, name it in `Code` and detect it in `dispatch/lanes.py`, and write its record here."""
 
-from ..dispatch.lanes import SETTLES_A_DOUBT, obstacles
-from ..task.messages import own_message
-from ..text import count, listing, moment
-from . import gates
-from .agent_matches import agent_reasons
-from .case import NAMED, Case, Holder, Wording, signed
-from .codes import RANK
-from .fixes import Reason, command
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, Literal, NamedTuple, get_args
+
+from ..alerts.alert import AlertType
+from ..dispatch.agents import Presence
+from ..dispatch.lanes import SETTLES_A_DOUBT, Code, obstacles
+from ..event import Intervention
+from ..task.aggregate import Task
+from ..task.events import CLAIMABLE, FINAL, Imported
+from ..task.stages import rounds_used
+from ..text import count, listing, moment, span
+from .agent_matches import closest_lack, near_misses
+from .case import Case, Holder
+from .fixes import Fix, start_an_agent
+
+NAMED = 5
+"""A message names this many things, and counts the rest."""
+RANK: dict[str, int] = {code: rank for rank, code in enumerate(get_args(Code))}
+
+CheckName = Literal[
+    "The log is whole",
+    "Records agree with the log, and have what routing needs",
+    "Agents are connected",
+    "Agents are claiming",
+    "Labels, kinds, queues and assignees match an agent",
+    "Agents keep up",
+    "Limits leave room",
+    "No pause, hold or window keeps tasks too long",
+    "No task waits for a person",
+    "No task waits for one that failed",
+    "Running tasks show signs of life",
+    "Routes are healthy",
+    "Read-backs answer",
+    "Schedules make their tasks",
+    "No task failed in the last hour",
+]
+"""The lines of `doctor`'s checklist, in order."""
+
+
+class Reason(NamedTuple):
+    message: str
+    waiting_helps: bool
+    fix: Fix | None = None
+    evidence: dict[str, Any] = {}
+    cause: str = ""
+    """With the code, it tells apart troubles that need different fixes."""
+    code: Code = "damaged_record"
+    """`explain` sets it from the record."""
+
+
+Wording = Callable[[Case], Iterable[Reason]]
+
+
+class Record(NamedTuple):
+    words: Wording
+    check: CheckName | None
+    """The line of the checklist that it fails."""
+    alert: AlertType = "task_overdue"
+    alerts_at_once: bool = False
+    expires: bool = True
+    """Whether `expire_after` can end a task that waits for it."""
+    in_line: bool = False
+    """Nothing is wrong with the task: its turn has not come."""
+    of_agents: bool = False
+    """The lane does not show it, so its words are always asked for, and are empty if it does not apply."""
+
+
+REASONS: dict[Code, Record] = {}
 
 
 def explain(case: Case) -> list[Reason]:
     """Every reason that applies, the decisive one first. Never empty."""
-    found = [
-        reason for code in obstacles(case.lane, case.due_at, case.load, case.now) for reason in _WORDING[code](case)
-    ]
-    if "needs_approval" in case.lane.gates or not case.lane.kind or (case.task and case.task.impasse):
-        return [each for each in found if each.code in case.lane.gates]  # No agent or limit has a say in these.
-    found += agent_reasons(case.lane, case.matches, case.task and case.task.id, case.now)
-    if case.ahead.tasks:
-        found.append(_behind_others(case))
-    if not found:
-        free = [agent.name for agent in case.matches.matching["free"]]
-        message = f"Nothing is in its way: {listing(free[:NAMED], len(free))} can take it at the next claim."
-        found.append(Reason("ready", message, True, None, {"names": free[:NAMED]}))
-    return sorted(found, key=lambda reason: RANK[reason.code])
+    codes = obstacles(case.lane, case.due_at, case.load, case.now)
+    if "needs_approval" in codes or not case.lane.kind or (case.task and case.task.impasse):
+        return _worded(case, case.lane.gates)  # No agent or limit has a say in these.
+    found = _worded(case, [*codes, *(code for code, record in REASONS.items() if record.of_agents)])
+    return sorted(found, key=lambda reason: RANK[reason.code]) or _worded(case, ["ready"])
 
 
-def _not_due(case: Case) -> list[Reason]:
+def _worded(case: Case, codes: Iterable[Code]) -> list[Reason]:
+    return [each._replace(code=code) for code in codes for each in REASONS[code].words(case)]
+
+
+def _reason(code: Code, check: CheckName | None, **traits: Any) -> Callable[[Wording], Wording]:
+    return lambda words: REASONS.setdefault(code, Record(words, check, **traits)).words
+
+
+_TOO_LONG: CheckName = "No pause, hold or window keeps tasks too long"
+
+
+@_reason(
+    "damaged_record",
+    "Records agree with the log, and have what routing needs",
+    alert="task_damaged",
+    alerts_at_once=True,
+    expires=False,
+)
+def _damaged_record(case: Case) -> Iterator[Reason]:
+    if (task := case.task) is None:
+        message = "It was imported without routing fields that the tasks which ran all have."
+        yield Reason(message, False, _on_all(case, "list", "damaged_record"), cause="imported")
+        return
+    known = task.submitted.damaged if isinstance(task.submitted, Imported) else {}
+    values = {field: known.get(field) or field.removesuffix("s").upper() for field in task.damaged}
+    message = f"It was imported with no {listing(task.damaged, len(task.damaged))}, which the tasks that ran all have."
+    yield Reason(message, False, Fix("amend", task.id, changes=values), {"fields": list(task.damaged)}, "imported")
+
+
+@_reason("on_hold", _TOO_LONG, expires=False)
+def _on_hold(case: Case) -> Iterator[Reason]:
     task = case.task
-    message = f"It is not due until {case.until(case.due_at)}."
-    if task and task.status == "retrying":
-        message += f" {own_message(task)}"
+    words, evidence = _signed(task and task.hold)
+    if task and task.unchecked and task.hold and not task.hold.since:
+        words = words.rstrip(".") + ". It was also restored from a backup, and may have run since; check that first."
+    fix = Fix("release", task.id, label="Release it") if task else _on_all(case, "release", "on_hold")
+    yield Reason(f"It was put on hold{words}", False, fix, evidence)
+
+
+@_reason("needs_decision", "No task waits for a person", alert="task_in_doubt", alerts_at_once=True, expires=False)
+def _needs_decision(case: Case) -> Iterator[Reason]:
+    if (task := case.task) is None:
+        message = "An attempt may have had an effect and did not say, or the rounds of rework are used up."
+        yield Reason(message, False, _on_all(case, "list", "needs_decision"))
+    elif task.impasse:
+        message = f"{rounds_used(task)} Approve one more, or resolve it as succeeded or failed."
+        yield Reason(message, False, _approve(task), vars(task.impasse))
+    else:
+        message = f"{own_message(task)} Check whether it had its effect, then resolve it as succeeded, failed or retry."
+        message += f" Its key is {task.effect.key}." if task.stage and task.effect.key else ""
+        attempt = task.last_attempt
+        evidence = {"attempt": attempt.number, "agent": attempt.agent, "key": task.effect.key} if attempt else {}
+        outcome, found = ("succeeded", "its") if task.effect.known == "happened" else ("retry", "no")
+        about = {"attempt": len(task.attempts), "stage": task.stage, "reason": f"I checked, and it had {found} effect"}
+        yield Reason(message, False, Fix("resolve", task.id, {"outcome": outcome, **about}), evidence)
+
+
+@_reason("needs_approval", "No task waits for a person", expires=False)
+def _needs_approval(case: Case) -> Iterator[Reason]:
+    stage = case.task and case.task.stage
+    message = f"{f'Stage {stage}' if stage else 'Its stage'} is manual, so an operator must approve it or reject it."
+    fix = _approve(case.task) if case.task else _on_all(case, "approve", "needs_approval")
+    yield Reason(message, False, fix, {"stage": stage})
+
+
+@_reason("dependency_failed", "No task waits for one that failed", alerts_at_once=True)
+def _dependency_failed(case: Case) -> Iterator[Reason]:
+    if (task := case.task) is None:
+        yield Reason("A task that it waits for did not succeed.", False)
+        return
+    failed = {name: each for name, each in case.dependencies.items() if each.has_failed(task.plan.after_mode)}
+    if not failed:
+        yield Reason("The task that failed has just been resubmitted.", True)
+        return
+    named = [f"{each.id} ({each.status})" for each in failed.values()]
+    message = f"It waits for {listing(named[:NAMED], len(named))}, which can no longer succeed. "
+    after = tuple(filter(None, (failed[name].successor if name in failed else name for name in task.plan.after)))
+    # Going on without it would skip the very check that failed, so that is never the fix on offer.
+    if to_resubmit := next((each.id for each in failed.values() if not each.successor), None):
+        message += "Resubmit that, and this one will wait for the new task. Or cancel this one."
+        fix = Fix("resubmit", to_resubmit, label=f"Resubmit {to_resubmit}")
+    else:
+        message += "It was resubmitted before the upgrade to format 2, so amend after to name the new task."
+        fix = Fix("amend", task.id, changes={"after": after}, label="Wait for the resubmissions instead")
+    evidence = {"failed": [each.id for each in failed.values()][:20], "to_resubmit": to_resubmit, "after": list(after)}
+    yield Reason(message, False, fix, evidence)
+
+
+@_reason("dependency_pending", None, expires=False)
+def _dependency_pending(case: Case) -> Iterator[Reason]:
+    if case.task is None:
+        yield Reason("It waits for other tasks to end.", True)
+        return
+    pending = [each for each in case.dependencies.values() if each.status not in FINAL]
+    named = [f"{each.id} ({each.status or 'damaged'})" for each in pending]
+    message = f"It waits for {listing(named[:NAMED], len(named)) or 'tasks that have just ended'}."
+    stuck, fix = case.stuck_upstream, Fix("amend", case.task.id, changes={"after": None})
+    message += f" That will not end by itself: {stuck} needs a person." if stuck else ""
+    yield Reason(
+        message, not stuck, Fix("why", stuck) if stuck else fix, {"pending": [each.id for each in pending[:20]]}
+    )
+
+
+@_reason("not_due", _TOO_LONG)
+def _not_due(case: Case) -> Iterator[Reason]:
+    task, message = case.task, f"It is not due until {case.until(case.due_at)}."
+    message += f" {own_message(task)}" if task and task.status == "retrying" else ""
     too_soon = task and (task.read_back_at or task.submitted.due_at or case.now) > case.now
-    fix = None if too_soon else case.command("amend", "not_due", clear="not_before")
-    return [Reason("not_due", message, True, fix, {"due_at": moment(case.due_at)})]
+    fix = None if too_soon else _amend(case, "not_due", "Make it due now", not_before=None)
+    yield Reason(message, True, fix, {"due_at": moment(case.due_at)})
 
 
-def _outside_window(case: Case) -> list[Reason]:
+@_reason("outside_window", _TOO_LONG)
+def _outside_window(case: Case) -> Iterator[Reason]:
     window = case.lane.window
     assert window
     opens = window.first_open(max(case.now, case.due_at))
     message = f"It is outside its window ({window}), which next lets it run at {case.until(opens)}."
-    fix = case.command("amend", "outside_window", clear="window")
-    return [Reason("outside_window", message, True, fix, {"window": str(window), "due_at": moment(opens)})]
+    fix = _amend(case, "outside_window", "Remove its window", window=None)
+    yield Reason(message, True, fix, {"window": str(window), "due_at": moment(opens)})
 
 
-def _queue_paused(case: Case) -> list[Reason]:
-    queue, (words, evidence) = case.lane.queue, signed(case.pause)
-    message = f"Queue {queue} was paused{words}"
-    return [Reason("queue_paused", message, False, command("queue resume", queue), {"queue": queue, **evidence}, queue)]
+@_reason("queue_paused", _TOO_LONG)
+def _queue_paused(case: Case) -> Iterator[Reason]:
+    queue, (words, evidence) = case.lane.queue, _signed(case.pause)
+    fix = Fix("queue resume", queue, label=f"Resume queue {queue}")
+    yield Reason(f"Queue {queue} was paused{words}", False, fix, {"queue": queue, **evidence}, queue)
 
 
-def _route_held(case: Case) -> list[Reason]:
+@_reason("route_held", "Routes are healthy")
+def _route_held(case: Case) -> Iterator[Reason]:
     breaker = case.breaker
     assert breaker and breaker.held_since and breaker.next_probe_at
-    probing = breaker.probe and breaker.next_probe_at <= case.now and breaker.probe.task_id
-    message = (
-        f"Route {breaker.id} has been in outage since {moment(breaker.held_since)}, and its breaker holds its tasks. "
-    )
-    message += f"{probing} is probing it." if probing else f"One will probe it at {case.until(breaker.next_probe_at)}."
-    evidence = {"route": breaker.id, "held_since": moment(breaker.held_since), "due_at": moment(breaker.next_probe_at)}
-    return [Reason("route_held", message, True, command("routes breaker", breaker.id, off=True), evidence, breaker.id)]
+    route, since, due = breaker.id, moment(breaker.held_since), breaker.next_probe_at
+    probing = breaker.probe and due <= case.now and breaker.probe.task_id
+    message = f"Route {route} has been in outage since {since}, and its breaker holds its tasks. "
+    message += f"{probing} is probing it." if probing else f"One will probe it at {case.until(due)}."
+    fix = Fix("routes breaker", route, {"off": True}, label="Switch the breaker off")
+    yield Reason(message, True, fix, {"route": route, "held_since": since, "due_at": moment(due)}, route)
 
 
-def _concurrency_limit(case: Case) -> list[Reason]:
-    queue, load, capacity = case.lane.queue, case.load, case.load.capacity()
-    found: list[Reason] = []
+@_reason("no_agents", "Agents are connected", of_agents=True)
+def _no_agents(case: Case) -> Iterator[Reason]:
+    if not case.matches.total:
+        yield _of_agents(case, "No agent is connected to this server.")
+
+
+@_reason("no_matching_agent", "Labels, kinds, queues and assignees match an agent", of_agents=True)
+def _no_matching_agent(case: Case) -> Iterator[Reason]:
+    lane, matches = case.lane, case.matches
+    if matches.matching or not matches.total:
+        return
+    misses = near_misses(lane, matches)
+    hints = [f" Is {each.field.removesuffix('s')} {each.given} meant to be {each.meant}?" for each in misses]
+    message = f"No agent matches it ({matches}).{''.join(hints)}"
+    reason = _of_agents(case, message, near_misses=[each._asdict() for each in misses])
+    if misses:
+        meant: dict[str, object] = {each.field: each.meant for each in misses}
+        if meant.pop("labels", None):
+            swaps = {each.given: each.meant for each in misses if each.field == "labels"}
+            meant["labels"] = tuple(swaps.get(label, label) for label in lane.labels)
+        label = "Change " + ", ".join(f"{each.given} to {each.meant}" for each in misses)
+        reason = reason._replace(fix=case.task and Fix("amend", case.task.id, changes=meant, label=label))
+    yield reason._replace(cause=closest_lack(lane, matches))
+
+
+@_reason("agents_offline", "Agents are connected", of_agents=True)
+def _agents_offline(case: Case) -> Iterator[Reason]:
+    if set(case.matches.matching) == {"offline"}:
+        offline = case.matches.matching["offline"]
+        last = max(offline, key=lambda agent: agent.seen_at)
+        message = f"Every agent that could take it is offline ({case.matches}). "
+        message += f"{last.name} was last seen {span((case.now - last.seen_at).total_seconds())} ago."
+        yield _of_agents(case, message, last_seen={agent.name: moment(agent.seen_at) for agent in offline[:NAMED]})
+
+
+@_reason("agents_not_claiming", "Agents are claiming", of_agents=True)
+def _agents_not_claiming(case: Case) -> Iterator[Reason]:
+    if "free" not in case.matches.matching and (idle := case.matches.matching.get("not_claiming")):
+        quiet = span((case.now - max(agent.engaged_at for agent in idle)).total_seconds())
+        message = f"Heartbeats come from {_listed(idle)}, with free slots, but no claim has for {quiet}"
+        yield _of_agents(case, f"{message} ({case.matches}). Restart the agent.", names=_names(idle))
+
+
+@_reason("concurrency_limit", "Limits leave room", in_line=True)
+def _concurrency_limit(case: Case) -> Iterator[Reason]:
+    queue, capacity = case.lane.queue, case.load.capacity()
     if not capacity["queue"]:
-        holders = [each for each in case.holders if each.queue == queue]
-        fix = command("queue set", queue, concurrency=len(holders) + 1)
-        found.append(_full(f"Queue {queue}", queue, load.rules.concurrency, holders, fix))
+        yield _full(queue, case.load.rules.concurrency, [each for each in case.holders if each.queue == queue])
     if not capacity["global"]:
-        fix = command("queue limits", concurrency=len(case.holders) + 1)
-        found.append(_full("The server", None, load.global_limit, case.holders, fix))
-    return found
+        yield _full(None, case.load.global_limit, case.holders)
 
 
-def _full(what: str, queue: str | None, limit: int | None, holders: Sequence[Holder], fix: str) -> Reason:
-    named = [
-        f"{each.task_id} ({'stopping' if each.stopping else 'running'} on {each.agent})" for each in holders[:NAMED]
-    ]
-    message = f"{what} has a concurrency limit of {limit}"
+@_reason("rate_limit", "Limits leave room", in_line=True)
+def _rate_limit(case: Case) -> Iterator[Reason]:
+    queue, rate, frees_at = case.lane.queue, case.load.rules.rate, case.rate_frees_at or case.now
+    assert rate
+    message = f"Queue {queue} has used its rate of {rate}. The next claim can be at {case.until(frees_at)}."
+    was = {"rate": rate.limit, "per": rate.per}
+    fix = Fix("queue set", queue, changes={"rate": None}, was=was, label="Remove the rate limit")
+    yield Reason(message, True, fix, {"queue": queue, "rate": vars(rate), "due_at": moment(frees_at)}, queue)
+
+
+@_reason("agents_busy", "Agents keep up", in_line=True, of_agents=True)
+def _agents_busy(case: Case) -> Iterator[Reason]:
+    if "free" not in case.matches.matching and (busy := case.matches.matching.get("busy")):
+        message = f"Every slot is taken on {_listed(busy)} ({case.matches})."
+        yield _of_agents(case, message, names=_names(busy))._replace(waiting_helps=True)
+
+
+@_reason("behind_others", "Agents keep up", in_line=True, of_agents=True)
+def _behind_others(case: Case) -> Iterator[Reason]:
+    if (ahead := case.ahead).tasks:
+        number = ("At least " if ahead.or_more else "") + count(ahead.tasks, "task")
+        priority = min(ahead.top_priority + 1, SETTLES_A_DOUBT - 1)
+        fix = _amend(case, "behind_others", "Move it to the front", priority=priority)
+        message = f"{number} of higher priority or greater age will go first."
+        evidence = {"ahead": ahead.tasks, "top_priority": ahead.top_priority}
+        yield Reason(message, True, None if case.lane.priority == SETTLES_A_DOUBT else fix, evidence)
+
+
+@_reason("ready", "Agents keep up", in_line=True)
+def _ready(case: Case) -> Iterator[Reason]:
+    free = case.matches.matching["free"]
+    yield Reason(
+        f"Nothing is in its way: {_listed(free)} can take it at the next claim.", True, None, {"names": _names(free)}
+    )
+
+
+def own_message(task: Task) -> str:
+    """One line on how a task stands, from its own history alone."""
+    attempt = task.last_attempt
+    if task.purged:
+        return f"It ended as {task.status}, and its content was purged."
+    if task.hold and task.status in CLAIMABLE:
+        return f"On hold, by {task.hold.actor}."
+    if task.blocked and task.status in CLAIMABLE:
+        return (
+            "Waiting for other tasks." if task.blocked == "dependency_pending" else "A task that it needs has failed."
+        )
+    if task.impasse or task.awaits_approval:
+        return f"Waiting for a person, at stage {task.stage}."
+    if task.status == "pending" and task.due_at > task.updated_at:
+        return f"Waiting until {moment(task.due_at)}."
+    if task.status == "pending":
+        return f"Waiting for an agent to claim {f'stage {task.stage}' if task.runs else 'it'}."
+    if attempt and task.status == "claimed":
+        return f"Claimed by {attempt.agent}, which has not started it yet."
+    if attempt and task.status == "running":
+        return f"Running on {attempt.agent}."
+    error = task.claimed_at_this_stage and attempt and attempt.report and attempt.report.message
+    if error and task.status != "cancelled" and task.status != "succeeded":
+        return f"{_gist(error)} {task.note or ''}".strip()
+    return task.note or "Succeeded."
+
+
+def _gist(text: str) -> str:
+    """The first line, as a short sentence."""
+    line = text.strip().partition("\n")[0].strip()
+    return line[:200] + "…" if len(line) > 200 else line.rstrip(".:") + "."
+
+
+def _on_all(case: Case, verb: str, code: Code) -> Fix:
+    """For a whole lane: a command on all the tasks that wait for this reason."""
+    return Fix(verb, options={"why": code, "queue": case.lane.queue})
+
+
+def _amend(case: Case, code: Code, label: str, **changes: object) -> Fix:
+    return Fix("amend", case.task.id, changes=changes, label=label) if case.task else _on_all(case, "list", code)
+
+
+def _approve(task: Task) -> Fix:
+    return Fix("approve", task.id, {"stage": task.stage, "round": task.round})
+
+
+def _signed(event: Intervention | None) -> tuple[str, dict[str, object]]:
+    if event is None:
+        return ".", {}
+    words = f" by {event.actor} at {moment(event.at)}" + (f": {event.reason}" if event.reason else ".")
+    return words, {"by": event.actor, "at": moment(event.at), "reason": event.reason}
+
+
+def _of_agents(case: Case, message: str, **facts: object) -> Reason:
+    evidence = {"agents": case.matches.total, "filters": dict(case.matches.tally), **facts}
+    return Reason(message, False, start_an_agent(case.lane), evidence)
+
+
+def _names(agents: Sequence[Presence]) -> list[str]:
+    return [agent.name for agent in agents[:NAMED]]
+
+
+def _listed(agents: Sequence[Presence]) -> str:
+    return listing(_names(agents), len(agents))
+
+
+def _full(queue: str | None, limit: int | None, holders: Sequence[Holder]) -> Reason:
+    named = [f"{h.task_id} ({'stopping' if h.stopping else 'running'} on {h.agent})" for h in holders[:NAMED]]
+    message = f"{f'Queue {queue}' if queue else 'The server'} has a concurrency limit of {limit}"
     message += f", taken up by {listing(named, len(holders))}." if holders else "."
     evidence = {"queue": queue, "limit": limit, "held": len(holders), "holders": [h.task_id for h in holders[:20]]}
-    return Reason("concurrency_limit", message, bool(limit), fix, evidence, queue or "")
-
-
-def _rate_limit(case: Case) -> list[Reason]:
-    queue, rate, frees_at = case.lane.queue, case.load.rules.rate, case.rate_frees_at or case.now
-    message = f"Queue {queue} has used its rate of {rate}. The next claim can be at {case.until(frees_at)}."
-    evidence = {"queue": queue, "rate": rate and vars(rate), "due_at": moment(frees_at)}
-    return [Reason("rate_limit", message, True, command("queue set", queue, clear="rate"), evidence, queue)]
-
-
-def _behind_others(case: Case) -> Reason:
-    ahead = case.ahead
-    number = ("At least " if ahead.or_more else "") + count(ahead.tasks, "task")
-    message = f"{number} of higher priority or greater age will go first."
-    fix = case.command("amend", "behind_others", priority=min(ahead.top_priority + 1, SETTLES_A_DOUBT - 1))
-    fix = None if case.lane.priority == SETTLES_A_DOUBT else fix
-    return Reason("behind_others", message, True, fix, {"ahead": ahead.tasks, "top_priority": ahead.top_priority})
-
-
-_WORDING: Wording = {
-    **gates.WORDING,
-    "not_due": _not_due,
-    "outside_window": _outside_window,
-    "queue_paused": _queue_paused,
-    "route_held": _route_held,
-    "concurrency_limit": _concurrency_limit,
-    "rate_limit": _rate_limit,
-}
+    verb, raised = "queue set" if queue else "queue limits", len(holders) + 1
+    fix = Fix(verb, queue, {}, {"concurrency": raised}, {"concurrency": limit}, f"Raise the limit to {raised}")
+    return Reason(message, bool(limit), fix, evidence, queue or "")

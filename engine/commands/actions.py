@@ -1,64 +1,33 @@
-"""The command by which an operator changes a task."""
+"""The commands by which an operator changes a task."""
 
-from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
-from functools import partial
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from inspect import signature
 from typing import Any
 
-from ...domain.event import Event, Stamp
-from ...domain.task.actions import amend, check_version, release
-from ...domain.task.aggregate import Task, task_stream
+from ...domain.event import Event
+from ...domain.task.actions import check_version
+from ...domain.task.aggregate import task_stream
 from ..repository import Affected
 from ..writer.unit_of_work import Command, UnitOfWork
-
-Decide = Callable[[Task, Stamp], list[Event]]
 
 
 @dataclass(slots=True)
 class Operate(Command[Affected]):
     task_id: str
-    decide: Decide
+    rule: Callable[..., list[Event]]
+    """It is given the task, a stamp, and those of `fields` and of the look-ups that it names."""
     actor: str
     expected_version: int | None = None
+    fields: dict[str, Any] = field(default_factory=dict[str, Any])
 
     def streams(self) -> Iterable[str]:
         return (task_stream(self.task_id),)
 
     def run(self, uow: UnitOfWork) -> Affected:
-        task = uow.task(self.task_id)
+        task, wanted = uow.task(self.task_id), signature(self.rule).parameters
         check_version(task, self.expected_version)
-        uow.record(self.decide(task, uow.clock.stamp(self.actor)))
+        offered = {**self.fields, "look_up": uow.dependencies, "pauses_of": uow.pauses}
+        arguments = {name: value for name, value in offered.items() if name in wanted}
+        uow.record(self.rule(task, uow.clock.stamp(self.actor), **arguments))
         return Affected(uow.shown(self.task_id))
-
-
-@dataclass(slots=True)
-class Amend(Command[Affected]):
-    task_id: str
-    changes: Mapping[str, Any]
-    reason: str | None
-    actor: str
-    expected_version: int | None = None
-
-    def streams(self) -> Iterable[str]:
-        return (task_stream(self.task_id),)
-
-    def run(self, uow: UnitOfWork) -> Affected:
-        decide = partial(
-            amend, reason=self.reason, changes=self.changes, look_up=uow.dependencies, pauses_of=uow.pauses
-        )
-        return Operate(self.task_id, decide, self.actor, self.expected_version).run(uow)
-
-
-@dataclass(slots=True)
-class Release(Command[Affected]):
-    task_id: str
-    reason: str | None
-    actor: str
-    expected_version: int | None = None
-
-    def streams(self) -> Iterable[str]:
-        return (task_stream(self.task_id),)
-
-    def run(self, uow: UnitOfWork) -> Affected:
-        decide = partial(release, reason=self.reason, pauses_of=uow.pauses)
-        return Operate(self.task_id, decide, self.actor, self.expected_version).run(uow)

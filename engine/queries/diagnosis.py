@@ -10,7 +10,7 @@ from ...domain.errors import LogDamaged
 from ...domain.task.aggregate import Task
 from ...domain.why.ages import summarise
 from ...domain.why.diff import Difference, differences
-from ...domain.why.fixes import Reason
+from ...domain.why.reasons import Reason
 from ...projections import shape
 from ...projections import tasks as task_view
 from ...projections.comparer import Comparer

@@ -17,8 +17,7 @@ from ...domain.task.aggregate import Task
 from ...domain.task.dependencies import Dependency, latest
 from ...domain.why.agent_matches import AgentMatches, match_agents
 from ...domain.why.case import Ahead, Case, Holder
-from ...domain.why.fixes import Reason
-from ...domain.why.reasons import explain
+from ...domain.why.reasons import Reason, explain
 from ...projections import lanes, waits
 from ...store import log, streams
 from ...store.database import Connection

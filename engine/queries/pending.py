@@ -5,8 +5,8 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from ...domain.dispatch.expiry import due_since, has_no_age
+from ...domain.dispatch.lanes import Code
 from ...domain.why.ages import Ages, summarise
-from ...domain.why.codes import Code
 from ...projections import lanes, waits
 from ...projections.lanes import LaneRow
 from ...store.database import Connection

@@ -23,9 +23,8 @@ from ...domain.alerts.findings import (
     worst_first,
 )
 from ...domain.dispatch import expiry, route_health
-from ...domain.dispatch.lanes import Lane
-from ...domain.why.codes import Code
-from ...domain.why.fixes import Reason
+from ...domain.dispatch.lanes import Code, Lane
+from ...domain.why.reasons import Reason
 from ...projections import alerts, lanes, waits
 from ...projections.lanes import LaneRow
 from ...store.tables import marks, traffic

@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from datetime import datetime
 from typing import NamedTuple
 
+from ...domain.dispatch.lanes import Code
 from ...domain.errors import NotFound
 from ...domain.task.aggregate import Task, task_stream
 from ...domain.task.events import Status
 from ...domain.text import count, moment
-from ...domain.why.codes import Code
 from ...projections import lanes
 from ...projections import tasks as task_view
 from ...projections.tasks import Cursor, InLanes, TaskFilter

@@ -7,5 +7,8 @@ CREATE TABLE onward_snapshots (
     checksum TEXT NOT NULL
 );
 
+-- A format 1 server that was left running reads this column in every commit. The new name stops it from writing.
+ALTER TABLE onward_head RENAME COLUMN views_broken TO views_unusable;
+
 -- The views have new columns. This mark has them made again from the log.
-UPDATE onward_head SET views_broken = 1;
+UPDATE onward_head SET views_unusable = 1;

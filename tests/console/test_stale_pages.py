@@ -41,11 +41,13 @@ def test_a_double_click_passes_one_gate(client, frozen):
     page = frozen("task?id=a")
     assert "has changed since you saw it" in send_twice(page, page.get_by_role("button", name="Approve"))
 
-    # The second click comes after the next page has loaded, with its own Approve under the pointer.
+    page.clock.install(), page.clock.pause_at(4e9)  # So that the next page is still new, however slow the machine.
+    # A second click, fast or slow, comes after the next page has loaded, with its own Approve under the pointer.
     frozen("task?id=b").get_by_role("button", name="Approve").click()
     expect(page.locator("#why")).to_contain_text("Stage finance")
-    page.get_by_role("button", name="Approve").hover()
+    page.get_by_role("button", name="Approve").hover(force=True)
     page.mouse.down(click_count=2), page.mouse.up(click_count=2)
+    page.mouse.down(), page.mouse.up()
     assert page.evaluate("fetch(location.href).then(r => r.text())").count("Stage finance is manual")
     assert [(client.get(each).status, client.get(each).stage) for each in "ab"] == [("pending", "finance")] * 2
 
@@ -144,7 +146,10 @@ def test_expire_after_first_says_how_many_tasks_it_would_reap(client, frozen):
     page.locator("#queue-default").get_by_role("button", name="Save").click()
     expect(page.locator("h1")).to_have_text("Reap 2 tasks?")
     assert client.queue("default").expire_after is None
-    page.get_by_role("button", name="Save, and reap").click()
+    client.submit("job", id="c")
+    until(lambda: client.count_expiring("default", 0.05).tasks == 3)
+    for number in (2, 3):
+        page.get_by_role("button", name=f"Save, and reap {number} tasks").click()
     until_status(client, "a", "reaped")
 
 
@@ -173,3 +178,31 @@ def test_giving_up_is_final(client, frozen, sqlite_server, button, place):
     page.get_by_role("button", name=button).click()
     expect(page.get_by_role("status")).to_contain_text("Done")
     assert (client.get("t").status, client.get("t").round) == place
+
+
+def test_a_refresh_never_swaps_the_question(client, sqlite_server, visit):
+    def put_in_doubt():
+        sqlite_server.run_one(outcome="failed", error={"message": "Out of memory.", "type": "killed"})
+
+    client.submit("job", id="t"), put_in_doubt()
+    page = visit(sqlite_server)
+    page.goto("/console/task?id=t")
+    client.resolve("t", "retry"), put_in_doubt()
+    expect(page.locator("#decision").get_by_role("status")).to_contain_text("has changed since this page was shown")
+    page.get_by_role("button", name="run it again").click()
+    expect(page.get_by_role("alert")).to_contain_text("Nothing was done")
+    assert client.get("t").status == "in_doubt"
+
+
+def test_a_row_that_moves_under_the_pointer_cannot_be_clicked_at_once(client, sqlite_server, visit):
+    client.set_schedule("b", "@yearly", {"kind": "job"})
+    page = visit(sqlite_server)
+    page.clock.install()
+    page.goto("/console/schedules")
+    page.clock.pause_at(4e9)
+    page.get_by_role("button", name="Run now").hover()
+    client.set_schedule("a", "@yearly", {"kind": "job"})
+    until(lambda: page.locator("#schedule-a").count() or page.clock.run_for(100))
+    expect(page.locator("#schedule-a").get_by_role("button", name="Run now")).to_be_disabled()
+    page.clock.run_for(2000)
+    expect(page.locator("#schedule-a").get_by_role("button", name="Run now")).to_be_enabled()

@@ -41,7 +41,7 @@ def test_age_and_alerts_are_for_the_current_stage(bench):
     develop(bench)
     bench.clock.advance(60)
     (group,) = bench.read(pending.pending, bench.settings).groups
-    assert (group.kind, group.never_claimed, round(group.ages.oldest), bench.watch()) == ("check", True, 60, [])
+    assert (group.kind, group.never_claimed, round(group.ages.oldest), bench.watch()) == ("check", False, 60, [])
 
 
 def test_no_agent_can_claim_a_manual_stage(bench):

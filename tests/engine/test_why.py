@@ -1,10 +1,13 @@
 from contextlib import closing
 from datetime import timedelta
+from typing import get_args
 
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from onward.domain.dispatch.lanes import Code
 from onward.domain.task.actions import hold
+from onward.domain.why.reasons import REASONS
 from onward.engine.queries import diagnosis, pending
 from onward.store.times import instant
 from support.workbench import START, Workbench
@@ -148,3 +151,7 @@ def test_an_overtaken_task_is_listed_and_compared_with_those_that_passed_it(benc
         ("payload.env", None, True),
         ("payload.n", "0", False),
     ]
+
+
+def test_every_code_has_its_record():
+    assert set(REASONS) == set(get_args(Code))

@@ -4,13 +4,14 @@ import os
 import sys
 from collections import Counter
 from contextlib import contextmanager, suppress
-from functools import partial
+from functools import partial, wraps
 
 import pytest
 
 from onward.agent.scripts import script
 from onward.domain.dispatch import lanes
 from onward.domain.task import attempts, decisions, restore, resubmission, retries, stages
+from onward.domain.task.actions import ACTIONS
 from onward.engine.queries import survey
 from onward.projections import projector, tasks
 from support import simulation
@@ -105,13 +106,14 @@ def a_signal_is_an_ordinary_failure(monkeypatch):
 def giving_up_follows_on_failure(monkeypatch):
     real = decisions.resolve
 
+    @wraps(real)
     def resolve(task, *arguments, **options):
         events = real(task, *arguments, **options)
         if events and events[0].status == "failed" and not task.impasse:
             return [events[0].model_copy(update=vars(stages.after_stage(task, "failed")))]
         return events
 
-    monkeypatch.setattr(decisions, "resolve", resolve)
+    monkeypatch.setitem(ACTIONS, "resolve", ACTIONS["resolve"]._replace(rule=resolve))
 
 
 def decisions_land_anywhere(monkeypatch):

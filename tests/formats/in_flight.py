@@ -18,7 +18,7 @@ SUBMISSIONS = {
     "rework": {"kind": "rework", "stages": TWO},
     "waiting": {"kind": "waiting", "stages": TWO, "idempotent": True, "retry": {"max_attempts": 9}},
     "gave up": {"kind": "gave up", "stages": TWO, "verify": True, "verify_delay": 0},
-    "plain": {"kind": "plain", "queue": "q", "idempotent": False},
+    "plain": {"kind": "plain", "queue": "q", "idempotent": False, "retry": {"max_requests": None}},
     "safe": {"kind": "safe", "queue": "q"},
     "failed": {"kind": "failed"},
     "dependent": {"kind": "dependent", "after": ["failed"]},
@@ -31,7 +31,7 @@ with temporary_server(sys.argv[1], Settings(lease=600)) as server, Client(server
         start and client.start(item.id, item.attempt_id)
         return item.id, item.attempt_id
 
-    client.set_queue("q", idempotent=True, retry={"backoff": 0})
+    client.set_queue("q", idempotent=True, retry={"backoff": 0, "max_requests": 50})
     assert all(each.ok for each in client.submit_many({"id": id, **each} for id, each in SUBMISSIONS.items()))
     take("running"), take("claimed", start=False)
     client.finish(*take("round 2"), "rejected", redo="deposit")

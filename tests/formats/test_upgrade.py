@@ -1,14 +1,18 @@
 """The released version's databases, agents and clients, with this version's server."""
 
 import json
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
 
+from onward.client import Client, Unavailable
 from support.forking import run_onward
+from support.postgres import free_port
 from support.released import Released
 from support.servers import clean_environment
-from support.waiting import until_status
+from support.sql import sql
+from support.waiting import until, until_status
 
 
 @pytest.fixture(scope="module")
@@ -88,3 +92,21 @@ with Client() as client:
 """
     released.run("-c", program, **there)
     assert len(list(tmp_path.glob("t~*"))) == 2
+
+
+def test_a_released_server_that_was_left_running_writes_nothing_after_the_migration(released, database_url, cleanup):
+    port, token = free_port(), "admin-secret"
+    old = released.start(
+        "-m", "onward.cli", "serve", "--database", database_url, "--port", str(port), ONWARD_ADMIN_TOKEN=token
+    )
+    cleanup.callback(lambda: (old.kill(), old.wait()))
+    client = cleanup.enter_context(Client(f"http://127.0.0.1:{port}", token))
+
+    def submit(task_id):
+        with suppress(Unavailable):
+            return client.submit_many([{"kind": "job", "id": task_id}])[0].ok
+
+    until(lambda: submit("before"), 60)
+    assert onward("migrate", "--database", database_url).returncode == 0
+    assert not submit("after")
+    assert sql(database_url, "SELECT stream FROM onward_events") == [("task/before",)]

@@ -5,6 +5,7 @@ from random import Random
 from onward.domain.access import Caller
 from onward.domain.dispatch.lanes import Offer
 from onward.domain.dispatch.queues import LIMITS_STREAM, queue_stream
+from onward.domain.task import actions
 from onward.domain.task.attempts import Finish
 from onward.domain.task.events import Failure
 from onward.domain.task.outcomes import classify
@@ -12,7 +13,7 @@ from onward.domain.task.policy import Declaration
 from onward.engine import repository
 from onward.engine.application import Dispatcher
 from onward.engine.commands import attempts
-from onward.engine.commands.actions import Amend, Operate, Release
+from onward.engine.commands.actions import Operate
 from onward.engine.commands.alerts import ReconcileAlerts
 from onward.engine.commands.attempts import Heartbeat
 from onward.engine.commands.settings import Configure, FollowVerdicts
@@ -108,16 +109,14 @@ class Workbench:
     def heartbeat(self, *tasks, agent="worker", **options):
         return self.run(Heartbeat(agent, [task.attempts[-1].attempt_id for task in tasks], **options))
 
-    def operate(self, task_id, rule, reason="test", **arguments):
-        return self.run(
-            Operate(task_id, lambda task, stamp: rule(task, stamp, reason, **arguments), "operator")
-        ).shown.task
+    def operate(self, task_id, rule, reason="test", **fields):
+        return self.run(Operate(task_id, rule, "operator", None, {"reason": reason, **fields})).shown.task
 
     def amend(self, task_id, **changes):
-        return self.run(Amend(task_id, changes, "test", "operator")).shown.task
+        return self.operate(task_id, actions.amend, changes=changes)
 
     def release(self, task_id):
-        return self.run(Release(task_id, "test", "operator")).shown.task
+        return self.operate(task_id, actions.release)
 
     def resubmit(self, task_id, force=False, **changes):
         return self.run(Resubmit(task_id, None, changes, force, None, "operator")).shown.task
@@ -139,7 +138,9 @@ class Workbench:
         return self.run(Configure(queue_stream(queue) if queue else LIMITS_STREAM, changes, "test", "operator"))
 
     def why(self, task_id, agent=None):
-        return self.read(diagnosis.why, self.settings, task_id, agent)[1]
+        """Each fix is given as its command."""
+        reasons = self.read(diagnosis.why, self.settings, task_id, agent)[1]
+        return [each._replace(fix=each.fix and str(each.fix)) for each in reasons]
 
     def codes(self, task_id, agent=None):
         return [reason.code for reason in self.why(task_id, agent)]

@@ -1,6 +1,8 @@
 "use strict";
 
 const REFRESH_MS = 3000;
+const HOLD_MS = 2000;
+const ACTION_BUTTONS = "form[method=post] button";
 const LOG_MS = 1000;
 const MAX_LOG_CHARACTERS = 2_000_000;
 const main = document.querySelector("main");
@@ -69,7 +71,35 @@ async function refresh() {
   if (!response.ok) throw new Error(response.statusText);
   const fresh = new DOMParser().parseFromString(await response.text(), "text/html").querySelector("main");
   showTimes(fresh);
-  if (!isBusy()) morphChildren(main, fresh);
+  if (isBusy() || hasOutdatedQuestion(fresh)) return;
+  const pointedAt = buttonUnderPointer();
+  morphChildren(main, fresh);
+  if ((buttonUnderPointer() ?? pointedAt) !== pointedAt) holdButtons();
+}
+
+// A question is never swapped for another under the reader. The page stops, and says that the task has changed.
+function hasOutdatedQuestion(fresh) {
+  const notice = main.querySelector("[data-seen]");
+  if (!notice || notice.dataset.seen === fresh.querySelector("[data-seen]")?.dataset.seen) return false;
+  notice.hidden = false;
+  return true;
+}
+
+// A button that has just appeared under the pointer ignores clicks for a moment, since they were meant for another.
+let pointer = [-1, -1];
+let heldUntil = 0;
+document.addEventListener("pointermove", (event) => (pointer = [event.clientX, event.clientY]));
+
+function buttonUnderPointer() {
+  const button = document.elementFromPoint(...pointer)?.closest(ACTION_BUTTONS);
+  return button && JSON.stringify([button.value, ...[...button.form.querySelectorAll("[type=hidden]")].map((each) => each.value)]);
+}
+
+function holdButtons(selector = ACTION_BUTTONS) {
+  const buttons = [...main.querySelectorAll(selector)].filter((button) => !button.hidden);
+  const until = (heldUntil = performance.now() + HOLD_MS);
+  for (const button of buttons) button.disabled = true;
+  setTimeout(() => until === heldUntil && main.querySelectorAll(ACTION_BUTTONS).forEach((button) => (button.disabled = button.hidden)), HOLD_MS);
 }
 
 const followed = { cursor: null, attempt: null };
@@ -140,7 +170,7 @@ document.addEventListener("toggle", ({ target }) => {
 document.addEventListener("click", (event) => {
   const { target } = event;
   // The second half of a double click may land on the next page's button, which nobody has read.
-  if (event.detail > 1 && target.closest("form[method=post] button")) return event.preventDefault();
+  if (event.detail > 1 && target.closest(ACTION_BUTTONS)) return event.preventDefault();
   if (target.matches("[data-back]")) history.back();
   if (target.matches("[data-select-all]")) {
     for (const box of main.querySelectorAll("input[name=id]")) box.checked = target.checked;
@@ -171,6 +201,7 @@ document.addEventListener("formdata", ({ target, formData }) => {
 
 const address = new URL(location.href);
 if (address.searchParams.has("notice")) {
+  holdButtons("#decision button");
   address.searchParams.delete("notice");
   history.replaceState(null, "", address);
 }
