@@ -1,1 +1,1 @@
-"""The event-sourced application: commands, the writer and background duties."""
+"""The event-sourced application: commands, queries, the writer and maintenance."""

@@ -73,7 +73,7 @@ def as_dependency(stream: str, found: Aggregate | Damage) -> Dependency:
 
 
 def usable_queue(found: Aggregate | Damage | None) -> Queue | None:
-    """Limits that cannot be read are not guessed at: nothing runs under them."""
+    """A queue whose settings are damaged counts as paused, since its limits are unknown."""
     if isinstance(found, Damage):
         return Queue(
             found.stream or "", 0, instant(0), QueueSettings(paused=True, concurrency=0), None, ((instant(0), None),)

@@ -14,5 +14,5 @@ class Settings:
 
     @property
     def tick(self) -> float:
-        """Seconds between looks for what no request announces: lapsed leases, tasks that fall due."""
+        """Seconds between checks for what time alone changes: expired leases, and tasks that fall due."""
         return min(0.5, self.lease / 10)

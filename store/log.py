@@ -49,7 +49,7 @@ class Head(NamedTuple):
     """They could not be written, and are left alone until they are rebuilt."""
 
     def time_at(self, clock: int) -> int:
-        """Stamps run a little ahead of the clock, so that no two are equal and age is a total order."""
+        """The time of the next event. It may run ahead of the clock, so that no two events have the same time."""
         return self.at if 0 < self.at - clock < SECOND else clock
 
 

@@ -106,7 +106,7 @@ def evolve(alert: Alert | None, event: Event) -> Alert:
 
 
 def reconcile(alert: Alert | None, finding: Finding | None, seen_at: datetime, stamp: Stamp) -> list[Event]:
-    """Bring an alert into line with what was found, or not found, at `seen_at`."""
+    """Open, update or close an alert, by what was found at `seen_at`. No finding closes it."""
     if alert is None:
         return [AlertOpened(**first(ALERT_PREFIX + finding.id, stamp), finding=finding)] if finding else []
     if seen_at < alert.updated_at <= stamp.at:
@@ -116,7 +116,7 @@ def reconcile(alert: Alert | None, finding: Finding | None, seen_at: datetime, s
         return [AlertOpened(**header, finding=finding)] if finding else []
     if finding is None:
         return [AlertClosed(**header)]
-    # Updates thin out as an alert ages, so that a drifting count does not fill the log.
+    # An older alert is updated less often, so that a changing count does not fill the log.
     gap = min((stamp.at - alert.opened_at) / 4, _LONGEST_UPDATE_GAP)
     changed = (finding.count, finding.reason) != (alert.finding.count, alert.finding.reason)
     return [AlertUpdated(**header, finding=finding)] if changed and stamp.at - alert.updated_at >= gap else []

@@ -19,7 +19,7 @@ FAILURE_MEMORY = 3600
 READ_BACK_MEMORY = 120
 """Seconds. An attempt that has been at work for longer has surely had an answer from its read-back."""
 _MAX_CAUSES = 10
-"""More causes than this, for one reason, are one trouble."""
+"""If one reason has more causes than this, they share one alert."""
 
 
 class Stuck(NamedTuple):
@@ -36,7 +36,7 @@ def by_cause(stuck: Iterable[Stuck]) -> dict[tuple[str, str], list[Stuck]]:
     by_code: dict[str, dict[str, list[Stuck]]] = {}
     for each in stuck:
         reason = each.reason
-        # A line's reason flickers, and its alert should not.
+        # The reason of a task that waits its turn changes often, so all such reasons share one alert.
         code, cause = ("in_line", each.lane.queue) if REASONS[reason.code].in_line else (reason.code, reason.cause)
         by_code.setdefault(code, {}).setdefault(cause, []).append(each)
     groups: dict[tuple[str, str], list[Stuck]] = {}
@@ -127,7 +127,7 @@ REPAIR_MEMORY = 3600
 """Seconds for which a repair keeps its alert open."""
 
 Faults = Mapping[str, str]
-"""A few of them: what is wrong, by stream or table."""
+"""A sample of the faults: what is wrong, by stream or table."""
 
 
 def log_damaged(total: int, some: Faults) -> Finding:

@@ -42,7 +42,7 @@ def check_host(host: str) -> None:
     try:
         address = ip_address(name.partition("%")[0])
     except ValueError:
-        # Resolvers also read one large number, octal and hex as addresses, which would hide what is meant.
+        # Resolvers also accept decimal, octal and hex numbers, which could hide a refused address.
         if re.fullmatch(r"\d+|0x[0-9a-f]*", name.rpartition(".")[2]):
             raise ValueError("must write an IPv4 address as four decimal numbers, such as 10.0.0.5") from None
         refused = name in _METADATA_NAMES

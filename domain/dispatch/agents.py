@@ -21,7 +21,7 @@ class Presence(Struct, frozen=True):
     host: dict[str, Any] | None
     seen_at: datetime
     engaged_at: datetime
-    """When it last asked for work, or had no room for any."""
+    """When it last asked for work, or was seen with every slot taken."""
 
     @property
     def name(self) -> str:
@@ -39,7 +39,7 @@ class Presence(Struct, frozen=True):
             return "offline"
         if self.is_full(holding):
             return "busy"
-        # Judged at its last heartbeat, or an agent that has just died would seem to be idling.
+        # Compare with its last heartbeat, not with now. Otherwise a dead agent would look idle.
         return "not_claiming" if self.seen_at - self.engaged_at > timedelta(seconds=lease) else "free"
 
 

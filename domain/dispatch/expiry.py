@@ -15,7 +15,7 @@ BACKLOG_FACTOR = 10
 
 
 def due_since(lane: Lane, due_at: datetime) -> datetime:
-    """The instant from which a task's age counts: a closed window is not a wait that anyone is at fault for."""
+    """The instant from which a task's age counts. Time before its window opens does not count."""
     return lane.window.first_open(due_at) if lane.window else due_at
 
 
@@ -35,7 +35,7 @@ def alert_after(lane: Lane, rules: QueueSettings) -> float:
 
 
 def is_backlog(lane: Lane, rules: QueueSettings, code: Code, last_served: datetime | None, now: datetime) -> bool:
-    """Its tasks only wait their turn, and turns are being taken."""
+    """True if the lane's tasks are only behind others, and one of them was claimed recently."""
     recent = last_served is not None and (now - last_served).total_seconds() <= alert_after(lane, rules)
     return recent and REASONS[code].in_line
 
@@ -65,14 +65,14 @@ def age(task: Task, pauses: Pauses, now: datetime) -> timedelta:
 def expires_if_aging_by(lane: Lane, rules: QueueSettings, pauses: Pauses, now: datetime) -> datetime | None:
     """The latest `aging_from` of a task of this lane that has expired."""
     limit = lane.expire_after or rules.expire_after
-    # Work that may have had its effect, or that waits for a person, is not for a timer to end.
+    # Never expire work that may have had its effect, or that waits for a person.
     if limit is None or lane.unsettled or not all(REASONS[code].expires for code in lane.gates):
         return None
     return aged_if_due_by(lane, 0, rewound(now, timedelta(seconds=limit), pauses))
 
 
 def needs_flag(lane: Lane, code: Code, backlog: bool) -> bool:
-    """A moving line flickers between its reasons, and that is not worth an event on each of its tasks."""
+    """In a moving queue the reason changes often. Those changes are not recorded on each task."""
     if lane.flag == code or "needs_decision" in lane.gates:
         return False
     return lane.flag is None or not (backlog or code in ("behind_others", "ready"))

@@ -39,7 +39,7 @@ SETTLES_A_DOUBT = 2**31
 
 
 class Lane(Struct, frozen=True, omit_defaults=True):
-    """Waiting tasks that neither dispatch nor the watchdog can tell apart but by age."""
+    """A group of waiting tasks with the same routing and state. They differ only in age."""
 
     queue: str
     kind: str
@@ -50,7 +50,7 @@ class Lane(Struct, frozen=True, omit_defaults=True):
     route: str | None = None
     verify: bool = False
     gates: tuple[Code, ...] = ()
-    """What the tasks' own state puts in the way."""
+    """The reasons that come from the tasks' own state, such as a hold."""
     alert_after: float | None = None
     expire_after: float | None = None
     claimed_before: bool = False
@@ -63,7 +63,7 @@ class Lane(Struct, frozen=True, omit_defaults=True):
 
     @property
     def flow(self) -> "Lane":
-        """What it shares with the lanes that are served in turn with it."""
+        """The lane without its alert state. Lanes with the same flow compete for the same agents."""
         return Lane(
             self.queue,
             self.kind,

@@ -36,7 +36,7 @@ class Rate(Value):
 
 
 class QueueSettings(Defaults):
-    """Of these, the global limits use only `concurrency`."""
+    """A queue's settings. The limit on all queues uses the same class, but only `concurrency`."""
 
     concurrency: int | None = None
     rate: Rate | None = None

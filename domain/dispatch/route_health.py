@@ -56,7 +56,7 @@ class Health(NamedTuple):
     failures: Sequence[Call]
     last_success: datetime | None
     agent: str | None = None
-    """The one that a local fault follows."""
+    """For a local fault: the one agent that fails while others succeed."""
 
 
 def judge(
@@ -114,12 +114,12 @@ def finding(health: Health) -> Finding | None:
 
 
 def _probes_recovered(probes: Sequence[Probe]) -> datetime | None:
-    """When probes last turned good. Ones that never failed prove nothing about the failing requests."""
+    """When a good probe last followed a failed one. Probes that never failed do not show a recovery."""
     return max((after.at for before, after in pairwise(probes) if after.ok and not before.ok), default=None)
 
 
 def _has_lasted(failed: Sequence[Call]) -> bool:
-    """One bad moment can fail many tasks at once."""
+    """Many tasks can fail in one moment, so an outage also needs a failed retry, or failures over time."""
     retried = len({each.task_id for each in failed}) < len(failed)
     return retried or (bool(failed) and failed[-1].at - failed[0].at >= LASTING)
 

@@ -10,7 +10,7 @@ from ..event import Value
 Day = Literal["mon", "tue", "wed", "thu", "fri", "sat", "sun"]
 DAYS: tuple[Day, ...] = get_args(Day)
 
-# A clock change can swallow one opening whole, so a search looks past the next week.
+# A clock change can skip a whole opening, so a search covers more than one week.
 _SEARCH_DAYS = 16
 
 

@@ -49,7 +49,7 @@ def due(state: ScheduleState, busy: Sequence[str], now: datetime) -> Due:
 
 
 def passed_over(state: ScheduleState, now: datetime) -> Period | None:
-    """The ticks that are due, and that a change made now would leave behind."""
+    """The ticks that are due but not yet fired. Changing the schedule now would skip them."""
     return _period(state.schedule.cron, state.through, now) if state.schedule.is_active else None
 
 

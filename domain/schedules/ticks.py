@@ -50,7 +50,7 @@ class TickProgress(Value):
     through: AwareDatetime | None = None
     """Every tick up to this one is dealt with. It never goes back."""
     tasks: tuple[str, ...] = ()
-    """Its newest task, last, and those that were still waiting or running when that was made."""
+    """The ids of its newest task, which comes last, and of earlier ones that were unfinished then."""
     overlaps: int = 0
     """Ticks in a row that were skipped for those tasks."""
     failure: TickFailure | None = None

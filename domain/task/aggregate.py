@@ -107,7 +107,7 @@ class Task(Struct, frozen=True):
     attempts: tuple[Attempt, ...] = ()
     runs: tuple[Run, ...] = ()
     impasse: NextStage | None = None
-    """The round that it would begin next, had it any left."""
+    """Set when `max_rounds` is used up: the round that a person may still grant."""
     blocked: Blocked | None = None
     budget: Budget = Budget()
     note: str | None = None
@@ -123,11 +123,11 @@ class Task(Struct, frozen=True):
     effect: Effect = NOT_BEGUN
     """The current one."""
     effect_before: Effect = NOT_BEGUN
-    """The same, as it stood before the latest attempt started."""
+    """The current effect, as it was before the latest attempt started."""
     stage_effects: Mapping[str, Effect] = _EMPTY
-    """The latest of each other stage."""
+    """The latest effect of each other stage, by the stage's name."""
     unproven_result: str | None = None
-    """Of a run that reported success, while no read-back has confirmed it."""
+    """The result of a run that reported success, until a read-back confirms it."""
     decisions: tuple[Decided, ...] = ()
     followed: tuple[tuple[str, str], ...] = ()
     aging_from: datetime | None = None

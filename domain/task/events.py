@@ -134,9 +134,9 @@ class Claimed(Event):
     attempt_id: str
     agent: str
     declared: Declaration | None = None
-    """By the handler. It applies where the task sets nothing."""
+    """What the handler declared. It applies where the task sets nothing."""
     key: str | None = None
-    """For a stage. Format 1 did not record it."""
+    """The key of a stage's effect. Format 1 did not record it."""
     if_absent: IfAbsent | None = None
     """Set where the claim itself finds that this attempt may only read back."""
 

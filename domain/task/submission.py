@@ -13,7 +13,7 @@ from .events import Submitted
 from .policy import Defaults, as_in_format_1
 from .spec import STAGE_SETTINGS, Spec, overlaid
 
-# The same request sent by another way is still the same request.
+# A repeat may come from another source, such as the command line after the API.
 _NOT_CONTENT = {"trigger"}
 
 

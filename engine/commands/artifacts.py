@@ -99,7 +99,7 @@ async def receive(engine: Engine, file: Upload, body: AsyncIterable[bytes]) -> t
             await engine.run(_Abandon(file.task_id, upload))
         raise
     finally:
-        with suppress(StoreError, Overloaded):  # What is left falls to the next upload.
+        with suppress(StoreError, Overloaded):  # The next upload deletes whatever is left.
             while await engine.read(artifacts.first_abandoned):
                 await engine.run(_Sweep())
 

@@ -115,7 +115,7 @@ class Heartbeat(Command[list[str]]):
         # An agent that still lists a finished attempt has yet to hear of its refill.
         meant = {each: each if each in held else attempts.refill_id(each) for each in self.attempt_ids}
         listed = set(meant.values())
-        # Only a start extends a claim, or an agent could sit on a task for ever.
+        # Heartbeats renew only started attempts. Otherwise an agent could keep a claim for ever.
         leases.renew(uow.db, [each for each in listed if held.get(each) == "running"], uow.clock.lease_end)
         for attempt_id, state in held.items():
             if state == "stopping" and attempt_id in listed:

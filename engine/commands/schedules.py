@@ -75,7 +75,7 @@ class ChangeSchedule(Command[Schedule]):
 
 @dataclass(slots=True)
 class RunSchedule(Command[Affected]):
-    """An operator's word overrides a pause and an overlap, but a tick still has only one task."""
+    """Runs even if the schedule is paused or its last task is unfinished. A tick still has only one task."""
 
     name: str
     tick: datetime | None

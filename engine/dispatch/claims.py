@@ -65,14 +65,14 @@ class Claim(Command[list[Task]]):
             found = open_lanes(uow, usage, [self.offer], max(remaining, _LANES_AT_ONCE), spent_lanes)
             if not found:
                 break
-            # The oldest `room` tasks of the highest priority lie within as many lanes.
+            # The N oldest tasks of the highest priority are all in the first N lanes.
             group = [each.id for each in found[:remaining] if each.lane.priority == found[0].lane.priority]
             proposed = lanes.first_due(uow.db, group, uow.clock.now, remaining + len(passed_over))
             fresh = [each for each in proposed if each.id not in passed_over][:remaining]
             tried = fresh[: fitting(each.size for each in fresh)]
             passed_over |= {each.id for each in tried} - self._claim(uow, usage, tried, taken)
             if len(tried) == len(fresh) < remaining and len(group) == len(found):
-                break  # Those were all the lanes that there are, and they have no more.
+                break  # Every lane has been tried, and none has another task.
             if len(tried) == len(fresh) < remaining:
                 spent_lanes.update(group)
         return taken.tasks
@@ -121,7 +121,7 @@ class Claim(Command[list[Task]]):
 
 
 def _reply_size(task: Task) -> int:
-    """The results of the tasks that it waited for are not at hand, so they count as a guess."""
+    """Its dependencies' results are not loaded yet, so their size is estimated."""
     return task.size + (PAGE_BYTES // 16 if task.plan.after else 0)
 
 

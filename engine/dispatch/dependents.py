@@ -12,7 +12,7 @@ from ...store.tables import marks
 from ..writer.unit_of_work import Command, UnitOfWork
 
 SWEEP = "dependents_swept_to"
-"""A mark that asks for every waiting task to be looked at: some may have missed the news."""
+"""While this mark is set, every blocked task is checked again, since some may not have been told."""
 _AT_ONCE = 500
 
 

@@ -18,7 +18,7 @@ from ..repository import usable_queue
 
 
 class LimitUsage:
-    """It reads only what the limits that are set call for."""
+    """It queries a count only if a limit needs it."""
 
     def __init__(self, db: Connection, now: int, look_up: Callable[[str], Aggregate | Damage | None]) -> None:
         self._db = db

@@ -47,7 +47,7 @@ class ServeWaiting(Command[dict[Claim, list[Task]]]):
             due = [row.lane for row in found if row.next_due <= uow.clock.now]
         elif self.polling:
             return self.claims
-        else:  # Among so many, only those that this batch has touched. The next poll looks at the rest.
+        else:  # With many lanes, check only those changed in this commit. The next poll checks the rest.
             due = {lane for each in uow.loaded.values() if isinstance(each, Task) and (lane := lane_of(each))}
         kinds = {lane.kind for lane in due}
         fitting = [each for each in self.claims if not each.offer.kinds or not kinds.isdisjoint(each.offer.kinds)]

@@ -156,7 +156,7 @@ async def deliver(engine: Engine) -> float:
 
 
 async def send_trial(engine: Engine, name: str) -> DeliveryResult:
-    """One try, now, that passes the outbox by."""
+    """Send a test message once, without the outbox."""
     webhook, now = await engine.read(lambda db: (find_webhook(db, name), instant(db.now)))
     return await post(webhook, f"msg_{secrets.token_hex(14)}", trial_message(now), now)
 

@@ -10,7 +10,7 @@ _REAP_AT_ONCE = 500
 
 
 class Reap(Command[bool]):
-    """Returns whether there is more to reap. It also winds the lease clock."""
+    """Returns whether there is more to reap. It also stores the uptime, on which leases run."""
 
     reads_tables = True
 

@@ -29,7 +29,7 @@ def rebuild(database: Database, advance: Callable[[int], None] = lambda _: None)
 
 
 async def recover(engine: Engine) -> float:
-    """The duty that starts a rebuild once a writer has found the views broken."""
+    """The job that starts a rebuild once a writer has found the views broken."""
 
     def stop_if_closing(_: int) -> None:
         if engine.closing:

@@ -1,4 +1,4 @@
-"""The duty that fires schedules. It only reads until a tick is due."""
+"""The job that fires schedules. It only reads until a tick is due."""
 
 from datetime import datetime, timedelta
 from typing import NamedTuple

@@ -106,7 +106,7 @@ class Mend(Command[None]):
             marks.write(db, SWEEP, "")
         marks.write(db, CURSOR, found.next or "streams:")
         if found.next is None:
-            # Damage that a whole round has not met again has been put right.
+            # Forget damage that a whole round did not find again: it has been repaired.
             marks.forget_faults(db, "log_damaged", min(db.now, (marks.read(db, _ROUND) or ("", 0))[1]))
             marks.forget_faults(db, "projection_repaired", db.now - findings.REPAIR_MEMORY * SECOND)
             marks.write(db, _ROUND, None)
@@ -130,7 +130,7 @@ def mend(uow: UnitOfWork, suspects: Sequence[str]) -> list[Mismatch]:
 
 
 def set_aside(uow: UnitOfWork, mismatches: Sequence[Mismatch]) -> list[str]:
-    """A row that is ahead of a log with events missing is the only witness that they were this task's.
+    """If events are missing from the log, a view row with a later version shows whose they were.
 
     Mending it would take the task back, so its stream gets an event that follows the missing ones.
     Until they are put back, the stream has a gap, and nothing replays it."""

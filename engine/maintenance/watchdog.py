@@ -1,4 +1,4 @@
-"""The duty that notices, unasked: it raises and closes alerts, and flags and expires tasks."""
+"""The watchdog job. It opens and closes alerts, and flags and expires tasks."""
 
 import asyncio
 import time
@@ -24,7 +24,7 @@ from ..writer.unit_of_work import Command, UnitOfWork
 
 _TASKS_AT_ONCE = 200
 _CHORE_SECONDS = 2
-"""Then it looks again, so that a long chore delays no alert."""
+"""The longest that it flags and expires tasks before it checks for alerts again."""
 
 
 async def watch(engine: Engine) -> float:
@@ -40,7 +40,7 @@ async def watch(engine: Engine) -> float:
         began = time.monotonic()
         chores = await engine.run(DoChores(chores))
         await asyncio.sleep(time.monotonic() - began)  # Requests get at least half of the writer.
-    # However much there is to look at, looking takes a small share of the server.
+    # Rest ten times as long as the survey took, so that it uses a small share of the server.
     return max(0 if chores else 2 * engine.settings.tick, 10 * looking)
 
 
@@ -94,7 +94,7 @@ def _do(uow: UnitOfWork, snapshot: DispatchSnapshot, chore: Chore, task_ids: Seq
 
 
 class Forget(Command[None]):
-    """Drops what is too old to explain anything."""
+    """Deletes agents, probes and traffic counts that are more than a day old."""
 
     def run(self, uow: UnitOfWork) -> None:
         long_ago = micros(uow.clock.time - FORGET_AFTER)

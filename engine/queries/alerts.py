@@ -15,7 +15,7 @@ _CLOSED_SHOWN = 100
 
 
 def list_alerts(db: Connection, with_closed: bool = False) -> list[Alert]:
-    """The open ones, worst first, and then perhaps the latest to close."""
+    """The open alerts, worst first. With `with_closed`, the latest closed ones follow."""
 
     def load(alert_ids: list[str], is_open: bool) -> list[Alert]:
         found = load_sound(db, Alert, [ALERT_PREFIX + each for each in alert_ids])

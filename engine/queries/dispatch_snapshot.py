@@ -87,7 +87,7 @@ class DispatchSnapshot:
         return next(iter(self.why_briefly(task)), None)
 
     def of_lane(self, lane: Lane, due: bool = True) -> list[Reason]:
-        """The reasons that its due tasks share, or that the others do."""
+        """The reasons that the lane's due tasks share, or with `due` false, those of its future tasks."""
         return explain(self._case(lane, self.now if due else self.now + timedelta(seconds=1)))
 
     def _case_of(self, task: Task) -> Case | None:
@@ -140,7 +140,7 @@ class DispatchSnapshot:
         ]
 
     def _ahead(self, case: Case, task: Task) -> Ahead:
-        """For the agent that would reach it soonest, among a few that differ."""
+        """The tasks ahead of it, for the agent that would reach it first. Only five agents are compared."""
         matching = case.matches.matching
         able = matching.get("free") or matching.get("busy") or ()
         if case.lane.gates or task.due_at > self.now:
@@ -153,7 +153,7 @@ class DispatchSnapshot:
             other = row.lane
             if other.priority < lane.priority or total >= _COUNT_AHEAD_UP_TO:
                 break
-            # What stops the task's whole queue will let go of both at once.
+            # A pause or limit on the task's own queue ends for both lanes at once, so ignore it.
             stopped = set(obstacles(other, self.now, self.usage.load(other), self.now))
             if other.queue == lane.queue:
                 stopped -= set(queue_obstacles(self.usage.load(lane)))

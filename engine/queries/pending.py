@@ -75,7 +75,7 @@ def overtaken(snapshot: DispatchSnapshot, queue: str | None = None) -> list[Over
     by_queue: dict[str, list[LaneRow]] = {}
     for row in lanes.every(db, queue):
         lane = row.lane
-        # A hold or a closed window was asked for, so passing such a task is no news.
+        # Somebody asked for a hold or a window, so such a task is meant to be overtaken.
         asked_for = lane.gates or (lane.window and not lane.window.is_open(snapshot.now))
         if not lane.claimed_before and not asked_for and row.next_due <= now:
             by_queue.setdefault(lane.queue, []).append(row)

@@ -59,7 +59,7 @@ def recent_entries(db: Connection, name: str, entries: int, most: int) -> list[T
 
 
 def tally(db: Connection, name: str, entries: int) -> TickProgress:
-    """A damaged entry gives way to the one before it. Its tick may then be tried again, and finds its task there."""
+    """If the newest entry is damaged, use an earlier one. A tick that fires again finds its task already made."""
     found = recent_entries(db, name, entries, 1) or recent_entries(db, name, entries, RECENT)
     return found[0].tally if found else TickProgress()
 

@@ -65,7 +65,7 @@ def survey(snapshot: DispatchSnapshot, *, impatient: bool = False) -> Survey:
     while some := list(islice(rows, _SLICE)):
         _look_at_lanes(snapshot, some, impatient, stuck, chores)
         del chores[_MAX_CHORES:]
-        time.sleep(0)  # Lets the writer have the interpreter.
+        time.sleep(0)  # Give the writer's thread a turn.
     found = [
         *_stuck_findings(snapshot, stuck),
         *_failures(snapshot),

@@ -76,7 +76,7 @@ def _shown(snapshot: DispatchSnapshot, tasks: Sequence[Task]) -> list[Shown]:
 
 
 def _narrowed(snapshot: DispatchSnapshot, wanted: TaskFilter, why: Code | None) -> TaskFilter:
-    """To the tasks that have `why` among their reasons."""
+    """Narrow the filter to the tasks that have `why` among their reasons."""
     if why is None:
         return wanted
     found = InLanes([], [], snapshot.db.now)

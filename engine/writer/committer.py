@@ -100,7 +100,7 @@ class Committer:
 
 @dataclass(slots=True)
 class BlameViews(Command[bool]):
-    """Returns whether the views caused the error, and are now out of the way."""
+    """Returns whether the views caused the error. If so, they are marked broken and no longer written."""
 
     error: Exception
 

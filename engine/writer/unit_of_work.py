@@ -28,7 +28,7 @@ logger = logging.getLogger("onward.engine")
 
 _WORTH_SENDING = 20
 _EVENTS_AT_ONCE = 100
-"""PostgreSQL stores so many while the next are being made ready."""
+"""Events are sent in groups, so that PostgreSQL stores one while the next is encoded."""
 
 A = TypeVar("A", bound=Aggregate)
 
@@ -62,7 +62,7 @@ class UnitOfWork:
         return self._appender.head
 
     def load(self, wanted: Iterable[str]) -> None:
-        """Fetch, with one query, the streams that are not at hand."""
+        """Load the streams that are not in the cache, with one query."""
         missing: list[str] = []
         for stream in wanted:
             if stream in self.loaded:
@@ -141,7 +141,7 @@ class UnitOfWork:
         return not self.head.views_broken
 
     def break_views(self, why: str) -> None:
-        """From here on events are committed without them, until the rebuild that this calls for is done."""
+        """Mark the views broken. Events are committed without them until a rebuild is done."""
         if self.views_work:
             logger.error("The views cannot be used (%s).", why)
             marks.note_faults(
@@ -156,7 +156,7 @@ class UnitOfWork:
         self._unwritten = []
 
     def flush(self) -> None:
-        """Bring the leases and views up to date, for a command that reads them."""
+        """Write the pending changes to leases and views, for a command that reads them."""
         self.leases.write(self.db)
         if self._unprojected and self.views_work:
             try:
@@ -166,14 +166,14 @@ class UnitOfWork:
         self._unprojected, self._waiting_changed = {}, False
 
     def flush_for_dispatch(self) -> None:
-        """As `flush`, for one who reads only leases and what waits. It does not wait behind other tasks' rows."""
+        """Like `flush`, but it writes the views only if a waiting task has changed."""
         if self._waiting_changed:
             self.flush()
         else:
             self.leases.write(self.db)
 
     def send_ahead(self) -> None:
-        """Give PostgreSQL what is decided, to store while more is being decided."""
+        """Send the events so far, so that PostgreSQL stores them while more commands run."""
         if len(self._unwritten) >= _WORTH_SENDING:
             self.flush()
             self.append()

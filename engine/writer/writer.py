@@ -31,7 +31,7 @@ class WriteRequest:
     commands: Sequence[Command[Any]]
     reply_to: Any
     wait_until: float = 0
-    """For a lone `Claim`: until this monotonic time, no work is not yet an answer."""
+    """For a long poll: until this monotonic time, an empty claim waits instead of being answered."""
     abandoned: bool = False
 
 
