@@ -71,3 +71,9 @@ def test_metrics_and_alert_rules_use_real_names(sqlite_server):
     rules = manual.block("docs/deployment.md", "yaml", "rules:")
     assert real <= set(manual.code_spans("docs/alerts.md"))
     assert real >= {name.removesuffix("_bucket") for name in re.findall(r"onward_\w+", rules)} != set()
+
+
+@pytest.mark.parametrize("page", manual.PAGES)
+def test_the_source_files_that_a_page_names_exist(page):
+    named = [each for each in manual.code_spans(page) if re.fullmatch(r"[a-z]+/[\w/]+\.py", each)]
+    assert [each for each in named if not any((manual.ROOT / base / each).exists() for base in ("", "tests"))] == []
