@@ -7,13 +7,17 @@ from functools import wraps
 from typing import Any
 
 
+def _is_group(annotation: object) -> bool:
+    return isinstance(annotation, type) and (hasattr(annotation, "__signature__") or is_dataclass(annotation))
+
+
 def with_groups(command: Callable[..., None]) -> Callable[..., None]:
-    """Each parameter that is a dataclass becomes one option for each of its fields."""
+    """Replace each parameter that is a dataclass, or a class with a `__signature__`, by one option for each field."""
     groups: dict[str, tuple[type, list[str]]] = {}
     parameters: list[inspect.Parameter] = []
     for parameter in inspect.signature(command).parameters.values():
         group = parameter.annotation
-        if isinstance(group, type) and is_dataclass(group):
+        if _is_group(group):
             fields = inspect.signature(group).parameters
             groups[parameter.name] = (group, list(fields))
             parameters += fields.values()

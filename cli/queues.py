@@ -11,7 +11,7 @@ from ..protocol.queues import QueueChanges, QueueReply
 from .common import AsJson, BadUse, Duration, Reason, Token, Url, agrees, say, warn
 from .option_groups import with_groups
 from .output import print_fields, print_json, print_table
-from .tasks.fields import Clear, Policy, cleared, duration, option
+from .tasks.fields import Clear, QueueDefaults, cleared, duration, option
 
 app = typer.Typer(invoke_without_command=True)
 
@@ -63,7 +63,7 @@ def show(name: Name, as_json: AsJson = False, url: Url = None, token: Token = No
 @with_groups
 def set_queue(
     name: Name,
-    policy: Policy,
+    defaults: QueueDefaults,
     concurrency: Concurrency = None,
     rate: Annotated[str | None, option(help="The most claims in a period: 5 (a second), 100/m, 10/30s.")] = None,
     stall_after: Annotated[float | None, duration("Alert on an attempt that is silent for so long.")] = None,
@@ -77,12 +77,12 @@ def set_queue(
 ) -> None:
     """Change a queue's limits, and the defaults for its tasks. What is left out stays as it is."""
     own = {"concurrency": concurrency, "rate": rate and _parse_rate(rate), "stall_after": stall_after, "mute": mute}
-    changes = cleared(clear, QueueChanges.model_fields) | policy.given()
+    changes = cleared(clear, QueueChanges.model_fields) | defaults.given()
     changes |= {field: value for field, value in own.items() if value is not None}
     with Client(url, token) as client:
-        if policy.expire_after:
-            reaped, tell = client.count_expiring(name, policy.expire_after).tasks, warn if as_json else say
-            tell(f"An expire_after of {span(policy.expire_after)} would reap {count(reaped, 'task')} at once.")
+        if expire_after := changes.get("expire_after"):
+            reaped, tell = client.count_expiring(name, expire_after).tasks, warn if as_json else say
+            tell(f"An expire_after of {span(expire_after)} would reap {count(reaped, 'task')} at once.")
             if reaped and not agrees(yes, tell):
                 raise typer.Exit(1)
         _print(client.set_queue(name, **{**changes, "reason": reason}), as_json)

@@ -6,7 +6,7 @@ from pydantic import FailFast, Field, SkipValidation, model_validator
 
 from . import limits
 from .fields import Flag, Instant, Json, Key, Message, Name, Request, TaskId
-from .submissions import Stages, Unkeyed
+from .submissions import Stages, TaskFields
 
 Routing = Literal["kind", "queue", "labels", "assignee"]
 _Known = Annotated[tuple[Name, ...], Field(max_length=limits.MAX_LABELS)]
@@ -19,7 +19,7 @@ class FinishedStage(Request):
     finished_at: Instant | None = None
 
 
-class ImportedTask(Unkeyed):
+class ImportedTask(TaskFields):
     """One task, made from all of the source's rows that have its id. A time that the source lacks is left out."""
 
     id: TaskId

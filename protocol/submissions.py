@@ -1,4 +1,7 @@
-"""Requests that make tasks."""
+"""Requests that create or change tasks.
+
+The command line builds its options, their help and its readers for table cells from these fields.
+"""
 
 from typing import Annotated, Any, cast
 
@@ -27,6 +30,10 @@ from .windows import Window
 from .wire import JSON_NULL, RawJson
 
 
+def _optional(description: str) -> Any:
+    return Field(default=None, description=description)
+
+
 class Retry(Request):
     """A field that is left out comes from the handler, or else the queue, or else is the default."""
 
@@ -41,17 +48,17 @@ class Retry(Request):
 class Declaration(Request):
     """How work may be run. What is left out is unset, which differs from false."""
 
-    timeout: Duration | None = None
-    idempotent: Flag | None = None
-    verify: Flag | None = None
-    verify_delay: Seconds | None = None
-    retry: Retry | None = None
+    timeout: Duration | None = _optional("The longest that one attempt may run.")
+    idempotent: Flag | None = _optional("Running it twice is harmless.")
+    verify: Flag | None = _optional("Read its target back around each run.")
+    verify_delay: Seconds | None = _optional("How long its target may take to show a write.")
+    retry: Retry | None = _optional("The retry policy.")
 
 
 class _StageSettable(Declaration):
-    labels: Labels | None = None
-    assignee: Key | None = None
-    route: Name | None = None
+    labels: Labels | None = _optional("The agent must have it.")
+    assignee: Key | None = _optional("The one agent that may claim it.")
+    route: Name | None = _optional("The outside service that it depends on. Default: its kind.")
 
 
 class Stage(_StageSettable):
@@ -80,32 +87,33 @@ def _in_sequence(stages: tuple[Stage, ...]) -> tuple[Stage, ...]:
 Stages = Annotated[
     tuple[Stage, ...], Field(min_length=1, max_length=limits.MAX_STAGES, fail_fast=True), AfterValidator(_in_sequence)
 ]
+Rounds = Annotated[int, Field(strict=True, ge=1, le=limits.MAX_ROUNDS)]
 
 
-class Unkeyed(_StageSettable):
-    """The fields of a task but for its id and kind. Null means the default."""
+class TaskFields(_StageSettable):
+    """The fields that submit, amend, resubmit and import all accept. Null means the default."""
 
-    payload: Json = JSON_NULL
-    queue: Key | None = None
-    tags: Tags | None = None
-    priority: Priority | None = None
-    not_before: Instant | None = None
-    window: Window | None = None
-    alert_after: Seconds | None = None
-    expire_after: Duration | None = None
-    max_rounds: Annotated[int, Field(strict=True, ge=1, le=limits.MAX_ROUNDS)] | None = None
-    after: After | None = None
-    after_mode: AfterMode | None = None
+    payload: Json = Field(default=JSON_NULL, description="The handler's input.")
+    queue: Key | None = _optional("The group that limits apply to.")
+    tags: Tags | None = _optional("For finding it.")
+    priority: Priority | None = _optional("Higher goes first.")
+    not_before: Instant | None = _optional("The earliest that it may be claimed.")
+    window: Window | None = _optional("When it may be claimed.")
+    alert_after: Seconds | None = _optional("Alert once a task is due and unclaimed for so long.")
+    expire_after: Duration | None = _optional("Give a task up once it is due and unclaimed for so long.")
+    max_rounds: Rounds | None = _optional("Rounds of rework before a person must decide.")
+    after: After | None = _optional("A task that must come first.")
+    after_mode: AfterMode | None = _optional("Whether those must succeed, or merely end.")
 
 
-class Submission(Unkeyed):
+class Submission(TaskFields):
     id: TaskId | None = None
     kind: Name
     stages: Stages | None = None
     trigger: Name | None = None
 
 
-class Changes(Unkeyed):
+class Changes(TaskFields):
     """What is left out stays as it is."""
 
     kind: Name = ""

@@ -1,21 +1,70 @@
-"""The options that set a task's fields, shared by submit, amend and resubmit."""
+"""The options that set a task's fields. They are built from the request model, `TaskFields`."""
 
 import json
 import re
 import sys
 from collections.abc import Iterable
-from dataclasses import dataclass
 from datetime import datetime
-from typing import Annotated, Any
+from inspect import Parameter, Signature
+from types import UnionType
+from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
 import typer
+from pydantic import AwareDatetime
 
 from ...domain.dispatch.windows import DAYS
-from ...domain.task.spec import AfterMode
 from ...protocol.fields import unknown_field
-from ...protocol.windows import day_name
+from ...protocol.queues import QueueChanges
+from ...protocol.submissions import Submission, TaskFields
+from ...protocol.windows import Window, day_name
 from ...protocol.wire import RawJson
 from ..common import BadUse, Duration, parse_time
+
+Syntax = Literal["text", "choice", "integer", "flag", "duration", "time", "list", "json", "object", "window"]
+"""How a value is written in an option or a table cell. `json` keeps its exact text, and `object` is parsed JSON."""
+
+_SYNTAX_BY_TYPE: dict[Any, Syntax] = {
+    str: "text",
+    int: "integer",
+    bool: "flag",
+    float: "duration",
+    AwareDatetime: "time",
+    RawJson: "json",
+    Window: "window",
+}
+
+
+def _bare_type(annotation: Any) -> Any:
+    """The type without `| None` and `Annotated`."""
+    wrapped = get_origin(annotation) in (Annotated, Union, UnionType)
+    return _bare_type(get_args(annotation)[0]) if wrapped else annotation
+
+
+def _syntax_of(annotation: Any) -> Syntax:
+    bare = _bare_type(annotation)
+    if get_origin(bare) is Literal:
+        return "choice"
+    if get_origin(bare) is tuple and _syntax_of(get_args(bare)[0]) == "text":
+        return "list"
+    return _SYNTAX_BY_TYPE.get(bare, "object")
+
+
+SYNTAX: dict[str, Syntax] = {name: _syntax_of(field.annotation) for name, field in Submission.model_fields.items()}
+SYNTAX["max_attempts"] = "integer"
+
+# For each syntax: the option's type, its Typer settings, and the end of its help.
+_OPTIONS: dict[Syntax, tuple[Any, dict[str, Any], str]] = {
+    "integer": (int, {}, "."),
+    "flag": (bool, {}, "."),
+    "duration": (float, {"parser": Duration, "metavar": "DURATION"}, "."),
+    "time": (datetime, {"parser": parse_time, "metavar": "TIME"}, ". A time, or a delay such as 10m."),
+    "list": (list[str], {}, ". Repeatable."),
+    "json": (str, {"metavar": "JSON"}, ". Or - to read stdin."),
+    "object": (str, {"metavar": "JSON"}, "."),
+    "window": (str, {}, ': "mon-fri 22:00-06:00 Europe/Berlin".'),
+}
+_OPTION_NAMES = {"payload": ("--payload", "-p"), "labels": ("--label",), "tags": ("--tag",)}
+_METAVARS = {"after": {"metavar": "ID"}}
 
 
 def option(*names: str, help: str, **more: Any) -> Any:
@@ -29,53 +78,57 @@ def duration(help: str) -> Any:
 Clear = Annotated[list[str] | None, option(metavar="FIELD", help="Restore a field's default. Repeatable.")]
 
 
-@dataclass(frozen=True)
-class Policy:
-    """The fields for which a queue can set defaults."""
+def _annotation(name: str) -> Any:
+    field = TaskFields.model_fields[name]
+    value_type, settings, help_end = _OPTIONS.get(SYNTAX[name], (_bare_type(field.annotation), {}, "."))
+    help = (field.description or "").removesuffix(".") + help_end
+    return Annotated[
+        value_type | None, option(*_OPTION_NAMES.get(name, ()), help=help, **settings, **_METAVARS.get(name, {}))
+    ]
 
-    timeout: Annotated[float | None, duration("The longest that one attempt may run.")] = None
-    alert_after: Annotated[float | None, duration("Alert once a task is due and unclaimed for so long.")] = None
-    expire_after: Annotated[float | None, duration("Give a task up once it is due and unclaimed for so long.")] = None
-    idempotent: Annotated[bool | None, option(help="Running it twice is harmless.")] = None
-    retry: Annotated[str | None, option(metavar="JSON", help="The retry policy.")] = None
-    max_attempts: Annotated[int | None, option(help="Short for retry.max_attempts.")] = None
+
+def _signature(names: Iterable[str]) -> Signature:
+    options = {name: _annotation(name) for name in names}
+    options["max_attempts"] = Annotated[int | None, option(help="Short for retry.max_attempts.")]
+    return Signature(
+        [Parameter(name, Parameter.KEYWORD_ONLY, default=None, annotation=options[name]) for name in options]
+    )
+
+
+class Fields:
+    """An option group with one option for each field of a task."""
+
+    __signature__ = _signature(TaskFields.model_fields)
+
+    def __init__(self, **options: Any) -> None:
+        self._options = options
 
     def given(self) -> dict[str, Any]:
-        fields = {**vars(self), "retry": json_option("--retry", self.retry, parsed=True)}
-        if (attempts := fields.pop("max_attempts")) is not None:
-            fields["retry"] = {
-                **(fields["retry"] if isinstance(fields["retry"], dict) else {}),
-                "max_attempts": attempts,
-            }
+        """The fields that the user set, as a request takes them."""
+        fields = {name: _parse(name, value) for name, value in self._options.items() if value is not None}
+        move_max_attempts(fields)
         return {name: value for name, value in fields.items() if value is not None}
 
 
-@dataclass(frozen=True)
-class Fields(Policy):
-    payload: Annotated[str | None, option("--payload", "-p", metavar="JSON", help="Or - to read stdin.")] = None
-    queue: Annotated[str | None, option(help="The group that limits apply to.")] = None
-    labels: Annotated[list[str] | None, option("--label", help="The agent must have it. Repeatable.")] = None
-    assignee: Annotated[str | None, option(help="The one agent that may claim it.")] = None
-    tags: Annotated[list[str] | None, option("--tag", help="For finding it. Repeatable.")] = None
-    priority: Annotated[int | None, option(help="Higher goes first.")] = None
-    not_before: Annotated[
-        datetime | None, option(parser=parse_time, metavar="TIME", help="A time, or a delay such as 10m.")
-    ] = None
-    verify: Annotated[bool | None, option(help="Read its target back around each run.")] = None
-    verify_delay: Annotated[float | None, duration("How long its target may take to show a write.")] = None
-    route: Annotated[str | None, option(help="The outside service that it depends on. Default: its kind.")] = None
-    after: Annotated[list[str] | None, option(metavar="ID", help="A task that must come first. Repeatable.")] = None
-    after_mode: Annotated[AfterMode | None, option(help="Whether those must succeed, or merely end.")] = None
-    max_rounds: Annotated[int | None, option(help="Rounds of rework before a person must decide.")] = None
-    window: Annotated[str | None, option(help='When it may be claimed: "mon-fri 22:00-06:00 Europe/Berlin".')] = None
+class QueueDefaults(Fields):
+    """Only the fields for which a queue can set a default."""
 
-    def given(self) -> dict[str, Any]:
-        fields = super().given()
-        if self.payload is not None:
-            fields["payload"] = json_option("--payload", self.payload)
-        if self.window is not None:
-            fields["window"] = _window(self.window)
-        return fields
+    __signature__ = _signature(name for name in TaskFields.model_fields if name in QueueChanges.model_fields)
+
+
+def _parse(name: str, value: Any) -> Any:
+    if SYNTAX[name] in ("json", "object"):
+        return json_option(f"--{name.replace('_', '-')}", value, parsed=SYNTAX[name] == "object")
+    return parse_window(value) if SYNTAX[name] == "window" else value
+
+
+def move_max_attempts(fields: dict[str, Any]) -> None:
+    """Move the shorthand `max_attempts` into `retry`."""
+    if (attempts := fields.pop("max_attempts", None)) is not None:
+        fields["retry"] = {
+            **(fields["retry"] if isinstance(fields.get("retry"), dict) else {}),
+            "max_attempts": attempts,
+        }
 
 
 def cleared(names: Iterable[str] | None, known: Iterable[str]) -> dict[str, None]:
@@ -103,7 +156,7 @@ def _standard_input() -> str:
     return data.decode(json.detect_encoding(data))
 
 
-def _window(text: str) -> Any:
+def parse_window(text: str) -> Any:
     if text.lstrip().startswith("{"):
         return json_option("--window", text, parsed=True)
     found = re.fullmatch(r"(?:([^\d]+?)\s+)??(?:([\d:]+)\s*-\s*([\d:]+)\s+)?([A-Za-z]\S*)", text.strip())

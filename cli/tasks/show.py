@@ -1,6 +1,6 @@
 """`onward list`, `show`, `history` and `logs`."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from datetime import datetime
 from typing import Annotated, Any
 
@@ -10,15 +10,18 @@ from ...client import Client, Task
 from ...domain.dispatch.windows import Window
 from ...domain.text import listing, span
 from ...protocol import wire
-from ...protocol.tasks import Event, LogChunk
+from ...protocol.submissions import TaskFields
+from ...protocol.tasks import Attempt, Event, LogChunk, StageRun
 from ..common import AsJson, TaskId, Token, Url, say, warn
 from ..option_groups import with_groups
-from ..output import age, clipped, print_fields, print_json, print_table, status, when
+from ..output import Cell, age, clipped, print_fields, print_json, print_table, status, when
+from .fields import SYNTAX, Syntax
 from .filters import Filter, past_time
 from .submit import tally
 from .wait import LogPrinter
 
-_DULL = ("attempt_id", "retry", "defaults", "generation", "verify_delay", "max_rounds", "after_mode")
+_FIELDS_WITHOUT_A_ROW = ("retry", "alert_after", "max_rounds", "after_mode", "verify_delay")
+_HIDDEN_IN_HISTORY = ("attempt_id", "retry", "defaults", "generation", "verify_delay", "max_rounds", "after_mode")
 
 
 @with_groups
@@ -70,77 +73,67 @@ def show(
 
 
 def print_task(task: Task) -> None:
-    def exact(raw: wire.RawJson) -> str | None:
-        return None if raw.text == "null" else clipped(raw.text, 2000)
-
-    print_fields(
-        [
-            ("id", task.id),
-            ("status", status(task.status)),
-            ("message", task.message),
-            ("stage", task.stage and f"{task.stage}, round {task.round}"),
-            ("kind", task.kind),
-            ("after", f"{listing(task.after[:10], len(task.after))} ({task.after_mode})" if task.after else None),
-            ("scheduled for", when(task.scheduled_for)),
-            ("queue", task.queue),
-            ("labels", ", ".join(task.labels)),
-            ("assignee", task.assignee),
-            ("tags", ", ".join(task.tags)),
-            ("priority", task.priority or None),
-            ("not before", when(task.not_before)),
-            ("window", task.window and str(Window(**vars(task.window)))),
-            ("expire after", task.expire_after and span(task.expire_after)),
-            ("resubmits", task.resubmits),
-            ("resubmitted as", task.resubmitted_as),
-            ("timeout", task.timeout and span(task.timeout)),
-            ("idempotent", "yes" if task.idempotent else "no"),
-            ("verify", f"yes, {span(task.verify_delay)} after a write" if task.verify else None),
-            ("route", None if task.route == task.kind else task.route),
-            ("submitted", f"{when(task.created_at)} by {task.submitted_by} ({task.trigger})"),
-            ("imported from", task.imported_from),
-            ("started", when(task.started_at)),
-            ("finished", when(task.finished_at)),
-            ("version", task.version),
-            ("payload", exact(task.payload_json)),
-            ("progress", exact(task.progress_json)),
-            ("result", exact(task.result_json)),
-            ("evidence", exact(task.evidence_json)),
-        ]
-    )
+    rows: dict[str, Cell] = {
+        "id": task.id,
+        "status": status(task.status),
+        "message": task.message,
+        "stage": task.stage and f"{task.stage}, round {task.round}",
+        "kind": task.kind,
+        "after": f"{listing(task.after[:10], len(task.after))} ({task.after_mode})" if task.after else None,
+        "scheduled_for": when(task.scheduled_for),
+        **_cells(task, "queue", "labels", "assignee", "tags", "priority", "not_before", "window", "expire_after"),
+        "resubmits": task.resubmits,
+        "resubmitted_as": task.resubmitted_as,
+        **_cells(task, "timeout", "idempotent"),
+        "verify": f"yes, {span(task.verify_delay)} after a write" if task.verify else None,
+        "route": None if task.route == task.kind else task.route,
+        "submitted": f"{when(task.created_at)} by {task.submitted_by} ({task.trigger})",
+        "imported_from": task.imported_from,
+        "started": when(task.started_at),
+        "finished": when(task.finished_at),
+        "version": task.version,
+        **{name: _exact(getattr(task, f"{name}_json")) for name in ("payload", "progress", "result", "evidence")},
+    }
+    # A field that has no place above is shown at the end.
+    rows |= _cells(task, *(name for name in TaskFields.model_fields if name not in (*rows, *_FIELDS_WITHOUT_A_ROW)))
+    print_fields((name.replace("_", " "), cell) for name, cell in rows.items())
     if task.stage_runs:
         say()
-        print_table(
-            ["STAGE", "ROUND", "AGENT", "STARTED", "FINISHED", "OUTCOME", "RESULT OR NOTE"],
-            (
-                (
-                    r.name,
-                    r.round,
-                    r.agent,
-                    when(r.started_at),
-                    when(r.finished_at),
-                    r.outcome,
-                    r.note or exact(r.result_json),
-                )
-                for r in task.stage_runs
-            ),
-        )
+        headers = ["STAGE", "ROUND", "AGENT", "STARTED", "FINISHED", "OUTCOME", "RESULT OR NOTE"]
+        print_table(headers, map(_stage_row, task.stage_runs))
     if task.attempts:
         say()
-        print_table(
-            ["ATTEMPT", "STAGE", "AGENT", "STARTED", "ENDED", "OUTCOME", "ERROR"],
-            (
-                (
-                    a.number,
-                    a.stage or "-",
-                    a.agent,
-                    when(a.started_at),
-                    when(a.ended_at),
-                    a.outcome,
-                    a.error and a.error.message,
-                )
-                for a in task.attempts
-            ),
-        )
+        headers = ["ATTEMPT", "STAGE", "AGENT", "STARTED", "ENDED", "OUTCOME", "ERROR"]
+        print_table(headers, map(_attempt_row, task.attempts))
+
+
+_FORMATS: dict[Syntax, Callable[[Any], Cell]] = {
+    "duration": span,
+    "time": when,
+    "list": ", ".join,
+    "flag": lambda value: "yes" if value else "no",
+    "window": lambda value: str(Window.model_validate(value, from_attributes=True)),
+}
+
+
+def _cells(task: Task, *fields: str) -> dict[str, Cell]:
+    """Format these fields by their syntax. An empty or zero value is left out."""
+    values = {name: getattr(task, name) for name in fields}
+    return {name: _FORMATS.get(SYNTAX[name], str)(value) for name, value in values.items() if value or value is False}
+
+
+def _exact(raw: wire.RawJson) -> str | None:
+    return None if raw.text == "null" else clipped(raw.text, 2000)
+
+
+def _stage_row(run: StageRun) -> tuple[Cell, ...]:
+    detail = run.note or _exact(run.result_json)
+    return run.name, run.round, run.agent, when(run.started_at), when(run.finished_at), run.outcome, detail
+
+
+def _attempt_row(attempt: Attempt) -> tuple[Cell, ...]:
+    times, error = (when(attempt.started_at), when(attempt.ended_at)), attempt.error and attempt.error.message
+    return attempt.number, attempt.stage or "-", attempt.agent, *times, attempt.outcome, error
 
 
 def history(id: TaskId, as_json: AsJson = False, url: Url = None, token: Token = None) -> None:
@@ -165,7 +158,7 @@ def event_details(event: Event) -> str:
     changes, previous = data.pop("changes", {}), data.pop("previous", {})
     words = [f"{name}: {spelled(previous.get(name))} -> {spelled(value)}" for name, value in changes.items()]
     words += [each["message"] for each in data.pop("reasons", ())]
-    shown = {name: spelled(value) for name, value in data.items() if value and name not in _DULL}
+    shown = {name: spelled(value) for name, value in data.items() if value and name not in _HIDDEN_IN_HISTORY}
     return " ".join([*(f"{name}={value}" for name, value in shown.items() if value != "null"), *words])
 
 

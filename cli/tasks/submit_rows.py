@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from datetime import datetime
 from decimal import Decimal
 from functools import partial
@@ -17,14 +17,13 @@ from ...importer.sources.json import JsonSource
 from ...importer.sources.source import Cell, Source, SourceError
 from ...importer.times import TimeReader
 from ...protocol.fields import unknown_field
-from ...protocol.submissions import Submission
 from ...protocol.wire import RawJson
 from ..common import BadUse, Duration, warn
 from ..output import progress_bar
 from ..tables.options import SourceOptions
-from .fields import Fields
+from .fields import SYNTAX, Syntax, move_max_attempts, parse_window
 
-_FIELDS = {column_form(name): name for name in (*Submission.model_fields, "max_attempts")}
+_FIELDS = {column_form(name): name for name in SYNTAX}
 _ALIASES = {"label": "labels", "tag": "tags", "retrymaxattempts": "max_attempts"}
 _SEPARATOR = re.compile(r"[,;|\n，；、]")
 _LISTED = 10
@@ -42,10 +41,7 @@ def read_submissions(location: str, options: SourceOptions, shared: Mapping[str,
                 advance(len(tasks))
         for note in source.notes:
             warn(note)
-        times = options.time_reader("not_before")
-        for record in tasks.values():
-            times.observe(record.get("not_before"))
-        parsers = {**_PARSERS, "not_before": partial(_instant, times)}
+        parsers = {field: _parser(field, tasks.values(), options) for field in SYNTAX}
         problems = [
             f"row {number}, {problem}" for number, record in tasks.items() for problem in _parse(record, parsers)
         ]
@@ -56,8 +52,7 @@ def read_submissions(location: str, options: SourceOptions, shared: Mapping[str,
         tasks[number] = task = {**shared, **record}
         if "tags" in shared and isinstance(own := record.get("tags"), list | tuple):
             task["tags"] = [*shared["tags"], *own]  # Or `list --tag` would miss the tasks that have tags of their own.
-        if (attempts := task.pop("max_attempts", None)) is not None:
-            task["retry"] = {**(task["retry"] if isinstance(task.get("retry"), dict) else {}), "max_attempts": attempts}
+        move_max_attempts(task)
     return tasks
 
 
@@ -84,7 +79,7 @@ def _table_records(source: Source) -> Iterator[tuple[int, Record]]:
         yield (
             number,
             {
-                field: _payload(cell) if field == "payload" else cell
+                field: _json_or_text(cell) if SYNTAX.get(field) == "json" else cell
                 for field, cell in zip(fields, cells, strict=True)
                 if cell is not None
             },
@@ -98,10 +93,19 @@ def _json_records(source: JsonSource) -> Iterator[tuple[int, Record]]:
         yield (
             number,
             {
-                field: RawJson.parse(value) if field == "payload" else json.loads(value)
+                field: RawJson.parse(value) if SYNTAX.get(field) == "json" else json.loads(value)
                 for field, value in zip(_fields(source, list(found)), found.values(), strict=True)
             },
         )
+
+
+def _parser(field: str, records: Iterable[Record], options: SourceOptions) -> Callable[[Any], Any]:
+    if SYNTAX[field] != "time":
+        return _PARSERS[SYNTAX[field]]
+    times = options.time_reader(field)
+    for record in records:
+        times.observe(record.get(field))
+    return partial(_instant, times)
 
 
 def _parse(record: Record, parsers: Mapping[str, Callable[[Any], Any]]) -> Iterator[str]:
@@ -110,12 +114,12 @@ def _parse(record: Record, parsers: Mapping[str, Callable[[Any], Any]]) -> Itera
         if cell is None or cell == "" or isinstance(cell, list | dict) or not _field(field):
             continue
         try:
-            record[field] = parsers.get(field, as_text)(cell)
+            record[field] = parsers[field](cell)
         except (ValueError, BadUse, typer.BadParameter) as error:
             yield f"{field}: {error}"
 
 
-def _payload(cell: Cell) -> RawJson | str:
+def _json_or_text(cell: Cell) -> RawJson | str:
     """Text that is no JSON is a string. What only begins as JSON stays text here, to be reported with its row."""
     if not isinstance(cell, str):
         return as_json(cell)
@@ -186,13 +190,14 @@ def _instant(times: TimeReader, cell: Cell) -> datetime | None:
     return at
 
 
-_PARSERS: dict[str, Callable[[Any], Any]] = {
-    "payload": _json,
-    "window": lambda cell: Fields(window=_text(cell)).given()["window"],
-    "after_mode": lambda cell: _text(cell).lower(),
-    **dict.fromkeys(("retry", "stages"), lambda cell: _json(cell).value),
-    **dict.fromkeys(("labels", "tags", "after"), _list),
-    **dict.fromkeys(("priority", "max_rounds", "max_attempts"), _whole),
-    **dict.fromkeys(("idempotent", "verify"), _flag),
-    **dict.fromkeys(("timeout", "alert_after", "expire_after", "verify_delay"), _duration),
+_PARSERS: dict[Syntax, Callable[[Any], Any]] = {
+    "text": as_text,
+    "choice": lambda cell: _text(cell).lower(),
+    "integer": _whole,
+    "flag": _flag,
+    "duration": _duration,
+    "list": _list,
+    "json": _json,
+    "object": lambda cell: _json(cell).value,
+    "window": lambda cell: parse_window(_text(cell)),
 }
