@@ -5,40 +5,36 @@ from typing import Annotated
 
 import typer
 
-from ..client import Client
 from ..domain.access import Role
-from .common import AsJson, Token, Url, say, warn
+from .common import say, warn
+from .option_groups import ServerOptions, Subcommands, with_groups
 from .output import print_json, print_table, when
 
-app = typer.Typer(help="Make, list and revoke tokens.", no_args_is_help=True)
+app = Subcommands(help="Make, list and revoke tokens.", no_args_is_help=True)
 
 Name = Annotated[str, typer.Argument(help="It is the actor of the events that the token causes.")]
 
 
 @app.command()
 def create(
+    server: ServerOptions,
     name: Name,
     role: Annotated[Role, typer.Option()],
     agent: Annotated[str | None, typer.Option(help="Bind an agent's token to this agent name.")] = None,
-    as_json: AsJson = False,
-    url: Url = None,
-    token: Token = None,
 ) -> None:
     """Make a token, and print it this once."""
-    with Client(url, token) as client:
-        made = client.create_token(name, role, agent=agent)
-    if as_json:
+    made = server.client.create_token(name, role, agent=agent)
+    if server.as_json:
         return print_json(made)
     warn("Give this to its user as ONWARD_TOKEN. It cannot be shown again.")
     return say(made.token)
 
 
 @app.command("list")
-def list_tokens(as_json: AsJson = False, url: Url = None, token: Token = None) -> None:
+def list_tokens(server: ServerOptions) -> None:
     """List tokens, without their secrets."""
-    with Client(url, token) as client:
-        found = client.tokens()
-    if as_json:
+    found = server.client.tokens()
+    if server.as_json:
         return print_json(found)
     return print_table(
         ["NAME", "ROLE", "AGENT", "CREATED", "BY", "REVOKED"],
@@ -48,23 +44,20 @@ def list_tokens(as_json: AsJson = False, url: Url = None, token: Token = None) -
 
 
 @app.command()
-def revoke(name: Name, as_json: AsJson = False, url: Url = None, token: Token = None) -> None:
+def revoke(server: ServerOptions, name: Name) -> None:
     """Revoke a token for good."""
-    with Client(url, token) as client:
-        revoked = client.revoke_token(name)
-    return print_json(revoked) if as_json else say(f"{name} is revoked.")
+    revoked = server.client.revoke_token(name)
+    server.report(revoked, f"{name} is revoked.")
 
 
+@with_groups
 def open_console(
+    server: ServerOptions,
     browser: Annotated[bool, typer.Option(help="On a terminal, also open it in a browser.")] = True,
-    as_json: AsJson = False,
-    url: Url = None,
-    token: Token = None,
 ) -> None:
     """Print a link that signs you in to the web console."""
-    with Client(url, token) as client:
-        link = client.connection.url + client.sign_in_link().path
-    if as_json:
+    link = server.client.connection.url + server.client.sign_in_link().path
+    if server.as_json:
         return print_json({"url": link})
     say(link)
     warn("It works once, within ten minutes.")

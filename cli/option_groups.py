@@ -1,10 +1,56 @@
-"""Lets several commands share a group of options, which Typer has no way to say."""
+"""Groups of options that several commands share. Typer has no such feature."""
 
 import inspect
 from collections.abc import Callable
-from dataclasses import is_dataclass
-from functools import wraps
+from dataclasses import dataclass, is_dataclass
+from functools import cached_property, wraps
 from typing import Any
+
+import typer
+
+from ..client import Client
+from .common import AsJson, Token, Url, say
+from .output import print_json
+
+
+@dataclass(frozen=True)
+class ServerOptions:
+    """The options of every command that calls the server."""
+
+    as_json: AsJson = False
+    url: Url = None
+    token: Token = None
+
+    @cached_property
+    def client(self) -> Client:
+        """Opened on first use. `with_groups` closes it when the command ends."""
+        return Client(self.url, self.token)
+
+    def close(self) -> None:
+        if "client" in vars(self):
+            self.client.close()
+
+    def report(self, reply: object, text: str) -> None:
+        """Print the reply with --json, and the text without it."""
+        return print_json(reply) if self.as_json else say(text)
+
+
+class Subcommands(typer.Typer):
+    """A Typer app that applies `with_groups` to each of its commands."""
+
+    def command(self, *args: Any, **settings: Any) -> Any:
+        return _after_grouping(super().command(*args, **settings))
+
+    def callback(self, *args: Any, **settings: Any) -> Any:
+        return _after_grouping(super().callback(*args, **settings))
+
+
+def _after_grouping(register: Callable[[Any], Any]) -> Callable[[Callable[..., None]], Callable[..., None]]:
+    def decorate(command: Callable[..., None]) -> Callable[..., None]:
+        register(with_groups(command))
+        return command
+
+    return decorate
 
 
 def _is_group(annotation: object) -> bool:
@@ -29,7 +75,12 @@ def with_groups(command: Callable[..., None]) -> Callable[..., None]:
         made = {
             name: group(**{field: options.pop(field) for field in fields}) for name, (group, fields) in groups.items()
         }
-        command(**options, **made)
+        try:
+            command(**options, **made)
+        finally:
+            for group in made.values():
+                if isinstance(group, ServerOptions):
+                    group.close()
 
     flat = [each.replace(kind=inspect.Parameter.KEYWORD_ONLY) for each in parameters]
     vars(gathered)["__signature__"] = inspect.Signature(flat)

@@ -4,34 +4,32 @@ from typing import Annotated, Any
 
 import typer
 
-from ..client import Client
 from ..domain.text import count, near_miss, span
 from ..protocol import wire
 from ..protocol.queues import QueueChanges, QueueReply
-from .common import AsJson, BadUse, Duration, Reason, Token, Url, agrees, say, warn
-from .option_groups import with_groups
+from .common import BadUse, Duration, Reason, agrees, say, warn
+from .option_groups import ServerOptions, Subcommands
 from .output import print_fields, print_json, print_table
 from .tasks.fields import Clear, QueueDefaults, cleared, duration, option
 
-app = typer.Typer(invoke_without_command=True)
+app = Subcommands(invoke_without_command=True)
 
 Name = Annotated[str, typer.Argument(help="The queue.")]
 Concurrency = Annotated[int | None, option(help="The most tasks that agents may hold at once.")]
 
 
 @app.callback()
-def queue(context: typer.Context, as_json: AsJson = False, url: Url = None, token: Token = None) -> None:
+def queue(server: ServerOptions, context: typer.Context) -> None:
     """List queues, or set their limits and defaults."""
     if not context.invoked_subcommand:
-        list_queues(as_json, url, token)
+        list_queues(server)
 
 
 @app.command("list")
-def list_queues(as_json: AsJson = False, url: Url = None, token: Token = None) -> None:
+def list_queues(server: ServerOptions) -> None:
     """List the queues that have settings or unfinished tasks."""
-    with Client(url, token) as client:
-        found = client.queues()
-    if as_json:
+    found = server.client.queues()
+    if server.as_json:
         return print_json(found)
     print_table(
         ["QUEUE", "STATE", "RUNNING", "WAITING", "OLDEST", "CONCURRENCY", "RATE"],
@@ -53,15 +51,14 @@ def list_queues(as_json: AsJson = False, url: Url = None, token: Token = None) -
 
 
 @app.command()
-def show(name: Name, as_json: AsJson = False, url: Url = None, token: Token = None) -> None:
+def show(server: ServerOptions, name: Name) -> None:
     """Show a queue's settings."""
-    with Client(url, token) as client:
-        _print(client.queue(name), as_json)
+    _print(server.client.queue(name), server.as_json)
 
 
 @app.command("set")
-@with_groups
 def set_queue(
+    server: ServerOptions,
     name: Name,
     defaults: QueueDefaults,
     concurrency: Concurrency = None,
@@ -71,57 +68,43 @@ def set_queue(
     clear: Clear = None,
     reason: Reason = None,
     yes: Annotated[bool, typer.Option("--yes", "-y", help="Even if --expire-after reaps tasks at once.")] = False,
-    as_json: AsJson = False,
-    url: Url = None,
-    token: Token = None,
 ) -> None:
     """Change a queue's limits, and the defaults for its tasks. What is left out stays as it is."""
     own = {"concurrency": concurrency, "rate": rate and _parse_rate(rate), "stall_after": stall_after, "mute": mute}
     changes = cleared(clear, QueueChanges.model_fields) | defaults.given()
     changes |= {field: value for field, value in own.items() if value is not None}
-    with Client(url, token) as client:
-        if expire_after := changes.get("expire_after"):
-            reaped, tell = client.count_expiring(name, expire_after).tasks, warn if as_json else say
-            tell(f"An expire_after of {span(expire_after)} would reap {count(reaped, 'task')} at once.")
-            if reaped and not agrees(yes, tell):
-                raise typer.Exit(1)
-        _print(client.set_queue(name, **{**changes, "reason": reason}), as_json)
+    if expire_after := changes.get("expire_after"):
+        reaped, tell = server.client.count_expiring(name, expire_after).tasks, warn if server.as_json else say
+        tell(f"An expire_after of {span(expire_after)} would reap {count(reaped, 'task')} at once.")
+        if reaped and not agrees(yes, tell):
+            raise typer.Exit(1)
+    _print(server.client.set_queue(name, **{**changes, "reason": reason}), server.as_json)
 
 
 @app.command()
-def pause(name: Name, reason: Reason = None, as_json: AsJson = False, url: Url = None, token: Token = None) -> None:
+def pause(server: ServerOptions, name: Name, reason: Reason = None) -> None:
     """Stop claims from a queue. Running tasks go on."""
-    with Client(url, token) as client:
-        known = ["default", *(each.name for each in client.queues().items)]
-        changed = client.set_queue(name, paused=True, reason=reason)
+    known = ["default", *(each.name for each in server.client.queues().items)]
+    changed = server.client.set_queue(name, paused=True, reason=reason)
     if name not in known and (meant := near_miss(name, known)):
         warn(f"Queue {name} had no tasks or settings. Did you mean {meant}?")
-    return print_json(changed) if as_json else say(f"Queue {name} is paused.")
+    server.report(changed, f"Queue {name} is paused.")
 
 
 @app.command()
-def resume(name: Name, reason: Reason = None, as_json: AsJson = False, url: Url = None, token: Token = None) -> None:
+def resume(server: ServerOptions, name: Name, reason: Reason = None) -> None:
     """End a pause."""
-    with Client(url, token) as client:
-        changed = client.set_queue(name, paused=False, reason=reason)
-    return print_json(changed) if as_json else say(f"Queue {name} is open.")
+    changed = server.client.set_queue(name, paused=False, reason=reason)
+    server.report(changed, f"Queue {name} is open.")
 
 
 @app.command()
-def limits(
-    concurrency: Concurrency = None,
-    clear: Clear = None,
-    reason: Reason = None,
-    as_json: AsJson = False,
-    url: Url = None,
-    token: Token = None,
-) -> None:
+def limits(server: ServerOptions, concurrency: Concurrency = None, clear: Clear = None, reason: Reason = None) -> None:
     """Show or set the limit on all queues together."""
     changing = cleared(clear, ["concurrency"]) or concurrency is not None
-    with Client(url, token) as client:
-        found = client.set_limits(concurrency, reason) if changing else client.limits()
+    found = server.client.set_limits(concurrency, reason) if changing else server.client.limits()
     limit = "no limit" if found.concurrency is None else f"a limit of {found.concurrency}"
-    return print_json(found) if as_json else say(f"All queues together have {limit}, and {found.running} running.")
+    server.report(found, f"All queues together have {limit}, and {found.running} running.")
 
 
 def _parse_rate(text: str) -> Any:

@@ -5,19 +5,18 @@ from typing import Annotated, Any
 
 import typer
 
-from ..client import Client
 from ..domain.schedules.due_ticks import MAX_COUNTED
 from ..domain.schedules.schedule import Missed, Overlap
 from ..domain.text import count
 from ..protocol import wire
 from ..protocol.schedules import Schedule, ScheduleSummary, Tick
-from .common import AsJson, Reason, Token, Url, parse_time, say
-from .option_groups import with_groups
+from .common import Reason, parse_time, say
+from .option_groups import ServerOptions, Subcommands
 from .output import clipped, print_fields, print_json, print_table, when
 from .tasks.fields import Fields, json_option, option
 from .tasks.wait import wait_for
 
-app = typer.Typer(invoke_without_command=True)
+app = Subcommands(invoke_without_command=True)
 
 _CRON_HELP = 'Minute, hour, day, month and weekday, in quotes: "30 2 * * mon-fri".'
 
@@ -28,16 +27,16 @@ _CAUSES = {"missed": "no server was up", "overlap": "the last task had not ended
 
 
 @app.callback()
-def schedule(context: typer.Context, as_json: AsJson = False, url: Url = None, token: Token = None) -> None:
+def schedule(server: ServerOptions, context: typer.Context) -> None:
     """Submit tasks at the times of a cron line."""
     if not context.invoked_subcommand:
-        list_schedules(as_json, url, token)
+        list_schedules(server)
 
 
 @app.command("set")
-@with_groups
 def set_schedule(
     *,
+    server: ServerOptions,
     name: Name,
     kind: Annotated[str, typer.Argument(help="Which handler runs its tasks.")],
     cron: Annotated[str, typer.Option(help=_CRON_HELP)],
@@ -48,25 +47,20 @@ def set_schedule(
     fields: Fields,
     stages: Annotated[str | None, option(metavar="JSON", help="As for submit.")] = None,
     reason: Reason = None,
-    as_json: AsJson = False,
-    url: Url = None,
-    token: Token = None,
 ) -> None:
     """Make a schedule, or replace the whole of one. A paused one stays paused."""
     task: dict[str, Any] = {**fields.given(), "kind": kind, "stages": json_option("--stages", stages, parsed=True)}
-    with Client(url, token) as client:
-        saved = client.set_schedule(
-            name, cron, task, timezone=timezone, missed=missed, overlap=overlap, paused=paused or None, reason=reason
-        )
-    _print(saved, as_json)
+    saved = server.client.set_schedule(
+        name, cron, task, timezone=timezone, missed=missed, overlap=overlap, paused=paused or None, reason=reason
+    )
+    _print(saved, server.as_json)
 
 
 @app.command("list")
-def list_schedules(as_json: AsJson = False, url: Url = None, token: Token = None) -> None:
+def list_schedules(server: ServerOptions) -> None:
     """List the schedules."""
-    with Client(url, token) as client:
-        found = client.schedules()
-    if as_json:
+    found = server.client.schedules()
+    if server.as_json:
         return print_json(found)
     return print_table(
         ["SCHEDULE", "CRON", "ZONE", "KIND", "NEXT", "LAST TICK", "LAST TASK"],
@@ -79,69 +73,59 @@ def list_schedules(as_json: AsJson = False, url: Url = None, token: Token = None
 
 
 @app.command()
-def show(name: Name, as_json: AsJson = False, url: Url = None, token: Token = None) -> None:
+def show(server: ServerOptions, name: Name) -> None:
     """Show a schedule, its next times and its latest ticks."""
-    with Client(url, token) as client:
-        _print(client.schedule(name), as_json)
+    _print(server.client.schedule(name), server.as_json)
 
 
 @app.command()
-def pause(name: Name, reason: Reason = None, as_json: AsJson = False, url: Url = None, token: Token = None) -> None:
+def pause(server: ServerOptions, name: Name, reason: Reason = None) -> None:
     """Stop its ticks. The tasks that it has made go on."""
-    with Client(url, token) as client:
-        changed = client.pause_schedule(name, reason)
-    return print_json(changed) if as_json else say(f"Schedule {name} is paused.")
+    changed = server.client.pause_schedule(name, reason)
+    server.report(changed, f"Schedule {name} is paused.")
 
 
 @app.command()
-def resume(name: Name, reason: Reason = None, as_json: AsJson = False, url: Url = None, token: Token = None) -> None:
+def resume(server: ServerOptions, name: Name, reason: Reason = None) -> None:
     """Go on from now. The ticks of the pause are not made up for."""
-    with Client(url, token) as client:
-        changed = client.resume_schedule(name, reason)
-    return print_json(changed) if as_json else say(f"Schedule {name} next fires on {_next(changed)}.")
+    changed = server.client.resume_schedule(name, reason)
+    server.report(changed, f"Schedule {name} next fires on {_next(changed)}.")
 
 
 @app.command()
 def run(
+    server: ServerOptions,
     name: Name,
     tick: Annotated[
         datetime | None, typer.Option(parser=parse_time, metavar="TIME", help="One of its past times. Default: now.")
     ] = None,
     wait: Annotated[bool, typer.Option("--wait", help="Follow the task, as submit --wait does.")] = False,
-    as_json: AsJson = False,
-    url: Url = None,
-    token: Token = None,
 ) -> None:
     """Make its task at once, in spite of a pause or an overlap, and print the id. No tick gets a second task."""
-    with Client(url, token) as client:
-        made = client.run_schedule(name, tick)
-        if wait:
-            return wait_for(client, made, as_json)
-    return print_json(made) if as_json else say(made.id)
+    made = server.client.run_schedule(name, tick)
+    if wait:
+        return wait_for(server.client, made, server.as_json)
+    return server.report(made, made.id)
 
 
 @app.command()
-def remove(name: Name, reason: Reason = None, as_json: AsJson = False, url: Url = None, token: Token = None) -> None:
+def remove(server: ServerOptions, name: Name, reason: Reason = None) -> None:
     """Remove a schedule. Its tasks and its history stay."""
-    with Client(url, token) as client:
-        removed = client.remove_schedule(name, reason)
-    return print_json(removed) if as_json else say(f"Schedule {name} is removed.")
+    removed = server.client.remove_schedule(name, reason)
+    server.report(removed, f"Schedule {name} is removed.")
 
 
 @app.command()
 def preview(
+    server: ServerOptions,
     cron: Annotated[str, typer.Argument(help=_CRON_HELP)],
     timezone: Zone = "UTC",
     after: Annotated[datetime | None, typer.Option(parser=parse_time, metavar="TIME", help="Default: now.")] = None,
     count: Annotated[int, typer.Option(help="How many times to show.")] = 10,
-    as_json: AsJson = False,
-    url: Url = None,
-    token: Token = None,
 ) -> None:
     """Show the next times of a cron line, and save nothing."""
-    with Client(url, token) as client:
-        found = client.preview_schedule(cron, timezone, after=after, count=count)
-    return print_json(found) if as_json else say("\n".join(map(_in_its_zone, found.next)))
+    found = server.client.preview_schedule(cron, timezone, after=after, count=count)
+    server.report(found, "\n".join(map(_in_its_zone, found.next)))
 
 
 def _in_its_zone(tick: datetime) -> str:

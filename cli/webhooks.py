@@ -4,33 +4,30 @@ from typing import Annotated
 
 import typer
 
-from ..client import Client
 from ..domain.alerts.webhooks import Format
 from ..domain.text import count
 from ..protocol.webhooks import Webhook
-from .common import AsJson, Token, Url, say, warn
+from .common import say, warn
+from .option_groups import ServerOptions, Subcommands
 from .output import Cell, print_json, print_table, when
 
-app = typer.Typer(help="Send alerts to a service or a chat bot.", no_args_is_help=True)
+app = Subcommands(help="Send alerts to a service or a chat bot.", no_args_is_help=True)
 
 Name = Annotated[str, typer.Argument(help="The webhook's name.")]
 
 
 @app.command("set")
 def set_webhook(
+    server: ServerOptions,
     name: Name,
     target: Annotated[str, typer.Argument(envvar="ONWARD_WEBHOOK_URL", help="The receiver's URL.")],
     format: Annotated[Format, typer.Option(help="The kind of receiver.")] = "standard",
     secret: Annotated[str | None, typer.Option(envvar="ONWARD_WEBHOOK_SECRET", help="For signing.")] = None,
     types: Annotated[list[str] | None, typer.Option("--type", help="Send only this alert type. Repeatable.")] = None,
-    as_json: AsJson = False,
-    url: Url = None,
-    token: Token = None,
 ) -> None:
     """Make or replace a webhook. A standard one with no secret is given one, printed this once."""
-    with Client(url, token) as client:
-        saved = client.set_webhook(name, target, format=format, secret=secret, types=types)
-    if as_json:
+    saved = server.client.set_webhook(name, target, format=format, secret=secret, types=types)
+    if server.as_json:
         return print_json(saved)
     done = f"{name} sends alerts to {saved.origin}. Try it with `onward webhook test`."
     if saved.secret:
@@ -39,11 +36,10 @@ def set_webhook(
 
 
 @app.command("list")
-def list_webhooks(as_json: AsJson = False, url: Url = None, token: Token = None) -> None:
+def list_webhooks(server: ServerOptions) -> None:
     """List webhooks and how their deliveries go, without their URLs' paths or their secrets."""
-    with Client(url, token) as client:
-        found = client.webhooks()
-    if as_json:
+    found = server.client.webhooks()
+    if server.as_json:
         return print_json(found)
     return print_table(
         ["NAME", "FORMAT", "TO", "TYPES", "PENDING", "DROPPED", "LAST SUCCESS", "LAST ERROR"],
@@ -53,24 +49,17 @@ def list_webhooks(as_json: AsJson = False, url: Url = None, token: Token = None)
 
 
 @app.command()
-def remove(name: Name, as_json: AsJson = False, url: Url = None, token: Token = None) -> None:
+def remove(server: ServerOptions, name: Name) -> None:
     """Remove a webhook, and the messages that it has not taken."""
-    with Client(url, token) as client:
-        removed = client.remove_webhook(name)
-    return (
-        print_json(removed) if as_json else say(f"{name} is removed, with {count(removed.pending, 'message')} unsent.")
-    )
+    removed = server.client.remove_webhook(name)
+    server.report(removed, f"{name} is removed, with {count(removed.pending, 'message')} unsent.")
 
 
 @app.command()
-def test(name: Name, as_json: AsJson = False, url: Url = None, token: Token = None) -> None:
+def test(server: ServerOptions, name: Name) -> None:
     """Send a test message now. Exit 1 if the receiver does not take it."""
-    with Client(url, token) as client:
-        trial = client.test_webhook(name)
-    if as_json:
-        print_json(trial)
-    else:
-        say(trial.error or f"{name} took the test message.")
+    trial = server.client.test_webhook(name)
+    server.report(trial, trial.error or f"{name} took the test message.")
     raise typer.Exit(0 if trial.ok else 1)
 
 

@@ -8,41 +8,37 @@ from typing import Annotated, Any
 
 import typer
 
-from ...client import Client, Unavailable
+from ...client import Unavailable
 from ...domain.text import count
 from ...importer.findings import Progress
 from ...importer.groups import scratch_database
 from ...importer.mapping import Layout
 from ...importer.plan import Plan
 from ...importer.transfer import Transfer, send
-from ..common import AsJson, BadUse, Token, Url, say
-from ..option_groups import with_groups
+from ..common import BadUse, say
+from ..option_groups import ServerOptions, with_groups
 from ..output import print_json, print_line
 from .options import MappingOptions, SourceOptions, StageColumns
 from .source_reports import Location, mapping_used, print_findings, print_mapping, print_notes, steps, tally
 
 
 @dataclass(frozen=True)
-class Importing:
+class ImportOptions(ServerOptions):
     apply: Annotated[bool, typer.Option("--apply", help="Write. Without it, this is a preview.")] = False
     name: Annotated[str | None, typer.Option(help="Tags the tasks import:NAME.", show_default="the source's")] = None
     id_prefix: Annotated[str, typer.Option(help="Goes before each id, to keep two sources apart.")] = ""
     skip_unusable: Annotated[
         bool, typer.Option("--skip-unusable", help="List the tasks that cannot be read, and import the rest.")
     ] = False
-    as_json: AsJson = False
-    url: Url = None
-    token: Token = None
 
     def transfer(self, plan: Plan, progress: Progress, notes: list[str]) -> Transfer | None:
-        with Client(self.url, self.token) as client:
-            try:
-                return send(client, plan, progress, apply=self.apply)
-            except Unavailable as error:
-                if self.apply:
-                    raise BadUse(f"{error} Then run the same import again: it goes on where it stopped.") from None
-                notes.append(f"No server answered at {client.connection.url}, so it is not known which are new.")
-                return None
+        try:
+            return send(self.client, plan, progress, apply=self.apply)
+        except Unavailable as error:
+            if self.apply:
+                raise BadUse(f"{error} Then run the same import again: it goes on where it stopped.") from None
+            notes.append(f"No server answered at {self.client.connection.url}, so it is not known which are new.")
+            return None
 
     def release_command(self, tag: str) -> str:
         server = ["--url", self.url] if self.url and self.url != os.environ.get("ONWARD_URL") else []
@@ -51,7 +47,11 @@ class Importing:
 
 @with_groups
 def import_tasks(
-    location: Location, options: Importing, reading: SourceOptions, meaning: MappingOptions, stages: StageColumns = None
+    location: Location,
+    options: ImportOptions,
+    reading: SourceOptions,
+    meaning: MappingOptions,
+    stages: StageColumns = None,
 ) -> None:
     """Bring in another system's task table. It is a preview unless you add --apply, and is safe to repeat."""
     mapping = meaning.mapping(stages)

@@ -15,30 +15,29 @@ from ...domain.errors import Invalid
 from ...domain.task.artifacts import local_parts
 from ...domain.text import count
 from ...protocol.artifacts import Artifact
-from ..common import AsJson, BadUse, TaskId, Token, Url, say, warn
+from ..common import BadUse, TaskId, say, warn
+from ..option_groups import ServerOptions, with_groups
 from ..output import print_json, print_table, progress_bar, when
 
 
+@with_groups
 def artifacts(
+    server: ServerOptions,
     id: TaskId,
     download: Annotated[
         Path | None,
         typer.Option(metavar="DIR", help="Save them here. Older files of the same name go under attempt-N."),
     ] = None,
     attempt: Annotated[int | None, typer.Option(help="Only this attempt's.")] = None,
-    as_json: AsJson = False,
-    url: Url = None,
-    token: Token = None,
 ) -> None:
     """List or download the files that a task's attempts left."""
-    with Client(url, token) as client:
-        pages = [client.list_artifacts(id, attempt=attempt)]
-        while pages[-1].next_cursor:
-            pages.append(client.list_artifacts(id, attempt=attempt, cursor=pages[-1].next_cursor))
-        files = [file for page in pages for file in page.items]
-        if download:
-            return _download(client, id, files, download, as_json)
-    if as_json:
+    pages = [server.client.list_artifacts(id, attempt=attempt)]
+    while pages[-1].next_cursor:
+        pages.append(server.client.list_artifacts(id, attempt=attempt, cursor=pages[-1].next_cursor))
+    files = [file for page in pages for file in page.items]
+    if download:
+        return _download(server.client, id, files, download, server.as_json)
+    if server.as_json:
         return print_json({"items": files})
     rows = ((file.attempt, file.name, decimal(file.size), when(file.at)) for file in files)
     return print_table(["ATTEMPT", "NAME", "SIZE", "KEPT"], rows, empty="No files.")

@@ -5,9 +5,9 @@ from typing import Annotated
 
 import typer
 
-from ...client import Client
 from ...protocol.tasks import Event
-from ..common import AsJson, Token, Url, warn
+from ..common import warn
+from ..option_groups import ServerOptions, with_groups
 from ..output import print_json, print_table, progress_bar, when
 from .filters import past_time
 from .show import event_details
@@ -15,7 +15,9 @@ from .show import event_details
 Moment = Annotated[datetime | None, typer.Option(parser=past_time, metavar="TIME", help="A time, or so long ago: 2h.")]
 
 
+@with_groups
 def audit(
+    server: ServerOptions,
     actor: Annotated[str | None, typer.Option(help="The name of the token that caused it.")] = None,
     type: Annotated[list[str] | None, typer.Option(help="Such as Cancelled. Repeatable.")] = None,
     task: Annotated[str | None, typer.Option(help="A task's id.")] = None,
@@ -23,21 +25,20 @@ def audit(
     until: Moment = None,
     limit: Annotated[int, typer.Option(min=1, max=100_000)] = 50,
     cursor: Annotated[str | None, typer.Option(help="Go on from an earlier search.")] = None,
-    as_json: AsJson = False,
-    url: Url = None,
-    token: Token = None,
 ) -> None:
     """Search the log, newest first."""
     events: list[Event] = []
-    with Client(url, token) as client, progress_bar("found", limit) as advance:
+    with progress_bar("found", limit) as advance:
         while True:
             room = min(limit - len(events), 1000)
-            page = client.audit(actor=actor, type=type, task=task, since=since, until=until, limit=room, cursor=cursor)
+            page = server.client.audit(
+                actor=actor, type=type, task=task, since=since, until=until, limit=room, cursor=cursor
+            )
             events, cursor = events + page.items, page.next_cursor
             advance(len(events))
             if cursor is None or len(events) == limit:
                 break
-    if as_json:
+    if server.as_json:
         return print_json({"items": events, "next_cursor": cursor})
     rows = ((e.position, when(e.at), e.stream, e.type, e.actor, event_details(e)) for e in events)
     print_table(["POSITION", "AT", "STREAM", "EVENT", "ACTOR", "DETAILS"], rows, empty="No events match.")

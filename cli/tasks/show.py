@@ -6,14 +6,14 @@ from typing import Annotated, Any
 
 import typer
 
-from ...client import Client, Task
+from ...client import Task
 from ...domain.dispatch.windows import Window
 from ...domain.text import listing, span
 from ...protocol import wire
 from ...protocol.submissions import TaskFields
 from ...protocol.tasks import Attempt, Event, LogChunk, StageRun
-from ..common import AsJson, TaskId, Token, Url, say, warn
-from ..option_groups import with_groups
+from ..common import TaskId, say, warn
+from ..option_groups import ServerOptions, with_groups
 from ..output import Cell, age, clipped, print_fields, print_json, print_table, status, when
 from .fields import SYNTAX, Syntax
 from .filters import Filter, past_time
@@ -26,18 +26,15 @@ _HIDDEN_IN_HISTORY = ("attempt_id", "retry", "defaults", "generation", "verify_d
 
 @with_groups
 def list_tasks(
+    server: ServerOptions,
     wanted: Filter,
     limit: Annotated[int, typer.Option(min=1, max=1000)] = 50,
     cursor: Annotated[str | None, typer.Option(help="Go on from an earlier page.")] = None,
-    as_json: AsJson = False,
-    url: Url = None,
-    token: Token = None,
 ) -> None:
     """List tasks, newest first."""
-    with Client(url, token) as client:
-        page = client.list_tasks(limit=limit, cursor=cursor, **wanted.given())
-        counts = client.count(**wanted.given()) if wanted.tag else None
-    if as_json:
+    page = server.client.list_tasks(limit=limit, cursor=cursor, **wanted.given())
+    counts = server.client.count(**wanted.given()) if wanted.tag else None
+    if server.as_json:
         return print_json({**page.model_dump(by_alias=True), **({"statuses": counts.statuses} if counts else {})})
     print_tasks(page.items)
     if counts and counts.total:
@@ -55,21 +52,19 @@ def print_tasks(tasks: Iterable[Task]) -> None:
     )
 
 
+@with_groups
 def show(
+    server: ServerOptions,
     id: TaskId,
     at: Annotated[
         datetime | None,
         typer.Option(parser=past_time, metavar="TIME", help="As it stood then, or so long ago."),
     ] = None,
     version: Annotated[int | None, typer.Option(help="As it stood at this version.")] = None,
-    as_json: AsJson = False,
-    url: Url = None,
-    token: Token = None,
 ) -> None:
     """Show a task, now or as it once stood."""
-    with Client(url, token) as client:
-        task = client.get(id, at=at, version=version)
-    (print_json if as_json else print_task)(task)
+    task = server.client.get(id, at=at, version=version)
+    (print_json if server.as_json else print_task)(task)
 
 
 def print_task(task: Task) -> None:
@@ -136,15 +131,15 @@ def _attempt_row(attempt: Attempt) -> tuple[Cell, ...]:
     return attempt.number, attempt.stage or "-", attempt.agent, *times, attempt.outcome, error
 
 
-def history(id: TaskId, as_json: AsJson = False, url: Url = None, token: Token = None) -> None:
+@with_groups
+def history(server: ServerOptions, id: TaskId) -> None:
     """Show all that has happened to a task: what, when, who and why."""
-    with Client(url, token) as client:
-        page = client.history(id, limit=1000)
-        events = page.items
-        while page.next_cursor:
-            page = client.history(id, limit=1000, cursor=page.next_cursor)
-            events += page.items
-    if as_json:
+    page = server.client.history(id, limit=1000)
+    events = page.items
+    while page.next_cursor:
+        page = server.client.history(id, limit=1000, cursor=page.next_cursor)
+        events += page.items
+    if server.as_json:
         return print_json({"items": events, "next_cursor": None})
     rows = ((each.version, when(each.at), each.type, each.actor, event_details(each)) for each in events)
     return print_table(["VERSION", "AT", "EVENT", "ACTOR", "DETAILS"], rows)
@@ -162,18 +157,16 @@ def event_details(event: Event) -> str:
     return " ".join([*(f"{name}={value}" for name, value in shown.items() if value != "null"), *words])
 
 
+@with_groups
 def logs(
+    server: ServerOptions,
     id: TaskId,
     follow: Annotated[bool, typer.Option("--follow", "-f", help="Go on until the task is settled.")] = False,
     attempt: Annotated[int | None, typer.Option(help="Only this attempt's.")] = None,
-    as_json: AsJson = False,
-    url: Url = None,
-    token: Token = None,
 ) -> None:
     """Print a task's output."""
-    printer = _Collector() if as_json else LogPrinter()
-    with Client(url, token) as client:
-        printer.catch_up(client, id, attempt, follow)
+    printer = _Collector() if server.as_json else LogPrinter()
+    printer.catch_up(server.client, id, attempt, follow)
     if isinstance(printer, _Collector):
         print_json({"items": printer.chunks})
     printer.end_line()

@@ -16,8 +16,8 @@ from ...protocol import limits
 from ...protocol.problems import ItemResult
 from ...protocol.submissions import edges
 from ...protocol.tasks import Standing
-from ..common import AsJson, BadUse, Token, Url, say, warn
-from ..option_groups import with_groups
+from ..common import BadUse, say, warn
+from ..option_groups import ServerOptions, with_groups
 from ..output import print_json, print_table, progress_bar, status
 from ..tables.options import SourceOptions
 from .fields import Fields, json_option, option
@@ -106,6 +106,7 @@ def tally(statuses: Mapping[Any, int]) -> str:
 @with_groups
 def submit(
     *,
+    server: ServerOptions,
     kind: Annotated[str | None, typer.Argument(help="Which handler runs it.")] = None,
     file: Annotated[str | None, typer.Option(help="Submit a file of tasks. Other options fill its gaps.")] = None,
     id: Annotated[str | None, typer.Option("--id", help="Your key for it. Makes submitting safe to repeat.")] = None,
@@ -114,20 +115,16 @@ def submit(
     stages: Annotated[str | None, option(metavar="JSON", help='Such as [{"name": "dev"}, {"name": "test"}].')] = None,
     trigger: Annotated[str, typer.Option(help="Where it came from.")] = "cli",
     wait: Annotated[bool, typer.Option("--wait", help="Show its output; exit 1 unless it succeeds.")] = False,
-    as_json: AsJson = False,
-    url: Url = None,
-    token: Token = None,
 ) -> None:
     """Submit a task, and print its id."""
     given: dict[str, Any] = {**fields.given(), "trigger": trigger}
     given |= {} if stages is None else {"stages": json_option("--stages", stages, parsed=True)}
-    with Client(url, token) as client:
-        if file and id is None:
-            shared = given | ({} if kind is None else {"kind": kind})
-            return submit_file(client, read_submissions(file, reading, shared), wait, as_json)
-        if file or kind is None:
-            raise BadUse("Give a kind, as in `onward submit report`, or else --file without --id.")
-        task = client.submit(kind, id=id, **given)
-        if wait:
-            return wait_for(client, task, as_json)
-    return print_json(task) if as_json else say(task.id)
+    if file and id is None:
+        shared = given | ({} if kind is None else {"kind": kind})
+        return submit_file(server.client, read_submissions(file, reading, shared), wait, server.as_json)
+    if file or kind is None:
+        raise BadUse("Give a kind, as in `onward submit report`, or else --file without --id.")
+    task = server.client.submit(kind, id=id, **given)
+    if wait:
+        return wait_for(server.client, task, server.as_json)
+    return server.report(task, task.id)
