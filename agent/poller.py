@@ -4,6 +4,7 @@ import asyncio
 from collections import deque
 from collections.abc import Callable, Generator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
 from typing import NamedTuple, TypeVar
 
 from ..client import Refused
@@ -65,31 +66,22 @@ INVALID = (413, 422)
 Report = TypeVar("Report", TaskStart, TaskFinish)
 
 
+@dataclass(eq=False)
 class Poller:
     """A slot is taken from its claim until its start is refused or `release` is called."""
 
-    def __init__(
-        self,
-        link: Link,
-        name: str,
-        offer: OfferOptions,
-        policies: Mapping[str, Declaration] | None,
-        *,
-        on_lease: Callable[[float], None],
-        on_claimed: Callable[[Assignment], None],
-        on_start: Callable[[TaskStart, ItemResult], None],
-        on_finish: Callable[[TaskFinish, ItemResult], None],
-    ) -> None:
-        self._link = link
-        self._name = name
-        self._offer = offer
-        self._policies = policies
-        self._on_lease = on_lease
-        self._on_claimed = on_claimed
-        self._on_start = on_start
-        self._on_finish = on_finish
+    link: Link
+    name: str
+    offer: OfferOptions
+    policies: Mapping[str, Declaration] | None
+    on_lease: Callable[[float], None]
+    on_claimed: Callable[[Assignment], None]
+    on_start: Callable[[TaskStart, ItemResult], None]
+    on_finish: Callable[[TaskFinish, ItemResult], None]
+
+    def __post_init__(self) -> None:
         self._outbox = Outbox()
-        self._slots = offer.get("slots") or 1
+        self._slots = self.offer.get("slots") or 1
         self._taken = 0
         self._asked_for = 0
         self._claiming = True
@@ -135,15 +127,10 @@ class Poller:
                 await self._poll_due.wait()
                 continue
             with self._asking_for(free):
-                claim = self._link.client.claim(
-                    self._name,
-                    limit=free,
-                    wait=LONG_POLL,
-                    start_idempotent=True,
-                    policies=self._policies,
-                    **self._offer,
+                claim = self.link.client.claim(
+                    self.name, limit=free, wait=LONG_POLL, start_idempotent=True, policies=self.policies, **self.offer
                 )
-                reply = await self._link.attempt(claim)
+                reply = await self.link.attempt(claim)
             if reply:
                 self._receive(reply, free)
             if not (reply and reply.items):
@@ -157,21 +144,21 @@ class Poller:
     async def _exchange_once(self, batch: Reports) -> bool:
         asks = not batch.alone and (batch.finishes or not self._ran_dry)
         free = self._free_slots(freed=len(batch.finishes)) if asks else 0
-        claim = Asking.of(limit=free, start_idempotent=True, policies=self._policies, **self._offer) if free else None
-        call = self._link.client.exchange(
-            self._name, starts=batch.starts, finishes=batch.finishes, claim=claim, refill=True
+        claim = Asking.of(limit=free, start_idempotent=True, policies=self.policies, **self.offer) if free else None
+        call = self.link.client.exchange(
+            self.name, starts=batch.starts, finishes=batch.finishes, claim=claim, refill=True
         )
         try:
             with self._asking_for(max(free - len(batch.finishes), 0)):
-                reply = await self._link.attempt(call)
+                reply = await self.link.attempt(call)
         except Refused as refusal:
             self._find_the_invalid(batch, refusal)
             return True
         if reply is None:
             self._outbox.put_back(batch)
             return False
-        self._answer(batch.finishes, reply.finishes, self._on_finish)
-        self._answer(batch.starts, reply.starts, self._on_start)
+        self._answer(batch.finishes, reply.finishes, self.on_finish)
+        self._answer(batch.starts, reply.starts, self.on_start)
         if free or reply.items:  # A repeated finish brings its refill, asked for or not.
             self._receive(reply, free)
         return True
@@ -181,15 +168,12 @@ class Poller:
             raise refusal
         if batch.alone:
             [finish] = batch.finishes
-            self._on_finish(finish, ItemResult(id=finish.id, status=refusal.status, detail=str(refusal)))
+            self.on_finish(finish, ItemResult(id=finish.id, status=refusal.status, detail=str(refusal)))
         else:
             self._outbox.put_back(batch, suspect=True)
 
     def _answer(
-        self,
-        reports: Sequence[Report],
-        results: Sequence[ItemResult],
-        answered: Callable[[Report, ItemResult], None],
+        self, reports: Sequence[Report], results: Sequence[ItemResult], answered: Callable[[Report, ItemResult], None]
     ) -> None:
         for report, result in zip(reports, results, strict=True):
             if result.status < 500:
@@ -198,11 +182,11 @@ class Poller:
                 asyncio.get_running_loop().call_later(LONGEST_PAUSE, self.send, report)
 
     def _receive(self, reply: Assignments, asked_for: int) -> None:
-        self._on_lease(reply.lease)
+        self.on_lease(reply.lease)
         self._ran_dry = len(reply.items) < asked_for
         self._taken += len(reply.items)
         for assignment in reply.items:
-            self._on_claimed(assignment)
+            self.on_claimed(assignment)
             if not assignment.started:
                 self.send(TaskStart(id=assignment.id, attempt_id=assignment.attempt_id))
 

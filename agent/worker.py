@@ -100,10 +100,9 @@ class Worker:
         try:
             async with self._tasks:
                 polling = self._tasks.create_task(self._poller.poll())
-                heartbeats, apart = self._heartbeats, self._heartbeat_client
-                beating = self._tasks.create_task(
-                    heartbeats.beat_apart(apart) if apart else heartbeats.beat(self._link)
-                )
+                connect = self._heartbeat_client
+                beat = self._heartbeats.beat_apart(connect) if connect else self._heartbeats.beat(self._link)
+                beating = self._tasks.create_task(beat)
                 leaving = self._tasks.create_task(self._leave_when_told(polling))
                 await self._poller.exchange()
                 for job in (polling, beating, leaving):

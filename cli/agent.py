@@ -6,49 +6,41 @@ from typing import Annotated, Any
 
 import typer
 
-from .common import BadUse, Duration, Token, Url
+from .common import BadUse, Duration, Token, Url, duration_option
 from .tasks.fields import json_option
+
+Repeated = list[str] | None
+
+
+def _per_kind(value: str, help: str) -> Any:
+    return typer.Option(metavar=f"KIND={value}", help=help)
 
 
 def agent(
     handlers: Annotated[
         str | None, typer.Argument(metavar="[MODULE:OBJECT]", help="A Python Agent, such as jobs:agent.")
     ] = None,
-    run: Annotated[
-        list[str] | None,
-        typer.Option(metavar="KIND=COMMAND", help="Run COMMAND in the shell for tasks of KIND. Repeatable."),
-    ] = None,
+    run: Annotated[Repeated, _per_kind("COMMAND", "Run COMMAND in the shell for tasks of KIND. Repeatable.")] = None,
     verify: Annotated[
-        list[str] | None,
-        typer.Option(metavar="KIND=COMMAND", help="The read-back for KIND: exit 0 if found, 1 if absent. Repeatable."),
+        Repeated, _per_kind("COMMAND", "The read-back for KIND: exit 0 if found, 1 if absent. Repeatable.")
     ] = None,
     idempotent: Annotated[
-        list[str] | None, typer.Option(metavar="KIND", help="Running KIND twice is harmless. Repeatable.")
+        Repeated, typer.Option(metavar="KIND", help="Running KIND twice is harmless. Repeatable.")
     ] = None,
-    timeout: Annotated[
-        list[str] | None, typer.Option(metavar="KIND=DURATION", help="The longest that one attempt of KIND may run.")
-    ] = None,
-    retry: Annotated[list[str] | None, typer.Option(metavar="KIND=JSON", help="The retry policy of KIND.")] = None,
-    verify_delay: Annotated[
-        list[str] | None, typer.Option(metavar="KIND=DURATION", help="How long KIND's target may take to show a write.")
-    ] = None,
+    timeout: Annotated[Repeated, _per_kind("DURATION", "The longest that one attempt of KIND may run.")] = None,
+    retry: Annotated[Repeated, _per_kind("JSON", "The retry policy of KIND.")] = None,
+    verify_delay: Annotated[Repeated, _per_kind("DURATION", "How long KIND's target may take to show a write.")] = None,
     verify_timeout: Annotated[
-        float | None,
-        typer.Option(parser=Duration, metavar="DURATION", help="How long a read-back may take.", show_default="60s"),
+        float | None, duration_option("How long a read-back may take.", show_default="60s")
     ] = None,
     name: Annotated[str | None, typer.Option(help="The agent's name.", show_default="HOSTNAME-PID")] = None,
-    label: Annotated[list[str] | None, typer.Option(help="A label that this agent has. Repeatable.")] = None,
-    queue: Annotated[list[str] | None, typer.Option(help="A queue to serve. Repeatable.", show_default="all")] = None,
+    label: Annotated[Repeated, typer.Option(help="A label that this agent has. Repeatable.")] = None,
+    queue: Annotated[Repeated, typer.Option(help="A queue to serve. Repeatable.", show_default="all")] = None,
     slots: Annotated[int | None, typer.Option(help="How many tasks to run at once.", show_default="1")] = None,
     encoding: Annotated[str, typer.Option(help="The encoding of the scripts' output.")] = "utf-8",
     grace: Annotated[
         float | None,
-        typer.Option(
-            parser=Duration,
-            metavar="DURATION",
-            help="How long running tasks may go on after Ctrl-C or SIGTERM.",
-            show_default="until they end",
-        ),
+        duration_option("How long running tasks may go on after Ctrl-C or SIGTERM.", show_default="until they end"),
     ] = None,
     quiet: Annotated[bool, typer.Option("--quiet", help="Print only warnings.")] = False,
     url: Url = None,
@@ -96,7 +88,7 @@ def agent(
 
 
 def _by_kind(
-    option: str, pairs: list[str] | None, what: str, example: str, parse: Callable[[str], Any] = str
+    option: str, pairs: Repeated, what: str, example: str, parse: Callable[[str], Any] = str
 ) -> dict[str, Any]:
     found: dict[str, Any] = {}
     for pair in pairs or ():

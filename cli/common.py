@@ -5,25 +5,17 @@ import re
 import sys
 from collections.abc import Callable
 from datetime import UTC, datetime, timedelta
-from typing import Annotated
+from functools import partial
+from typing import Annotated, Any
 
 import typer
 
 from ..domain.text import inert
 
-Url = Annotated[
-    str | None,
-    typer.Option("--url", envvar="ONWARD_URL", help="The server. Default: this machine's.", rich_help_panel="Server"),
-]
-Token = Annotated[
-    str | None,
-    typer.Option(
-        "--token",
-        envvar="ONWARD_TOKEN",
-        help="Default: this machine's admin token.",
-        rich_help_panel="Server",
-    ),
-]
+_server_option = partial(typer.Option, rich_help_panel="Server")
+
+Url = Annotated[str | None, _server_option(envvar="ONWARD_URL", help="The server. Default: this machine's.")]
+Token = Annotated[str | None, _server_option(envvar="ONWARD_TOKEN", help="Default: this machine's admin token.")]
 DatabaseUrl = Annotated[
     str, typer.Option("--database", envvar="ONWARD_DATABASE", help="sqlite:///PATH, or a libpq URL.")
 ]
@@ -67,6 +59,14 @@ def parse_time(text: str, direction: int = 1) -> datetime:
     if at.tzinfo is None:
         raise typer.BadParameter(f"{text!r} has no offset. Write {at.isoformat()}Z for UTC, or add your own.")
     return at
+
+
+def duration_option(help: str, **settings: Any) -> Any:
+    return typer.Option(parser=Duration, metavar="DURATION", help=help, **settings)
+
+
+def time_option(help: str, *, past: bool = False) -> Any:
+    return typer.Option(parser=partial(parse_time, direction=-1 if past else 1), metavar="TIME", help=help)
 
 
 def say(text: str = "") -> None:

@@ -41,12 +41,8 @@ def console(*, stderr: bool = False) -> Console:
 
 def print_json(document: object) -> None:
     unsafe = _STEERS_TERMINAL if sys.stdout.encoding.lower() == "utf-8" else _NOT_ASCII
-    print(
-        unsafe.sub(
-            lambda found: json.dumps(found[0])[1:-1].replace("\x7f", "\\u007f"),
-            wire.encode(document).decode(),
-        )
-    )
+    text = wire.encode(document).decode()
+    print(unsafe.sub(lambda found: json.dumps(found[0])[1:-1].replace("\x7f", "\\u007f"), text))
 
 
 def print_table(headers: Sequence[str], rows: Iterable[Sequence[Cell]], *, empty: str = "") -> None:

@@ -6,10 +6,10 @@ import typer
 
 from ..domain.text import count, near_miss, span
 from ..protocol import wire
-from ..protocol.queues import QueueChanges, QueueReply
+from ..protocol.queues import Queue, QueueChanges, QueueReply
 from .common import BadUse, Duration, Reason, agrees, say, warn
 from .option_groups import ServerOptions, Subcommands
-from .output import print_fields, print_json, print_table
+from .output import Cell, print_fields, print_json, print_table
 from .tasks.fields import Clear, QueueDefaults, cleared, duration, option
 
 app = Subcommands(invoke_without_command=True)
@@ -31,22 +31,8 @@ def list_queues(server: ServerOptions) -> None:
     found = server.client.queues()
     if server.as_json:
         return print_json(found)
-    print_table(
-        ["QUEUE", "STATE", "RUNNING", "WAITING", "OLDEST", "CONCURRENCY", "RATE"],
-        (
-            (
-                q.name,
-                "paused" if q.paused else "open",
-                q.running,
-                q.waiting,
-                span(q.oldest_wait),
-                q.concurrency,
-                _rate(q),
-            )
-            for q in found.items
-        ),
-        empty="No queue has settings or unfinished tasks.",
-    )
+    headers = ["QUEUE", "STATE", "RUNNING", "WAITING", "OLDEST", "CONCURRENCY", "RATE"]
+    print_table(headers, map(_row, found.items), empty="No queue has settings or unfinished tasks.")
     return None if found.concurrency is None else say(f"\nAll queues together: at most {found.concurrency} at once.")
 
 
@@ -116,6 +102,11 @@ def _parse_rate(text: str) -> Any:
         return {"limit": int(number), "per": Duration(period if period[0].isdigit() else f"1{period}")}
     except (ValueError, typer.BadParameter):
         raise BadUse(f"--rate {text} is not a rate. Write it as 5, 100/m or 10/30s.") from None
+
+
+def _row(queue: Queue) -> tuple[Cell, ...]:
+    state = "paused" if queue.paused else "open"
+    return queue.name, state, queue.running, queue.waiting, span(queue.oldest_wait), queue.concurrency, _rate(queue)
 
 
 def _rate(queue: QueueReply) -> str | None:

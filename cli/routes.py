@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from ..protocol.routes import Route
-from .common import Duration, Reason, say
+from .common import Reason, duration_option, say
 from .option_groups import ServerOptions, Subcommands
 from .output import print_json, print_table, when
 
@@ -38,9 +38,7 @@ def breaker(
     server: ServerOptions,
     name: Name,
     on: Annotated[bool, typer.Option("--on/--off", help="Hold its tasks during an outage.")],
-    probe_interval: Annotated[
-        float | None, typer.Option(parser=Duration, metavar="DURATION", help="The time between probe tasks.")
-    ] = None,
+    probe_interval: Annotated[float | None, duration_option("The time between probe tasks.")] = None,
     reason: Reason = None,
 ) -> None:
     """Switch a route's breaker on or off."""

@@ -10,7 +10,7 @@ from ..domain.schedules.schedule import Missed, Overlap
 from ..domain.text import count
 from ..protocol import wire
 from ..protocol.schedules import Schedule, ScheduleSummary, Tick
-from .common import Reason, parse_time, say
+from .common import Reason, say, time_option
 from .option_groups import ServerOptions, Subcommands
 from .output import clipped, print_fields, print_json, print_table, when
 from .tasks.fields import Fields, json_option, option
@@ -96,9 +96,7 @@ def resume(server: ServerOptions, name: Name, reason: Reason = None) -> None:
 def run(
     server: ServerOptions,
     name: Name,
-    tick: Annotated[
-        datetime | None, typer.Option(parser=parse_time, metavar="TIME", help="One of its past times. Default: now.")
-    ] = None,
+    tick: Annotated[datetime | None, time_option("One of its past times. Default: now.")] = None,
     wait: Annotated[bool, typer.Option("--wait", help="Follow the task, as submit --wait does.")] = False,
 ) -> None:
     """Make its task at once, in spite of a pause or an overlap, and print the id. No tick gets a second task."""
@@ -120,7 +118,7 @@ def preview(
     server: ServerOptions,
     cron: Annotated[str, typer.Argument(help=_CRON_HELP)],
     timezone: Zone = "UTC",
-    after: Annotated[datetime | None, typer.Option(parser=parse_time, metavar="TIME", help="Default: now.")] = None,
+    after: Annotated[datetime | None, time_option("Default: now.")] = None,
     count: Annotated[int, typer.Option(help="How many times to show.")] = 10,
 ) -> None:
     """Show the next times of a cron line, and save nothing."""

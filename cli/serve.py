@@ -11,7 +11,7 @@ import sys
 from contextlib import closing
 from datetime import UTC, datetime
 from enum import StrEnum
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -20,7 +20,7 @@ from ..engine.settings import Settings
 from ..importer.sources.databases import without_password
 from ..protocol.local import DEFAULT_HOST, DEFAULT_PORT, admin_token_file
 from ..store.database import StoreError
-from ..store.opening import DEFAULT_DATABASE
+from ..store.opening import DEFAULT_DATABASE, open_database
 from .common import BadUse, DatabaseUrl, Duration, say
 
 log = logging.getLogger("onward.server")
@@ -58,23 +58,23 @@ def start_logging(form: LogFormat) -> None:
     logging.getLogger("psycopg").setLevel(logging.ERROR)  # An outage is reported once, by the engine.
 
 
+def _setting(envvar: str, help: str, **settings: Any) -> Any:
+    return typer.Option(envvar=envvar, help=help, **settings)
+
+
 def serve(
     database: DatabaseUrl = DEFAULT_DATABASE,
-    host: Annotated[str, typer.Option(envvar="ONWARD_HOST", help="The address to listen on.")] = DEFAULT_HOST,
-    port: Annotated[
-        int, typer.Option(envvar="ONWARD_PORT", min=0, max=65535, help="0 picks a free one.")
-    ] = DEFAULT_PORT,
+    host: Annotated[str, _setting("ONWARD_HOST", "The address to listen on.")] = DEFAULT_HOST,
+    port: Annotated[int, _setting("ONWARD_PORT", "0 picks a free one.", min=0, max=65535)] = DEFAULT_PORT,
     lease: Annotated[
-        float,
-        typer.Option(envvar="ONWARD_LEASE", parser=Duration, help="How long an attempt lasts with no heartbeat."),
+        float, _setting("ONWARD_LEASE", "How long an attempt lasts with no heartbeat.", parser=Duration)
     ] = 30,
     stall_after: Annotated[
-        float,
-        typer.Option(envvar="ONWARD_STALL_AFTER", parser=Duration, help="Alert on an attempt that is silent so long."),
+        float, _setting("ONWARD_STALL_AFTER", "Alert on an attempt that is silent so long.", parser=Duration)
     ] = 3600,
-    scrub: Annotated[bool, typer.Option(envvar="ONWARD_SCRUB", help="Check and mend the views unasked.")] = True,
+    scrub: Annotated[bool, _setting("ONWARD_SCRUB", "Check and mend the views unasked.")] = True,
     log_format: Annotated[
-        LogFormat, typer.Option(envvar="ONWARD_LOG_FORMAT", help="With json, each line is a JSON object.")
+        LogFormat, _setting("ONWARD_LOG_FORMAT", "With json, each line is a JSON object.")
     ] = LogFormat.TEXT,
 ) -> None:
     """Run the server."""
@@ -95,7 +95,6 @@ def _serve(database: str, host: str, port: int, settings: Settings, log_format: 
     from ..engine.maintenance.jobs import maintenance_jobs
     from ..engine.setup import prepare
     from ..engine.writer.committer import Committer
-    from ..store.opening import open_database
     from ..store.tables.tokens import hashed
 
     if not 0.1 <= settings.lease <= 86400:

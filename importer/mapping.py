@@ -7,7 +7,7 @@ from typing import Self, cast, get_args
 
 from ..domain.text import near_miss
 from ..protocol import limits
-from .sources.cells import column_form
+from .sources.cells import column_form, find_column
 from .sources.source import SourceError
 from .vocabulary import COLUMNS, HOME_MADE, ROUTING, STATUSES, SYSTEMS, TIMES, State, System, plain
 
@@ -128,11 +128,8 @@ def _state(ours: str) -> State:
 
 def _find(option: str, given: str, columns: Sequence[str]) -> tuple[int, ...]:
     def place(name: str) -> int:
-        if name in columns:
-            return columns.index(name)
-        for index, column in enumerate(columns):
-            if column_form(column) == column_form(name):
-                return index
+        if (found := find_column(name, columns)) is not None:
+            return found
         meant = near_miss(name, columns)
         hint = f"Did you mean {meant}?" if meant else f"The columns are {', '.join(columns)}."
         raise SourceError(f"{option}: there is no column {name!r}. {hint}")

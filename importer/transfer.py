@@ -16,6 +16,8 @@ from .plan import Plan
 from .values import IMPORT_TAG
 from .vocabulary import TIMES
 
+_FIX = "An import never rewrites a task: use `onward amend`. For ids that clash, add --id-prefix."
+
 
 @dataclass
 class Transfer:
@@ -26,11 +28,7 @@ class Transfer:
     """How many are on hold, by the tag of the import that first brought them."""
     explained: Finding = field(default_factory=lambda: Finding("kept", "Tasks that the rules keep as they are"))
     unexplained: Finding = field(
-        default_factory=lambda: Finding(
-            "differs",
-            "Tasks that are not stored as the source has them",
-            fix="An import never rewrites a task: use `onward amend`. For ids that clash, add --id-prefix.",
-        )
+        default_factory=lambda: Finding("differs", "Tasks that are not stored as the source has them", fix=_FIX)
     )
 
 
@@ -106,9 +104,8 @@ def _differences(sent: dict[str, Any], task: Task) -> list[tuple[str, object, ob
     pairs += [(name, datetime.fromisoformat(sent[name]), getattr(task, name)) for name in TIMES if name in sent]
     finished = {run.name: run.finished_at for run in task.stage_runs}
     for stage in sent.get("earlier", ()):
-        pairs.append(
-            (f"{stage['name']}'s end", datetime.fromisoformat(stage["finished_at"]), finished.get(stage["name"]))
-        )
+        name = stage["name"]
+        pairs.append((f"{name}'s end", datetime.fromisoformat(stage["finished_at"]), finished.get(name)))
     for name, stored in (("payload", task.payload_json), ("result", task.result_json)):
         if not same_value(text := sent.get(name, JSON_NULL).text, stored.text):
             pairs.append((name, text, stored.text))

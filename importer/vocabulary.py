@@ -66,7 +66,7 @@ class System:
     """Columns that together give it away."""
     columns: Mapping[str, str]
     statuses: Mapping[str, State] = field(default_factory=dict[str, State])
-    finish_means_ended: bool = True
+    finish_means_ended: bool = False
     """False if the finish column is also set on rows that have not ended."""
     zone_hint: str = ""
     status_hint: str = ""
@@ -74,24 +74,17 @@ class System:
 
 _UTC = "It keeps its times in UTC: add --timezone UTC."
 SYSTEMS = (
-    System(
-        "django-celery-results",
-        "task_id task_name date_done",
-        {"finished_at": "date_done"},
-        finish_means_ended=False,
-    ),
+    System("django-celery-results", "task_id task_name date_done", {"finished_at": "date_done"}),
     System(
         "Celery",
         "task_id status date_done",
         {"kind": "name", "finished_at": "date_done", "payload": ""},  # args is only half of a call.
-        finish_means_ended=False,
         zone_hint=_UTC,
     ),
     System(
         "Oban",
         "worker state inserted_at attempted_at",
         {"id": "id", "kind": "worker", "finished_at": "completed_at+cancelled_at+discarded_at"},
-        finish_means_ended=False,
         zone_hint=_UTC,
     ),
     System(
@@ -112,16 +105,16 @@ SYSTEMS = (
             "upstreamfailed": "failed",
             "removed": "cancelled",
         },
-        finish_means_ended=False,
         zone_hint=_UTC,
     ),
     System(
         "DolphinScheduler",
         "id name state submit_time",
         {"id": "id", "kind": "name", "payload": "task_params"},
+        finish_means_ended=True,
         zone_hint="It keeps the local times of its server.",
         status_hint="In DolphinScheduler they are usually --status 0=pending --status 1=running --status 6=failed "
         "--status 7=succeeded --status 9=cancelled; check them against your version.",
     ),
 )
-HOME_MADE = System("", "", {})
+HOME_MADE = System("", "", {}, finish_means_ended=True)

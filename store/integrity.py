@@ -39,10 +39,8 @@ def fault_in(record: Record, previous_digest: bytes | None) -> str | None:
     try:
         if previous_digest is not None and digests.link(previous_digest, *record[:9]) != record.digest:
             return "the event does not match its digest, so it was edited"
-        if (
-            record.content is not None
-            and digests.content_hash(record.salt or b"", record.content) != record.content_hash
-        ):
+        content, salt = record.content, record.salt or b""
+        if content is not None and digests.content_hash(salt, content) != record.content_hash:
             return "its content does not match its hash, so it was edited"
     except (TypeError, AttributeError, struct.error):
         return "a column holds a value of the wrong type"

@@ -10,17 +10,7 @@ from functools import lru_cache
 from itertools import chain
 from pathlib import Path
 
-from .database import (
-    BadDatabase,
-    Clock,
-    Connection,
-    Database,
-    DatabaseUnavailable,
-    Duplicate,
-    Rejected,
-    Row,
-    StoreError,
-)
+from .database import BadDatabase, Clock, Connection, Database, DatabaseUnavailable, Duplicate, Rejected, Row
 
 _BUSY_SECONDS = 10
 _ROWS_AT_ONCE = 50
@@ -160,12 +150,9 @@ def _translated() -> Generator[None]:
     try:
         yield
     except sqlite3.Error as error:
-        raise _translate(error) from error
-
-
-def _translate(error: sqlite3.Error) -> StoreError:
-    code: int = getattr(error, "sqlite_errorcode", 0)
-    if code & 0xFF in _PASSING:
-        return DatabaseUnavailable(str(error))
-    unique = code in (sqlite3.SQLITE_CONSTRAINT_UNIQUE, sqlite3.SQLITE_CONSTRAINT_PRIMARYKEY)
-    return Duplicate(str(error)) if unique or "already recorded" in str(error) else Rejected(str(error))
+        code: int = getattr(error, "sqlite_errorcode", 0)
+        if code & 0xFF in _PASSING:
+            raise DatabaseUnavailable(str(error)) from error
+        unique = code in (sqlite3.SQLITE_CONSTRAINT_UNIQUE, sqlite3.SQLITE_CONSTRAINT_PRIMARYKEY)
+        kind = Duplicate if unique or "already recorded" in str(error) else Rejected
+        raise kind(str(error)) from error

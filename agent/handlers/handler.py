@@ -3,7 +3,7 @@
 import asyncio
 import inspect
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 from pydantic import ValidationError
 
@@ -89,14 +89,9 @@ class VerifiedHandler(Verified):
         return await super().__call__(assignment, attempt)
 
 
-class _Outcome(NamedTuple):
-    value: object
-    raised: BaseException | None
-
-
 async def _call(
     function: Function, attempt: Attempt, context: Context, threads: Threads, *, interruptible: bool
-) -> _Outcome:
+) -> tuple[object, BaseException | None]:
     """An async function runs in the caller's own task, so it costs no hop."""
     task = asyncio.current_task()
     assert task
@@ -124,7 +119,7 @@ async def _call(
     deliberate = isinstance(raised, TaskError | Reject) and not raised.__cause__
     if raised and not deliberate:
         attempt.log(traceback_of(raised))
-    return _Outcome(value, raised)
+    return value, raised
 
 
 def _rejected(rejection: Reject) -> Ending:

@@ -46,13 +46,10 @@ class ScriptReader(ShellCommand):
             return CUT_SHORT
         if status == 0:
             return Found(_evidence(output.start))
-        if status != 1:
-            return CannotTell(errors.after(output.after(f"Its command {describe_status(status)}.")))
-        if output.shows_crash or errors.shows_crash:
-            return CannotTell(
-                errors.after(output.after("Its command exited with status 1, but seems to have crashed."))
-            )
-        return Absent()
+        if status == 1 and not (output.shows_crash or errors.shows_crash):
+            return Absent()
+        problem = "exited with status 1, but seems to have crashed" if status == 1 else describe_status(status)
+        return CannotTell(errors.after(output.after(f"Its command {problem}.")))
 
 
 class _Answer(Transcript):

@@ -85,11 +85,8 @@ class ProcessTree:
 def _confine(pid: int, job: wintypes.HANDLE) -> None:
     _check(job.value)
     limits = _ExtendedLimits(_BasicLimits(LimitFlags=_JOB_OBJECT_LIMIT_KILL_ON_JOB_CLOSE))
-    _check(
-        _kernel.SetInformationJobObject(
-            job, _JOB_OBJECT_EXTENDED_LIMIT_INFORMATION, ctypes.byref(limits), ctypes.sizeof(limits)
-        )
-    )
+    address, size = ctypes.byref(limits), ctypes.sizeof(limits)
+    _check(_kernel.SetInformationJobObject(job, _JOB_OBJECT_EXTENDED_LIMIT_INFORMATION, address, size))
     process = wintypes.HANDLE(_kernel.OpenProcess(_PROCESS_SET_QUOTA_AND_TERMINATE, False, pid))
     _check(process.value)
     try:

@@ -14,9 +14,8 @@ import typer
 from ...domain.text import count, listing, storable
 from ...domain.why.fixes import command
 from ...store.opening import DEFAULT_DATABASE, open_database
-from ..common import AsJson, BadUse, DatabaseUrl, Reason, say, warn
+from ..common import AsJson, BadUse, DatabaseUrl, Reason, say, time_option, warn
 from ..output import print_json, progress_bar
-from ..tasks.filters import past_time
 from .access import local_actor, log_length, opened
 
 if TYPE_CHECKING:
@@ -135,8 +134,7 @@ def _refuse_to_overwrite(file: Path) -> None:
 def purge(
     id: Annotated[str | None, typer.Argument(metavar="[ID]", help="One finished task.")] = None,
     before: Annotated[
-        datetime | None,
-        typer.Option(parser=past_time, metavar="TIME", help="All that finished before a time, or so long ago: 90d."),
+        datetime | None, time_option("All that finished before a time, or so long ago: 90d.", past=True)
     ] = None,
     reason: Reason = None,
     yes: Annotated[bool, typer.Option("--yes", "--apply", "-y", help="Erase without asking.")] = False,
@@ -148,13 +146,12 @@ def purge(
 
     if (id is None) == (before is None):
         raise BadUse("Give either a task's id or --before.")
+    target, reason = id or before or "", reason and storable(reason)
     with opened(database) as store:
 
         def run(preview: bool):
             with progress_bar("checking" if preview else "erasing", None) as advance:
-                return purge_all(
-                    store, id or before or "", reason and storable(reason), local_actor(), preview, advance
-                )
+                return purge_all(store, target, reason, local_actor(), preview, advance)
 
         found = run(preview=not yes)
         if not yes and not as_json and found.tasks:
@@ -166,11 +163,8 @@ def purge(
     else:
         for refusal in found.refusals[:10]:
             warn(refusal)
-        done = (
-            f"Erased the content of {count(found.tasks, 'task')}."
-            if yes
-            else "Nothing was changed. Add --yes to go on."
-        )
+        erased = f"Erased the content of {count(found.tasks, 'task')}."
+        done = erased if yes else "Nothing was changed. Add --yes to go on."
         done += " A resubmission has its own copy of the payload, and is purged by its own id." if id else ""
         say(done if found.tasks else "There is nothing to erase.")
     raise typer.Exit(1 if found.refusals else 0)

@@ -5,6 +5,7 @@ import threading
 import time
 from collections import Counter, deque
 from contextlib import suppress
+from functools import partial
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Any, NamedTuple, Self
 from urllib.parse import unquote, urlsplit
@@ -34,7 +35,7 @@ class Blog:
         self.answering.set()
         self._shows_at: dict[str, float] = {}
         self._lock = threading.Lock()
-        self._server = _Server(self)
+        self._server = _Server(("127.0.0.1", 0), partial(_Handler, self))
         self.url = f"http://127.0.0.1:{self._server.server_port}"
 
     def publish(self, key: str) -> Refusal | None:
@@ -64,23 +65,19 @@ class Blog:
 class _Server(ThreadingHTTPServer):
     request_queue_size = 256
 
-    def __init__(self, blog: Blog) -> None:
-        class Handler(_Handler):
-            serves = blog
-
-        super().__init__(("127.0.0.1", 0), Handler)
-
 
 class _Handler(BaseHTTPRequestHandler):
-    serves: Blog
+    def __init__(self, blog: Blog, *args: Any) -> None:
+        self.blog = blog
+        super().__init__(*args)
 
     def do_GET(self) -> None:
-        self._reply(self.serves.look_up(self._key()))
+        self._reply(self.blog.look_up(self._key()))
 
     def do_POST(self) -> None:
         self.rfile.read(int(self.headers.get("Content-Length", 0)))
-        refusal = self.serves.publish(self._key())
-        if refusal or not self.serves.loses_replies:
+        refusal = self.blog.publish(self._key())
+        if refusal or not self.blog.loses_replies:
             self._reply(refusal)
 
     def log_message(self, format: str, *args: Any) -> None:

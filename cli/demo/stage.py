@@ -33,12 +33,7 @@ class Stage:
         self.folder = folder
         self.database = database
         self.client = cleanup.enter_context(Client(url, token))
-        self.environment = {
-            **os.environ,
-            "ONWARD_URL": url,
-            "ONWARD_TOKEN": token,
-            "ONWARD_DATABASE": database,
-        }
+        self.environment = {**os.environ, "ONWARD_URL": url, "ONWARD_TOKEN": token, "ONWARD_DATABASE": database}
         self._cleanup = cleanup
 
     def title(self, text: str) -> None:

@@ -6,13 +6,12 @@ from typing import Annotated
 import typer
 
 from ...protocol.tasks import Event
-from ..common import warn
+from ..common import time_option, warn
 from ..option_groups import ServerOptions, with_groups
 from ..output import print_json, print_table, progress_bar, when
-from .filters import past_time
 from .show import event_details
 
-Moment = Annotated[datetime | None, typer.Option(parser=past_time, metavar="TIME", help="A time, or so long ago: 2h.")]
+Moment = Annotated[datetime | None, time_option("A time, or so long ago: 2h.", past=True)]
 
 
 @with_groups

@@ -11,12 +11,12 @@ from ...domain.dispatch.windows import Window
 from ...domain.text import listing, span
 from ...protocol import wire
 from ...protocol.submissions import TaskFields
-from ...protocol.tasks import Attempt, Event, LogChunk, StageRun
-from ..common import TaskId, say, warn
+from ...protocol.tasks import Attempt, Event, StageRun
+from ..common import TaskId, say, time_option, warn
 from ..option_groups import ServerOptions, with_groups
 from ..output import Cell, age, clipped, print_fields, print_json, print_table, status, when
 from .fields import SYNTAX, Syntax
-from .filters import Filter, past_time
+from .filters import Filter
 from .submit import tally
 from .wait import LogPrinter
 
@@ -56,10 +56,7 @@ def print_tasks(tasks: Iterable[Task]) -> None:
 def show(
     server: ServerOptions,
     id: TaskId,
-    at: Annotated[
-        datetime | None,
-        typer.Option(parser=past_time, metavar="TIME", help="As it stood then, or so long ago."),
-    ] = None,
+    at: Annotated[datetime | None, time_option("As it stood then, or so long ago.", past=True)] = None,
     version: Annotated[int | None, typer.Option(help="As it stood at this version.")] = None,
 ) -> None:
     """Show a task, now or as it once stood."""
@@ -165,17 +162,8 @@ def logs(
     attempt: Annotated[int | None, typer.Option(help="Only this attempt's.")] = None,
 ) -> None:
     """Print a task's output."""
-    printer = _Collector() if server.as_json else LogPrinter()
+    if server.as_json:
+        return print_json({"items": list(LogPrinter().chunks(server.client, id, attempt, follow))})
+    printer = LogPrinter()
     printer.catch_up(server.client, id, attempt, follow)
-    if isinstance(printer, _Collector):
-        print_json({"items": printer.chunks})
-    printer.end_line()
-
-
-class _Collector(LogPrinter):
-    def __init__(self) -> None:
-        super().__init__()
-        self.chunks: list[LogChunk] = []
-
-    def print(self, chunk: LogChunk) -> None:
-        self.chunks.append(chunk)
+    return printer.end_line()

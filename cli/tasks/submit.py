@@ -35,9 +35,8 @@ def submit_file(client: Client, tasks: Mapping[int, Mapping[str, Any]], wait: bo
     for number, each in refused[:_LISTED]:
         warn(f"Row {number}{f' ({each.id})' if each.id else ''} was refused: {each.detail}")
     codes = Counter(each.status for each in results)
-    (warn if as_json else say)(
-        f"Submitted {count(codes[201], 'task')}; {codes[200]:,} existed, {len(refused):,} refused."
-    )
+    tell = warn if as_json else say
+    tell(f"Submitted {count(codes[201], 'task')}; {codes[200]:,} existed, {len(refused):,} refused.")
     ids = list(dict.fromkeys(each.id for each in results if each.ok and each.id))
     ends = _wait(client, ids) if wait else []
     if as_json:
@@ -70,9 +69,8 @@ def _wait(client: Client, ids: Sequence[str]) -> list[Standing]:
             advance(len(ids) - len(unfinished))
             try:
                 for start in range(0, len(unfinished), limits.MAX_BATCH):
-                    known |= {
-                        each.id: each for each in client.standings(unfinished[start : start + limits.MAX_BATCH]).items
-                    }
+                    reply = client.standings(unfinished[start : start + limits.MAX_BATCH])
+                    known |= {each.id: each for each in reply.items}
                 for each in {each.id for each in known.values() if each.gate == "needs_approval"} - announced:
                     warn(f"{each} waits for approval: {command('approve', each)}")
                     announced.add(each)

@@ -76,27 +76,20 @@ def _table_records(source: Source) -> Iterator[tuple[int, Record]]:
             raise SourceError(f"{source.name}, column {column}: {hint}")
     fields = _fields(source, source.columns)
     for number, cells in source.rows():
-        yield (
-            number,
-            {
-                field: _json_or_text(cell) if SYNTAX.get(field) == "json" else cell
-                for field, cell in zip(fields, cells, strict=True)
-                if cell is not None
-            },
-        )
+        filled = {field: cell for field, cell in zip(fields, cells, strict=True) if cell is not None}
+        yield number, {field: _json_or_text(cell) if _is_json(field) else cell for field, cell in filled.items()}
 
 
 def _json_records(source: JsonSource) -> Iterator[tuple[int, Record]]:
     """JSON has types of its own, and tells "" from null. The server judges what is not text."""
     for number, text in source.records():
         found = members(text) or {}
-        yield (
-            number,
-            {
-                field: RawJson.parse(value) if SYNTAX.get(field) == "json" else json.loads(value)
-                for field, value in zip(_fields(source, list(found)), found.values(), strict=True)
-            },
-        )
+        pairs = zip(_fields(source, list(found)), found.values(), strict=True)
+        yield number, {field: RawJson.parse(value) if _is_json(field) else json.loads(value) for field, value in pairs}
+
+
+def _is_json(field: str) -> bool:
+    return SYNTAX.get(field) == "json"
 
 
 def _parser(field: str, records: Iterable[Record], options: SourceOptions) -> Callable[[Any], Any]:

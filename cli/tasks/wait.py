@@ -3,6 +3,7 @@
 import re
 import sys
 import time
+from collections.abc import Iterator
 
 import typer
 
@@ -27,21 +28,22 @@ class LogPrinter:
         self._attempt: int | None = None
         self._at_line_start = True
 
-    def print(self, chunk: LogChunk) -> None:
-        if self._attempt not in (None, chunk.attempt):
-            self.end_line()
-            warn(f"--- attempt {chunk.attempt} ---")
-        self._attempt = chunk.attempt
-        self._write(chunk.text)
-
-    def catch_up(self, client: Client, task_id: str, attempt: int | None = None, follow: bool = False) -> None:
+    def chunks(self, client: Client, task_id: str, attempt: int | None, follow: bool) -> Iterator[LogChunk]:
+        """The output that has not been read yet."""
         while True:
             page = client.logs(task_id, attempt=attempt, cursor=self.cursor, follow=follow)
-            for chunk in page.items:
-                self.print(chunk)
+            yield from page.items
             self.cursor = page.next_cursor
             if page.done or not (follow or page.more):
                 return
+
+    def catch_up(self, client: Client, task_id: str, attempt: int | None = None, follow: bool = False) -> None:
+        for chunk in self.chunks(client, task_id, attempt, follow):
+            if self._attempt not in (None, chunk.attempt):
+                self.end_line()
+                warn(f"--- attempt {chunk.attempt} ---")
+            self._attempt = chunk.attempt
+            self._write(chunk.text)
 
     def end_line(self) -> None:
         if not self._at_line_start:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from ...domain.text import listing, near_miss
 from ..mapping import Mapping
-from ..sources.cells import column_form
+from ..sources.cells import column_form, find_column
 from ..sources.source import Source, SourceError
 
 
@@ -44,7 +44,7 @@ def align(
     for field in mapping.columns:
         wanted += zip(old_fields.get(field, ()), new_fields.get(field, ()), strict=False)
     wanted += ((place, new.index(name)) for place, name in enumerate(old) if name in new)
-    wanted += ((place, _find(name, new)) for place, name in enumerate(old))
+    wanted += ((place, find_column(name, new)) for place, name in enumerate(old))
 
     partners: dict[int, int] = {}
     for place, partner in wanted:
@@ -91,17 +91,11 @@ def _fields(columns: Sequence[str], mapping: Mapping) -> dict[str, tuple[int, ..
 
 
 def _has_all(given: str, columns: Sequence[str]) -> bool:
-    return given in columns or all(_find(part, columns) is not None for part in given.split("+"))
-
-
-def _find(name: str, columns: Sequence[str]) -> int | None:
-    if name in columns:
-        return columns.index(name)
-    return next((place for place, column in enumerate(columns) if column_form(column) == column_form(name)), None)
+    return given in columns or all(find_column(part, columns) is not None for part in given.split("+"))
 
 
 def _require(option: str, name: str, columns: Sequence[str]) -> int:
-    if (place := _find(name, columns)) is not None:
+    if (place := find_column(name, columns)) is not None:
         return place
     known = list(dict.fromkeys(columns))
     meant = near_miss(name, known)

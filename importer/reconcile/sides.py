@@ -4,6 +4,7 @@ import sqlite3
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
+from dataclasses import dataclass
 from hashlib import blake2b
 
 import msgspec
@@ -52,13 +53,13 @@ class Tally:
         return forms, texts
 
 
+@dataclass
 class Loader:
-    def __init__(self, label: str, source: Source, tallies: Sequence[Tally], progress: Progress) -> None:
-        self.label = label
-        self.source = source
-        self.tallies = tallies
-        self.records = 0
-        self._progress = progress
+    label: str
+    source: Source
+    tallies: Sequence[Tally]
+    progress: Progress
+    records: int = 0
 
     def observe(self) -> None:
         for chunk in self._chunks("reading"):
@@ -71,24 +72,16 @@ class Loader:
             columns = [tally.add([row.cells[tally.place] for row in chunk]) for tally in self.tallies]
             forms = zip(*(each[0] for each in columns), strict=True) if columns else [()] * len(chunk)
             texts = zip(*(each[1] for each in columns), strict=True) if columns else [()] * len(chunk)
-            scratch.executemany(
-                "INSERT INTO records VALUES (?, ?, ?, ?, ?)",
-                (
-                    (
-                        _digest([form[index] for index in key] if key else form),
-                        _digest(form),
-                        is_after,
-                        row.number,
-                        _pack((form, text)),
-                    )
-                    for row, form, text in zip(chunk, forms, texts, strict=True)
-                ),
-            )
+            records: list[tuple[object, ...]] = []
+            for row, form, text in zip(chunk, forms, texts, strict=True):
+                identity = [form[index] for index in key] if key else form
+                records.append((_digest(identity), _digest(form), is_after, row.number, _pack((form, text))))
+            scratch.executemany("INSERT INTO records VALUES (?, ?, ?, ?, ?)", records)
 
     def _chunks(self, doing: str) -> Iterator[list[Row]]:
         chunk: list[Row] = []
         done = size = 0
-        with self._progress(f"{doing} {self.label}", self.records or self.source.estimated_rows) as advance:
+        with self.progress(f"{doing} {self.label}", self.records or self.source.estimated_rows) as advance:
             for row in self.source.rows():
                 chunk.append(row)
                 size += sum(map(_size, row.cells))

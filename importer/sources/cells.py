@@ -3,6 +3,7 @@
 import base64
 import math
 import re
+from collections.abc import Sequence
 from contextlib import suppress
 from datetime import date
 from decimal import Decimal
@@ -57,6 +58,13 @@ def as_json(cell: Cell) -> RawJson:
         case _:
             pass
     return RawJson.of(cell)
+
+
+def find_column(name: str, columns: Sequence[str]) -> int | None:
+    """The index of the column with this exact name, or else with the same `column_form`."""
+    if name in columns:
+        return columns.index(name)
+    return next((place for place, column in enumerate(columns) if column_form(column) == column_form(name)), None)
 
 
 def column_form(name: str) -> str:

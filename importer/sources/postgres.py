@@ -45,11 +45,8 @@ class PostgresSource(Source):
         self._url = url
         self._passes = count()
         with self._errors(), ExitStack() as on_failure:
-            options: dict[str, Any] = {
-                "connect_timeout": CONNECT_SECONDS,
-                **conninfo_to_dict(url),
-                "client_encoding": "utf8",
-            }
+            options: dict[str, Any] = {"connect_timeout": CONNECT_SECONDS, **conninfo_to_dict(url)}
+            options["client_encoding"] = "utf8"
             self._connection = psycopg.connect(**options, prepare_threshold=None)
             on_failure.callback(self.close)
             self._connection.read_only = True

@@ -8,8 +8,7 @@ from ..database import Connection
 
 def read(db: Connection, name: str) -> tuple[str, int] | None:
     """Its value, and when it was written."""
-    row = db.row("SELECT value, at FROM onward_marks WHERE name = ?", name)
-    return (row[0], row[1]) if row else None
+    return db.row("SELECT value, at FROM onward_marks WHERE name = ?", name)
 
 
 def write(db: Connection, name: str, value: str | None) -> None:

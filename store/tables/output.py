@@ -48,19 +48,11 @@ def append_log(db: Connection, task_id: str, attempt: int, sequence: int | None,
         text = encoded[: MAX_LOG_BYTES - total].decode(errors="ignore") + CUT_MARK
     size = len(text.encode())
     position = (db.value("SELECT position " + last.format(""), task_id) or 0) + 1
+    sequence = last_sequence if sequence is None else sequence
     db.run(
         "INSERT INTO onward_logs (task_id, position, attempt, sequence, size, total, at, text) "
         "VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
-        *(
-            task_id,
-            position,
-            attempt,
-            last_sequence if sequence is None else sequence,
-            size,
-            total + size,
-            at,
-            text,
-        ),
+        *(task_id, position, attempt, sequence, size, total + size, at, text),
     )
     return total + size > MAX_LOG_BYTES
 

@@ -5,11 +5,8 @@ from ..database import Connection
 
 def add(db: Connection, secret_hash: str, token_hash: str, once: bool, expires_at: int) -> None:
     db.run("DELETE FROM onward_sessions WHERE expires_at < ?", db.now)
-    db.insert(
-        "onward_sessions",
-        ("hash", "token_hash", "once", "expires_at"),
-        [(secret_hash, token_hash, int(once), expires_at)],
-    )
+    row = (secret_hash, token_hash, int(once), expires_at)
+    db.insert("onward_sessions", ("hash", "token_hash", "once", "expires_at"), [row])
 
 
 def token_of(db: Connection, secret_hash: str, once: bool = False) -> str | None:
