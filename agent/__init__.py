@@ -5,8 +5,7 @@ from .attempt import Attempt, Runner, failure
 from .handlers.context import Context
 from .handlers.errors import GiveUp, Reject, RequestsSpent, TryLater
 from .read_back import Verified
-from .scripts.reader import ScriptReader
-from .scripts.script import Script
+from .scripts.script import Script, ScriptReader
 from .terminal import run_until_stopped
 from .worker import Worker
 

@@ -18,8 +18,7 @@ from .attempt import Runner
 from .handlers.handler import FunctionReader, Handler, VerifiedHandler
 from .handlers.threads import CountingExecutor
 from .read_back import VERIFY_TIMEOUT, Verified
-from .scripts.reader import ScriptReader
-from .scripts.script import Script
+from .scripts.script import Script, ScriptReader
 from .terminal import journal, print_journal, run_until_stopped
 from .worker import Worker
 

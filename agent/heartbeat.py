@@ -15,8 +15,7 @@ from ..client import AsyncClient
 from ..client.work_calls import OfferOptions
 from ..protocol.work import Host
 from .attempt import Attempt, failure
-from .link import LONGEST_PAUSE, Link, backoff
-from .waits import wait_at_most
+from .link import LONGEST_PAUSE, Link, backoff, wait_at_most
 
 BEATS_PER_LEASE = 3
 SHORTEST_PATIENCE = 2.0

@@ -1,9 +1,10 @@
-"""The agent's hold on a server that may come and go."""
+"""Calls to a server that may be unreachable, and the waits between tries."""
 
 import asyncio
 import logging
 import random
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from typing import TypeVar
 
 from ..client import AsyncClient, Unavailable
@@ -56,3 +57,11 @@ class Link:
             await asyncio.sleep(backoff(failures))
             failures += 1
         return reply
+
+
+async def wait_at_most(seconds: float | None, event: asyncio.Event) -> bool:
+    """Whether the event was set in time."""
+    with suppress(TimeoutError):
+        async with asyncio.timeout(seconds):
+            await event.wait()
+    return event.is_set()

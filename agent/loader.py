@@ -9,7 +9,7 @@ from pathlib import Path
 
 from ..client import OnwardError
 from .agent import Agent
-from .handlers.exceptions import redacted
+from .handlers.errors import redacted
 
 _EXAMPLE = "as in jobs:agent for the variable agent in jobs.py"
 

@@ -11,8 +11,7 @@ from ..domain.task.attempts import MAX_LOG_BYTES
 from ..domain.text import storable
 from ..protocol import limits
 from ..protocol.work import Assignment
-from .link import Link
-from .waits import wait_at_most
+from .link import Link, wait_at_most
 
 GATHER = 0.2
 """Seconds between requests, so that a script that prints line by line does not send each one."""

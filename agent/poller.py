@@ -13,11 +13,14 @@ from ..protocol import limits
 from ..protocol.problems import ItemResult
 from ..protocol.submissions import Declaration
 from ..protocol.work import Asking, Assignment, Assignments, TaskFinish, TaskStart
-from .link import LONGEST_PAUSE, Link, backoff
-from .waits import wait_at_most
+from .link import LONGEST_PAUSE, Link, backoff, wait_at_most
 
 # Half of the limit, which leaves room for the starts and for each finish's small fields.
 _MAX_BYTES = limits.MAX_BULK_BODY_BYTES // 2
+LONG_POLL = 20
+INVALID = (413, 422)
+
+Report = TypeVar("Report", TaskStart, TaskFinish)
 
 
 class Reports(NamedTuple):
@@ -58,12 +61,6 @@ class Outbox:
 def _size(finish: TaskFinish) -> int:
     values = sum(len(value.text.encode()) for value in (finish.result, finish.evidence) if value)
     return values + (len(finish.error.message) * len(r"\u0000") if finish.error else 0)
-
-
-LONG_POLL = 20
-INVALID = (413, 422)
-
-Report = TypeVar("Report", TaskStart, TaskFinish)
 
 
 @dataclass(eq=False)

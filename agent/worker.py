@@ -17,12 +17,11 @@ from ..protocol.problems import ItemResult
 from ..protocol.submissions import Declaration
 from ..protocol.work import Assignment, Claim, Ending, TaskFinish, TaskStart
 from .attempt import Attempt, Runner, failure
-from .handlers.exceptions import redacted
+from .handlers.errors import redacted
 from .heartbeat import HeartbeatSender
-from .link import Link
+from .link import Link, wait_at_most
 from .poller import INVALID, Poller
 from .read_back import Verified
-from .waits import wait_at_most
 
 MAX_SLOTS = 10 * limits.MAX_BATCH
 """As many attempts as one heartbeat can list."""

@@ -1,9 +1,28 @@
-"""What a handler raises to say what should follow."""
+"""The exceptions that a handler raises, and how any exception becomes the error in a report.
 
+HTTP libraries are recognised by attribute and class names, so none is imported.
+"""
+
+import re
+import ssl
+import traceback
+from collections.abc import Callable, Iterator
+from contextlib import suppress
 from datetime import datetime, timedelta
-from typing import ClassVar
+from typing import Any, ClassVar, cast
+from urllib.error import URLError
+
+from pydantic import TypeAdapter
 
 from ...domain.task.events import ErrorKind
+from ...domain.task.outcomes import classify
+from ...protocol import limits
+from ...protocol.work import Error, RetryAfter
+
+_LONGEST_CHAIN = 20
+_RETRY_AFTER = TypeAdapter[Any](RetryAfter)
+# Disconnects whose own names do not say so.
+_DISCONNECTS = frozenset({"ChunkedEncodingError", "IncompleteRead", "gaierror", "SSLEOFError"})
 
 
 class TaskError(Exception):
@@ -58,3 +77,116 @@ class RequestsSpent(TryLater):
 
 class BadPayload(GiveUp):
     """The payload does not fit the handler's annotation."""
+
+
+def describe(raised: BaseException, requests: int = 0) -> Error:
+    """Effects are unknown unless the handler says otherwise: it may have written before a connection failed."""
+    chain = list(_chain(raised, _wrapped))
+    told = chain[0] if isinstance(chain[0], TaskError) else None
+    status, header = next(filter(None, map(_response, chain)), (None, None))
+    return Error.of(
+        message=_message(chain),
+        type=(_understood_type(chain) or type(chain[0]).__name__)[: limits.MAX_NAME],
+        kind=told and told.kind,
+        http_status=status,
+        retry_after=next((wait for each in (told and told.retry_after, header) if (wait := _wait(each))), None),
+        effects="none" if told is raised and told and told.nothing_written else "unknown",
+        requests=requests or None,
+    )
+
+
+def traceback_of(raised: BaseException) -> str:
+    """From the handler's own frame down."""
+    frames = raised.__traceback__
+    while frames and frames.tb_frame.f_globals.get("__package__") == __package__:
+        frames = frames.tb_next
+    return redacted("".join(traceback.format_exception(type(raised), raised, frames)))
+
+
+def redacted(text: str) -> str:
+    """Without the credentials and query string of any URL, whole or from its path on."""
+
+    def clean(word: re.Match[str]) -> str:
+        address, mark, query = re.sub(r"(?<=://)[^/]*@", "", word[0]).partition("?")
+        if "/" in address and (secret := query.rstrip("'\")>],.")):
+            query = "[hidden]" + query[len(secret) :]
+        return address + mark + query
+
+    return re.sub(r"\S+", clean, text)
+
+
+def _chain(raised: BaseException, inner: Callable[[BaseException], BaseException | None]) -> Iterator[BaseException]:
+    error: BaseException | None = raised
+    for _ in range(_LONGEST_CHAIN):
+        if error is None:
+            return
+        yield (error := ungrouped(error))
+        error = inner(error)
+
+
+def ungrouped(error: BaseException) -> BaseException:
+    """A task group wraps even a lone error."""
+    members = cast(Any, error).exceptions if isinstance(error, BaseExceptionGroup) else ()
+    return ungrouped(members[0]) if len(members) == 1 else cast(BaseException, error)
+
+
+def _wrapped(error: BaseException) -> BaseException | None:
+    # Not `__context__`: a bug in an `except` block is no transient error.
+    if isinstance(error, URLError) and isinstance(error.reason, BaseException):
+        return error.reason
+    return error.__cause__
+
+
+def _message(chain: list[BaseException]) -> str:
+    if isinstance(chain[0], SystemExit):
+        return (
+            f"The handler called sys.exit({redacted(repr(chain[0].code))}). Return a result or raise an error instead."
+        )
+    for error in chain:
+        if not isinstance(error, TaskError):
+            return redacted("".join(traceback.format_exception_only(error)).strip())
+        if str(error):
+            return redacted(str(error))
+    return f"The handler raised {type(chain[0]).__name__}."
+
+
+def _response(error: BaseException) -> tuple[int, object] | None:
+    """The status and Retry-After of the reply that an error stands for."""
+    with suppress(Exception):  # These are other people's properties.
+        response: Any = getattr(error, "response", None)
+        if isinstance(response, dict):  # botocore
+            facts = cast(Any, response)["ResponseMetadata"]
+            status, headers = facts["HTTPStatusCode"], facts.get("HTTPHeaders")
+        else:
+            found = (getattr(each, name, None) for each in (response, error) for name in ("status_code", "status"))
+            status = next((each for each in found if isinstance(each, int)), 0)
+            headers = getattr(response, "headers", None) or getattr(error, "headers", None)
+        if 400 <= status <= 599:
+            return int(status), headers and (headers.get("Retry-After") or headers.get("retry-after"))
+    return None
+
+
+def _wait(given: object) -> object:
+    with suppress(ValueError):
+        return _RETRY_AFTER.validate_python(given)
+    return None
+
+
+def _is_network(reason: BaseException) -> bool:
+    return isinstance(reason, ssl.SSLError) or type(reason) is OSError
+
+
+def _understood_type(chain: list[BaseException]) -> str | None:
+    """The nearest class name, of the error or of one that it wraps, from which the server can tell a cause."""
+    for outer, error in zip([None, *chain], chain, strict=False):
+        names = [each.__name__ for each in type(error).__mro__]
+        name = next((each for each in names if classify(None, None, each)[1]), None)
+        unreachable = isinstance(outer, URLError) and _is_network(error)
+        if name is None and not unreachable and _DISCONNECTS.isdisjoint(names):
+            continue
+        # The libraries report a bad certificate as a failure to connect, which waiting will not cure.
+        beneath = _chain(error, lambda each: each.__cause__ or each.__context__)
+        if any(isinstance(each, ssl.SSLCertVerificationError) for each in beneath):
+            return "CertificateError"
+        return name or "ConnectionError"
+    return None

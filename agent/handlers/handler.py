@@ -13,8 +13,7 @@ from ...protocol.work import Assignment, Ending
 from ..attempt import Attempt, failure, with_error
 from ..read_back import CUT_SHORT, Absent, CannotTell, Found, Reading, Verified
 from .context import Context
-from .errors import BadPayload, Reject, TaskError
-from .exceptions import describe, traceback_of, ungrouped
+from .errors import BadPayload, Reject, TaskError, describe, traceback_of, ungrouped
 from .function import Function
 from .threads import Threads
 

@@ -1,11 +1,17 @@
-"""What starting a script and hearing from it have in common on every system."""
+"""Starting a script and reading its output: the parts that are the same on every system."""
 
 import asyncio
+import codecs
 import subprocess
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any
+
+from ..attempt import Attempt
+
+TAIL_LINES = 10
+TAIL_CHARACTERS = 2000
 
 
 @dataclass(frozen=True)
@@ -43,3 +49,38 @@ class Listener(asyncio.SubprocessProtocol):
 
     def process_exited(self) -> None:
         self.exited.set()
+
+
+def checked_encoding(name: str) -> str:
+    """The usual name of an encoding that can read any bytes at all."""
+    try:
+        "text".encode(name)
+        _decoder(name).decode(b"text\xff", final=True)
+    except (LookupError, ValueError):
+        raise ValueError(
+            f"{name!r} is not an encoding that output can be read in; give one such as utf-8, gbk, cp1252 or utf-16-le"
+        ) from None
+    return codecs.lookup(name).name
+
+
+def _decoder(encoding: str) -> codecs.IncrementalDecoder:
+    return codecs.getincrementaldecoder(encoding)(errors="backslashreplace")
+
+
+class Transcript:
+    def __init__(self, encoding: str, attempt: Attempt) -> None:
+        self._decoder = _decoder(encoding)
+        self._attempt = attempt
+        self._tail = ""
+
+    def feed(self, data: bytes, final: bool = False) -> None:
+        if text := self._decoder.decode(data, final):
+            self._note(text)
+
+    def _note(self, text: str) -> None:
+        self._attempt.log(text)
+        self._tail = (self._tail + text)[-TAIL_CHARACTERS:]
+
+    def after(self, message: str) -> str:
+        """The message, followed by the last lines of output."""
+        return "\n".join([message, *self._tail.strip().splitlines()[-TAIL_LINES:]])

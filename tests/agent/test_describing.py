@@ -10,7 +10,7 @@ import pytest
 import requests
 
 from onward.agent import GiveUp, TryLater
-from onward.agent.handlers.exceptions import describe, redacted, traceback_of
+from onward.agent.handlers.errors import describe, redacted, traceback_of
 from onward.cli.demo.blog import Blog, Refusal
 from onward.domain.task.outcomes import classify
 
