@@ -1,7 +1,7 @@
 """Looks for the faults of a home-made task table. It only reads."""
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 from itertools import pairwise
@@ -9,17 +9,16 @@ from itertools import pairwise
 from ..domain.task.events import FINAL
 from ..domain.text import count, span
 from .findings import Finding, Progress, short, some
-from .groups import Groups, scratch_database
+from .groups import Groups, best_first, endings, merged, scratch_database
 from .mapping import Layout
-from .merge import best_first, endings, merged
-from .norms import Columns
 from .records import Record, RecordReader
 from .sources.source import Source
 from .times import TimeReader
-from .vocabulary import TIMES
+from .vocabulary import ROUTING, TIMES
 
 _AGES = {"under 10m": 600, "10m to 1h": 3600, "1h to 1d": 86400, "1d to 7d": 604800, "over 7d": float("inf")}
 _WIDEST_OFFSET = timedelta(hours=14)
+_FEW_VALUES = 50
 _CLOCK_SKEW = timedelta(minutes=5)
 
 
@@ -217,6 +216,53 @@ class _Inspector:
             if waiting.oldest_seconds is None or age > waiting.oldest_seconds:
                 waiting.oldest_id, waiting.oldest_seconds = task.id, age
         waiting.ages[band] = waiting.ages.get(band, 0) + 1
+
+
+class Columns:
+    """Finds the columns that set a waiting row apart from those that ran."""
+
+    def __init__(self, layout: Layout) -> None:
+        self._layout = layout
+        aside = [layout.fields.get(name, ()) for name in ("id", "status", "result", "message", *TIMES)]
+        self._routing = {layout.fields[name][0]: name for name in ROUTING if len(layout.fields.get(name, ())) == 1}
+        passed_over = set[int]().union(*aside, *layout.stages.values()) - set(self._routing)
+        self._places = [place for place in range(len(layout.columns)) if place not in passed_over]
+        self._ran = 0
+        self._always_filled = set(self._places)
+        self._never_filled_while_waiting = set(self._places) - set(self._routing)
+        self._values: dict[int, set[str]] = {place: set() for place in self._places}
+
+    def learn(self, task: Record) -> None:
+        if task.ran:
+            self._ran += 1
+            self._always_filled.difference_update(self._empty(task, tuple(self._always_filled)))
+            for place, seen in tuple(self._values.items()):
+                seen.add(task.cells[place])
+                if len(seen) > _FEW_VALUES or len(task.cells[place]) > 1000:
+                    del self._values[place]
+        elif task.state == "pending":
+            self._never_filled_while_waiting = set(self._empty(task, self._never_filled_while_waiting))
+
+    def empty_in(self, task: Record) -> list[str]:
+        """Leaves out the columns that only running fills, such as a progress."""
+        places = self._always_filled - self._never_filled_while_waiting
+        return [self._layout.columns[place] for place in self._empty(task, sorted(places))]
+
+    def unseen_in(self, task: Record) -> dict[str, str]:
+        """Its values that no row that ran has, in columns whose values repeat."""
+        return {
+            self._layout.columns[place]: text
+            for place, seen in self._values.items()
+            if (text := task.cells[place]) not in seen
+            and self._ran >= 2 * len(seen)
+            and not any(True for _ in self._empty(task, [place]))
+        }
+
+    def _empty(self, task: Record, places: Iterable[int]) -> Iterator[int]:
+        for place in places:
+            name = self._routing.get(place)
+            if task.cells[place] == "null" or (name and name not in task.fields and not task.unusable):
+                yield place
 
 
 def _is_later(record: Record, other: Record) -> bool:

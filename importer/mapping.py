@@ -7,8 +7,7 @@ from typing import Self, cast, get_args
 
 from ..domain.text import near_miss
 from ..protocol import limits
-from .sources.cells import column_form, find_column
-from .sources.source import SourceError
+from .sources.source import SourceError, column_form, find_column
 from .vocabulary import COLUMNS, HOME_MADE, ROUTING, STATUSES, SYSTEMS, TIMES, State, System, plain
 
 _WITH_DEFAULTS = (*ROUTING, "status", "tags", "priority", "trigger")

@@ -11,15 +11,16 @@ from ..protocol.fields import Json
 from ..protocol.wire import RawJson
 from . import values
 from .findings import Finding, Progress, short, some
-from .groups import Groups
+from .groups import Groups, best_first, doubt, merged
 from .mapping import Layout
-from .merge import best_first, doubt, merged
-from .norms import Routing
 from .records import Record, RecordReader
 from .sources.source import Source, SourceError
 from .times import TimeReader
 from .vocabulary import ROUTING, TIMES
 
+_MOST_KINDS = 10_000
+_ENOUGH_PEERS = 3
+_VARIES = object()
 _json = values.checked(Json)
 
 
@@ -180,6 +181,35 @@ class Plan:
 
     def _object(self, record: Record, places: Sequence[int]) -> str:
         return f"{{{','.join([self._keys[place] + record.cells[place] for place in places])}}}"
+
+
+class Routing:
+    """Which routing fields a task needs in this source, and which values are sure."""
+
+    def __init__(self) -> None:
+        self._ran = 0
+        self._filled = Counter[str]()
+        self._values: dict[tuple[str, str | None], tuple[Any, int]] = {}
+
+    def learn(self, task: Record) -> None:
+        ran, kind = task.ran, task.fields.get("kind")
+        self._ran += ran
+        for name in ROUTING:
+            if (value := task.fields.get(name)) is None:
+                continue
+            self._filled[name] += ran
+            key = (name, None if name == "kind" else kind)
+            if key in self._values or len(self._values) < _MOST_KINDS:
+                seen, peers = self._values.get(key, (value, 0))
+                self._values[key] = (value if seen == value else _VARIES, peers + ran)
+
+    def always_has(self, name: str) -> bool:
+        return 0 < self._ran == self._filled[name]
+
+    def sure_value(self, name: str, task: Record) -> Any:
+        """The one value that every task of its kind has, if enough of them ran. For a kind, that of every task."""
+        value, peers = self._values.get((name, None if name == "kind" else task.fields.get("kind")), (_VARIES, 0))
+        return None if value is _VARIES or peers < _ENOUGH_PEERS else value
 
 
 def _within_limits(what: str, text: str) -> RawJson:

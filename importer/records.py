@@ -12,8 +12,7 @@ import msgspec
 from . import values
 from .findings import Finding, Progress, short
 from .mapping import Layout
-from .sources.cells import as_json, as_text
-from .sources.source import Cell, Row, Source, SourceError
+from .sources.source import Cell, Row, Source, SourceError, as_json, as_text
 from .times import TimeReader
 from .vocabulary import TIMES, State
 

@@ -12,9 +12,8 @@ import typer
 
 from ...domain.json_text import members
 from ...domain.text import fold
-from ...importer.sources.cells import TRUTHS, as_json, as_text, column_form
 from ...importer.sources.json import JsonSource
-from ...importer.sources.source import Cell, Source, SourceError
+from ...importer.sources.source import TRUTHS, Cell, Source, SourceError, as_json, as_text, column_form
 from ...importer.times import TimeReader
 from ...protocol.fields import unknown_field
 from ...protocol.wire import RawJson

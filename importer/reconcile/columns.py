@@ -6,8 +6,7 @@ from typing import NamedTuple
 
 from ...domain.text import listing, near_miss
 from ..mapping import Mapping
-from ..sources.cells import column_form, find_column
-from ..sources.source import Source, SourceError
+from ..sources.source import Source, SourceError, column_form, find_column
 
 
 class Pair(NamedTuple):

@@ -9,8 +9,7 @@ from hashlib import blake2b
 
 import msgspec
 
-from ..sources.cells import as_text
-from ..sources.source import Cell, Row, Source
+from ..sources.source import Cell, Row, Source, as_text
 from .spellings import Spelling
 
 Progress = Callable[[str, int | None], AbstractContextManager[Callable[[int], None]]]

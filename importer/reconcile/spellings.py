@@ -8,8 +8,7 @@ from contextlib import suppress
 from datetime import UTC, date
 from decimal import Decimal
 
-from ..sources.cells import TRUTHS, as_text
-from ..sources.source import Cell, SourceError
+from ..sources.source import TRUTHS, Cell, SourceError, as_text
 from ..times import TimeReader
 
 # Not 007, +8613800 or 12e3, which are codes, telephone numbers and hashes.

@@ -9,9 +9,8 @@ from datetime import datetime
 from itertools import islice, pairwise
 
 from ...domain.text import count, listing
-from .cells import as_text, column_form
 from .files import File
-from .source import Row, Source, SourceError
+from .source import Row, Source, SourceError, as_text, column_form
 
 HEAD_ROWS = 100
 _NOTHING = frozenset(("", "NULL", "null", "Null", "\\N", "(null)", "(NULL)", "<null>", "[NULL]"))

@@ -8,9 +8,8 @@ from pathlib import Path
 import openpyxl
 import pytest
 
-from onward.importer.sources.cells import as_json, as_text
 from onward.importer.sources.opener import open_source
-from onward.importer.sources.source import SourceError
+from onward.importer.sources.source import SourceError, as_json, as_text
 from onward.protocol.wire import RawJson
 
 SAMPLE = (Path(__file__).parent / "samples/platform_after.csv").read_text(encoding="utf-8")
