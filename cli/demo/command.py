@@ -16,7 +16,7 @@ def demo() -> None:
     """Play the incidents that Onward prevents, with a temporary server and real agents."""
     from ...api.temporary import temporary_server
     from ...engine.settings import Settings
-    from . import back_in_time, bad_migration, first_task, overload, waited_for_ever
+    from .scenes import back_in_time, bad_migration, first_task, overload, waited_for_ever
     from .stage import SceneFailed, Stage
 
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that the agents are stopped too.
@@ -27,7 +27,7 @@ def demo() -> None:
         stage = Stage(folder, database, server.url, server.token, cleanup)
         try:
             for scene in (first_task, waited_for_ever, bad_migration, back_in_time, overload):
-                scene.play(stage)
+                scene(stage)
         except SceneFailed as failure:
             warn(f"The demo failed: {failure}.")
             raise typer.Exit(1) from None
