@@ -10,8 +10,7 @@ from ..engine.maintenance.jobs import maintenance_jobs
 from ..engine.settings import Settings
 from ..engine.setup import prepare
 from ..protocol.local import DEFAULT_HOST
-from ..store.database import Clock
-from ..store.opening import open_database
+from ..store.database import Clock, open_database
 from .server import Server, listen
 
 

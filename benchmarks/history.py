@@ -9,7 +9,7 @@ from onward.engine.commands.attempts import Finish, Start
 from onward.engine.commands.submissions import Submit
 from onward.engine.writer.committer import Committer
 from onward.engine.writer.unit_of_work import Batch, Command
-from onward.store.opening import open_database
+from onward.store.database import open_database
 
 from .harness import BATCH, payload
 

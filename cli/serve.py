@@ -19,8 +19,7 @@ from ..domain.text import inert
 from ..engine.settings import Settings
 from ..importer.sources.databases import without_password
 from ..protocol.local import DEFAULT_HOST, DEFAULT_PORT, admin_token_file
-from ..store.database import StoreError
-from ..store.opening import DEFAULT_DATABASE, open_database
+from ..store.database import DEFAULT_DATABASE, StoreError, open_database
 from .common import BadUse, DatabaseUrl, Duration, say
 
 log = logging.getLogger("onward.server")

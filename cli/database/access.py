@@ -7,8 +7,7 @@ from contextlib import closing, contextmanager, suppress
 
 from ...domain.text import storable
 from ...store import schema
-from ...store.database import Database
-from ...store.opening import open_database
+from ...store.database import Database, open_database
 
 
 @contextmanager

@@ -13,7 +13,7 @@ import typer
 
 from ...domain.text import count, listing, storable
 from ...domain.why.fixes import command
-from ...store.opening import DEFAULT_DATABASE, open_database
+from ...store.database import DEFAULT_DATABASE, open_database
 from ..common import AsJson, BadUse, DatabaseUrl, Reason, say, time_option, warn
 from ..output import print_json, progress_bar
 from .access import local_actor, log_length, opened

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from ...domain.text import count
-from ...store.opening import DEFAULT_DATABASE, open_database
+from ...store.database import DEFAULT_DATABASE, open_database
 from ..common import AsJson, DatabaseUrl, say, warn
 from ..output import Cell, print_json, print_table, progress_bar
 from .access import log_length, opened

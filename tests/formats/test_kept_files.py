@@ -11,7 +11,7 @@ from onward.domain.aggregates import EVENT_TYPES
 from onward.engine import setup
 from onward.engine.maintenance import rebuild, restore
 from onward.store import schema
-from onward.store.opening import open_database
+from onward.store.database import open_database
 
 FOLDERS = [Path(__file__).with_name(str(number + 1)) for number in range(schema.latest_format())]
 

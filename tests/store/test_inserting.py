@@ -4,8 +4,7 @@ from random import Random
 import pytest
 
 from onward.engine.setup import prepare
-from onward.store.database import StoreError, replacing
-from onward.store.opening import open_database
+from onward.store.database import StoreError, open_database, replacing
 
 COLUMNS = ("id", "text", "bytes", "number")
 PIECES = [*map(chr, range(1, 33)), *'\\"{},nubfrt\x7f\xff小😀', "\\\\", "\\u0001", "\\n", "NULL", "null", '","']

@@ -6,8 +6,7 @@ import pytest
 
 from onward.engine.setup import prepare
 from onward.store import log
-from onward.store.database import BadDatabase, Duplicate
-from onward.store.opening import open_database
+from onward.store.database import BadDatabase, Duplicate, open_database
 from support.sql import DatabaseError, sql
 from support.workbench import Workbench
 

@@ -8,7 +8,7 @@ from eventsourcing.tests import persistence
 
 from onward.engine.application import Dispatcher
 from onward.engine.setup import prepare
-from onward.store.opening import open_database
+from onward.store.database import open_database
 from onward.store.recorder import LogRecorder
 
 

@@ -28,7 +28,7 @@ from onward.engine.settings import Settings
 from onward.engine.setup import prepare
 from onward.engine.writer.committer import Committer
 from onward.projections.verify import verify
-from onward.store.opening import open_database
+from onward.store.database import open_database
 
 ADMIN = Caller("admin", "admin")
 START = 1_798_761_600_000_000  # Friday 2027-01-01, 00:00 UTC
