@@ -19,7 +19,7 @@ from .handlers.handler import FunctionReader, Handler, VerifiedHandler
 from .handlers.threads import CountingExecutor
 from .read_back import VERIFY_TIMEOUT, Verified
 from .scripts.script import Script, ScriptReader
-from .terminal import journal, print_journal, run_until_stopped
+from .terminal import log_to_terminal, logger, run_until_stopped
 from .worker import Worker
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -108,8 +108,8 @@ class Agent:
                 gc.set_threshold(max(gc.get_threshold()[0], 100 * (self.options.get("slots") or 1)))
                 await run_until_stopped(worker)
 
-        if not journal.hasHandlers():
-            print_journal(quiet=not sys.stdout.isatty())
+        if not logger.hasHandlers():
+            log_to_terminal(quiet=not sys.stdout.isatty())
         gc.freeze()  # Or every full collection walks all that was imported.
         try:
             asyncio.run(work())

@@ -115,7 +115,7 @@ class Artifacts:
         failures = 0
         while True:
             try:
-                async with self._link.upload_turn:
+                async with self._link.upload_limit:
                     with _opened(file.path) as content:
                         await self._link.client.upload_artifact(*self._ids, file.name, content)
                 return None
@@ -130,7 +130,7 @@ class Artifacts:
                     raise
             await asyncio.sleep(backoff(failures))
             # An outage, however long, uses up one try: the finish could not be delivered in it either.
-            await self._link.persist(partial(self._link.client.send_log, *self._ids, ""))
+            await self._link.retry(partial(self._link.client.send_log, *self._ids, ""))
 
     def _skip(self, file: _Found, why: str) -> None:
         self._skipped += 1

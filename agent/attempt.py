@@ -18,7 +18,7 @@ from .output import Output
 T = TypeVar("T")
 
 
-class _on_demand(Generic[T]):
+class _lazy_property(Generic[T]):
     """For what most attempts never use. Unlike `cached_property`, threads that race for it get the same one."""
 
     def __init__(self, make: Callable[["Attempt"], T]) -> None:
@@ -42,17 +42,17 @@ class Attempt:
         self._on_stop: list[Callable[[], object]] = []
         self._output: Output | None = None
 
-    @_on_demand
+    @_lazy_property
     def stopping(self) -> asyncio.Event:
         """Set when the work must end: it timed out, was cancelled, or the agent is leaving."""
         return asyncio.Event()
 
-    @_on_demand
+    @_lazy_property
     def halted(self) -> threading.Event:
         """`stopping`, for threads. It is set even while the event loop is blocked."""
         return threading.Event()
 
-    @_on_demand
+    @_lazy_property
     def artifacts(self) -> Artifacts:
         return Artifacts(self.assignment, self._link, self.log)
 

@@ -18,9 +18,9 @@ from .attempt import Attempt, failure
 from .link import LONGEST_PAUSE, Link, backoff, wait_at_most
 
 BEATS_PER_LEASE = 3
-SHORTEST_PATIENCE = 2.0
+MIN_TIMEOUT = 2.0
 
-_TAKEN_AWAY = failure("It was stopped, since this attempt no longer holds the task.", "stopped")
+_LEASE_LOST = failure("It was stopped, since this attempt no longer holds the task.", "stopped")
 
 
 class HeartbeatSender:
@@ -42,7 +42,7 @@ class HeartbeatSender:
             with suppress(RuntimeError):  # It has stopped beating.
                 self._loop.call_soon_threadsafe(action)
 
-    async def beat_apart(self, connect: Callable[[], AsyncClient]) -> None:
+    async def beat_on_thread(self, connect: Callable[[], AsyncClient]) -> None:
         """`beat`, on a thread and a loop of its own, which work that blocks this loop cannot hold up."""
         ended: Future[None] = Future()
 
@@ -76,13 +76,13 @@ class HeartbeatSender:
     async def _beat_once(self, link: Link) -> bool:
         call = link.client.heartbeat(self._name, list(self._held), host=this_host(), **self._offer)
         # A request lost on a dead connection must not use up the lease.
-        pulse = await link.attempt(call, within=max(self._interval, SHORTEST_PATIENCE))
+        pulse = await link.try_once(call, within=max(self._interval, MIN_TIMEOUT))
         if pulse is None:
             return False
         self._interval = pulse.lease / BEATS_PER_LEASE
         for attempt_id in pulse.stop:
             if attempt := self._held.get(attempt_id):
-                attempt.stop(_TAKEN_AWAY)
+                attempt.stop(_LEASE_LOST)
         return True
 
 

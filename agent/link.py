@@ -31,11 +31,11 @@ class Link:
         self._silent = silent
         self.client = client
         # Talkative scripts must leave connections for heartbeats and results.
-        self.output_turn = asyncio.Semaphore(OUTPUT_REQUESTS)
-        self.upload_turn = asyncio.Semaphore(UPLOADS)
+        self.output_limit = asyncio.Semaphore(OUTPUT_REQUESTS)
+        self.upload_limit = asyncio.Semaphore(UPLOADS)
         self._lost = False
 
-    async def attempt(self, call: Awaitable[T], within: float | None = None) -> T | None:
+    async def try_once(self, call: Awaitable[T], within: float | None = None) -> T | None:
         """The reply, or None if there was no answer. A refusal is raised."""
         try:
             async with asyncio.timeout(within):
@@ -50,10 +50,10 @@ class Link:
         self._lost = False
         return reply
 
-    async def persist(self, call: Callable[[], Awaitable[T]]) -> T:
+    async def retry(self, call: Callable[[], Awaitable[T]]) -> T:
         """Repeat a call until it is answered."""
         failures = 0
-        while (reply := await self.attempt(call())) is None:
+        while (reply := await self.try_once(call())) is None:
             await asyncio.sleep(backoff(failures))
             failures += 1
         return reply

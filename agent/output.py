@@ -13,7 +13,7 @@ from ..protocol import limits
 from ..protocol.work import Assignment
 from .link import Link, wait_at_most
 
-GATHER = 0.2
+SEND_INTERVAL = 0.2
 """Seconds between requests, so that a script that prints line by line does not send each one."""
 
 log = logging.getLogger(__name__)
@@ -26,17 +26,17 @@ class Output:
         self._tasks = tasks
         self._unsent = bytearray()
         # The server drops what follows its cap. One chunk more lets it see the cut, and mark it.
-        self._room = MAX_LOG_BYTES + limits.MAX_LOG_CHUNK
+        self._remaining = MAX_LOG_BYTES + limits.MAX_LOG_CHUNK
         self._whole_characters = codecs.getincrementaldecoder("utf-8")()
         self._sequence = 0
         self._progress: RawJson | None = None
-        self._hurry = asyncio.Event()
+        self._flushing = asyncio.Event()
         self._sender: asyncio.Task[None] | None = None
 
     def write(self, text: str) -> None:
-        if self._room > 0:
-            data = storable(text[: self._room]).encode()[: self._room]
-            self._room -= len(data)
+        if self._remaining > 0:
+            data = storable(text[: self._remaining]).encode()[: self._remaining]
+            self._remaining -= len(data)
             self._unsent += data
             self._wake()
 
@@ -45,7 +45,7 @@ class Output:
         self._wake()
 
     async def flush(self) -> None:
-        self._hurry.set()
+        self._flushing.set()
         if self._sender:
             await self._sender
 
@@ -60,11 +60,11 @@ class Output:
     async def _send(self) -> None:
         try:
             while self._unsent or self._progress:
-                async with self._link.output_turn:
+                async with self._link.output_limit:
                     await self._send_log()
                     await self._send_progress()
                 if len(self._unsent) < limits.MAX_LOG_CHUNK:
-                    await wait_at_most(GATHER, self._hurry)
+                    await wait_at_most(SEND_INTERVAL, self._flushing)
         except Refused as refusal:
             log.warning("Task %s: its output was refused. %s", self._ids[0], refusal)
             self._close_log()
@@ -75,15 +75,15 @@ class Output:
         if text:
             self._sequence += 1
             write = partial(self._link.client.send_log, *self._ids, text, sequence=self._sequence)
-            if (await self._link.persist(write)).full:
+            if (await self._link.retry(write)).full:
                 self._close_log()
 
     async def _send_progress(self) -> None:
         progress, self._progress = self._progress, None
         if progress:
             with suppress(Refused):  # A cancelled attempt has no progress, but its log is still wanted.
-                await self._link.persist(partial(self._link.client.send_progress, *self._ids, progress))
+                await self._link.retry(partial(self._link.client.send_progress, *self._ids, progress))
 
     def _close_log(self) -> None:
-        self._room = 0
+        self._remaining = 0
         self._unsent.clear()

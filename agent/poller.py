@@ -34,14 +34,14 @@ class Outbox:
     def __init__(self) -> None:
         self.starts: deque[TaskStart] = deque()
         self.finishes: deque[TaskFinish] = deque()
-        self._suspects: deque[TaskFinish] = deque()
+        self._one_by_one: deque[TaskFinish] = deque()
 
     def __bool__(self) -> bool:
-        return bool(self.starts or self.finishes or self._suspects)
+        return bool(self.starts or self.finishes or self._one_by_one)
 
     def take(self) -> Reports:
-        if self._suspects:
-            return Reports([], [self._suspects.popleft()], alone=True)
+        if self._one_by_one:
+            return Reports([], [self._one_by_one.popleft()], alone=True)
         starts = [self.starts.popleft() for _ in range(min(len(self.starts), limits.MAX_BATCH))]
         finishes: list[TaskFinish] = []
         size = 0
@@ -52,10 +52,10 @@ class Outbox:
             finishes.append(self.finishes.popleft())
         return Reports(starts, finishes)
 
-    def put_back(self, batch: Reports, *, suspect: bool = False) -> None:
-        """With `suspect`, each of its finishes will go alone."""
+    def put_back(self, batch: Reports, *, one_by_one: bool = False) -> None:
+        """With `one_by_one`, each of its finishes will go alone."""
         self.starts.extendleft(reversed(batch.starts))
-        (self._suspects if suspect or batch.alone else self.finishes).extendleft(reversed(batch.finishes))
+        (self._one_by_one if one_by_one or batch.alone else self.finishes).extendleft(reversed(batch.finishes))
 
 
 def _size(finish: TaskFinish) -> int:
@@ -82,7 +82,7 @@ class Poller:
         self._taken = 0
         self._asked_for = 0
         self._claiming = True
-        self._ran_dry = False
+        self._no_backlog = False
         self._exchange_due = asyncio.Event()
         self._poll_due = asyncio.Event()
 
@@ -105,7 +105,7 @@ class Poller:
         failures = 0
         while self._claiming or self._taken:
             self._exchange_due.clear()
-            if not self._outbox and (self._ran_dry or not self._free_slots()):
+            if not self._outbox and (self._no_backlog or not self._free_slots()):
                 await self._exchange_due.wait()
             elif await self._exchange_once(self._outbox.take()):
                 failures = 0
@@ -120,14 +120,14 @@ class Poller:
         misses = 0
         while self._claiming:
             self._poll_due.clear()
-            if not self._ran_dry or not (free := self._free_slots()):
+            if not self._no_backlog or not (free := self._free_slots()):
                 await self._poll_due.wait()
                 continue
             with self._asking_for(free):
                 claim = self.link.client.claim(
                     self.name, limit=free, wait=LONG_POLL, start_idempotent=True, policies=self.policies, **self.offer
                 )
-                reply = await self.link.attempt(claim)
+                reply = await self.link.try_once(claim)
             if reply:
                 self._receive(reply, free)
             if not (reply and reply.items):
@@ -139,7 +139,7 @@ class Poller:
                 await self._poll_due.wait()  # The next poll would only be in their way.
 
     async def _exchange_once(self, batch: Reports) -> bool:
-        asks = not batch.alone and (batch.finishes or not self._ran_dry)
+        asks = not batch.alone and (batch.finishes or not self._no_backlog)
         free = self._free_slots(freed=len(batch.finishes)) if asks else 0
         claim = Asking.of(limit=free, start_idempotent=True, policies=self.policies, **self.offer) if free else None
         call = self.link.client.exchange(
@@ -147,9 +147,9 @@ class Poller:
         )
         try:
             with self._asking_for(max(free - len(batch.finishes), 0)):
-                reply = await self.link.attempt(call)
+                reply = await self.link.try_once(call)
         except Refused as refusal:
-            self._find_the_invalid(batch, refusal)
+            self._isolate_invalid_finish(batch, refusal)
             return True
         if reply is None:
             self._outbox.put_back(batch)
@@ -160,14 +160,14 @@ class Poller:
             self._receive(reply, free)
         return True
 
-    def _find_the_invalid(self, batch: Reports, refusal: Refused) -> None:
+    def _isolate_invalid_finish(self, batch: Reports, refusal: Refused) -> None:
         if refusal.status not in INVALID or not batch.finishes:
             raise refusal
         if batch.alone:
             [finish] = batch.finishes
             self.on_finish(finish, ItemResult(id=finish.id, status=refusal.status, detail=str(refusal)))
         else:
-            self._outbox.put_back(batch, suspect=True)
+            self._outbox.put_back(batch, one_by_one=True)
 
     def _answer(
         self, reports: Sequence[Report], results: Sequence[ItemResult], answered: Callable[[Report, ItemResult], None]
@@ -180,7 +180,7 @@ class Poller:
 
     def _receive(self, reply: Assignments, asked_for: int) -> None:
         self.on_lease(reply.lease)
-        self._ran_dry = len(reply.items) < asked_for
+        self._no_backlog = len(reply.items) < asked_for
         self._taken += len(reply.items)
         for assignment in reply.items:
             self.on_claimed(assignment)

@@ -36,7 +36,7 @@ class Reader(Protocol):
     async def __call__(self, assignment: Assignment, attempt: Attempt, /) -> Reading: ...
 
 
-CUT_SHORT = CannotTell("It was ended before it answered.")
+INTERRUPTED = CannotTell("It was ended before it answered.")
 
 _NOT_THERE = failure("The read-back did not find its effect.", "no_evidence", "unknown", "none")
 _UNPROVEN = failure("The run reported success, but the read-back did not find its effect.", "no_evidence", "unknown")
@@ -56,7 +56,7 @@ class Verified:
         before = await self._read(attempt, "before the run" if assignment.may_run else "of an earlier attempt")
         if isinstance(before, Found):
             return Ending(outcome="succeeded", evidence=before.evidence)
-        if isinstance(before, CannotTell) and not _called_off(attempt):
+        if isinstance(before, CannotTell) and not _stopped_from_outside(attempt):
             return _unanswered(before, None, "none")
         if attempt.interruption:
             return with_error(attempt.interruption, effects="none")
@@ -75,7 +75,7 @@ class Verified:
             return _answered(run if run.error else _keeping_result(_UNPROVEN, run), "absent")
         if run.error and run.error.effects == "none":
             return run
-        if after is None or _called_off(attempt):
+        if after is None or _stopped_from_outside(attempt):
             assert attempt.interruption
             return run if run.error else _keeping_result(attempt.interruption, run)
         return _keeping_result(_unanswered(after, run.error, "unknown"), run)
@@ -96,7 +96,7 @@ class Verified:
         return reading
 
 
-def _called_off(attempt: Attempt) -> bool:
+def _stopped_from_outside(attempt: Attempt) -> bool:
     """It was stopped for a reason that says nothing of its target, as a timeout may."""
     error = attempt.interruption and attempt.interruption.error
     return error is not None and error.type != "attempt_timeout"

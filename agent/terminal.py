@@ -21,17 +21,17 @@ async def run_until_stopped(worker: Worker) -> None:
     if threading.current_thread() is not threading.main_thread():
         return await worker.run()
     loop = asyncio.get_running_loop()
-    unheard = 0
+    unhandled = 0
 
     def escalate() -> None:
-        nonlocal unheard
-        unheard = 0
+        nonlocal unhandled
+        unhandled = 0
         worker.escalate()
 
     def on_signal(number: int, _: object) -> None:
-        nonlocal unheard
-        unheard += 1
-        if unheard > 2:  # A handler blocks the loop, and only the system can end the program.
+        nonlocal unhandled
+        unhandled += 1
+        if unhandled > 2:  # A handler blocks the loop, and only the system can end the program.
             signal.signal(number, signal.SIG_DFL)
             signal.raise_signal(number)
         loop.call_soon_threadsafe(escalate)
@@ -45,14 +45,14 @@ async def run_until_stopped(worker: Worker) -> None:
             signal.signal(number, handler)
 
 
-journal = logging.getLogger("onward.agent")
+logger = logging.getLogger("onward.agent")
 
 
-def print_journal(*, quiet: bool) -> None:
+def log_to_terminal(*, quiet: bool) -> None:
     """`quiet` leaves only the warnings."""
-    journal.setLevel(logging.WARNING if quiet else logging.INFO)
-    journal.addHandler(_Printer())
-    journal.propagate = False
+    logger.setLevel(logging.WARNING if quiet else logging.INFO)
+    logger.addHandler(_Printer())
+    logger.propagate = False
 
 
 class _Printer(logging.Handler):

@@ -100,9 +100,9 @@ class Worker:
             async with self._tasks:
                 polling = self._tasks.create_task(self._poller.poll())
                 connect = self._heartbeat_client
-                beat = self._heartbeats.beat_apart(connect) if connect else self._heartbeats.beat(self._link)
+                beat = self._heartbeats.beat_on_thread(connect) if connect else self._heartbeats.beat(self._link)
                 beating = self._tasks.create_task(beat)
-                leaving = self._tasks.create_task(self._leave_when_told(polling))
+                leaving = self._tasks.create_task(self._shut_down_on_stop(polling))
                 await self._poller.exchange()
                 for job in (polling, beating, leaving):
                     job.cancel()
@@ -134,7 +134,7 @@ class Worker:
         else:
             self.stop()
 
-    async def _leave_when_told(self, polling: asyncio.Task[None]) -> None:
+    async def _shut_down_on_stop(self, polling: asyncio.Task[None]) -> None:
         await self._stopping.wait()
         polling.cancel()
         if self._held:
@@ -161,7 +161,7 @@ class Worker:
         if assignment.started:
             self._tasks.create_task(self._work(attempt))
 
-    def _let_go(self, attempt_id: str) -> None:
+    def _release(self, attempt_id: str) -> None:
         del self._held[attempt_id]
         self._poller.release()
 
@@ -170,7 +170,7 @@ class Worker:
             self._tasks.create_task(self._work(self._held[start.attempt_id]))
         else:
             log.info("Task %s was not run. %s", start.id, answer.detail)
-            self._let_go(start.attempt_id)
+            self._release(start.attempt_id)
 
     async def _work(self, attempt: Attempt) -> None:
         began = time.monotonic()
@@ -210,7 +210,7 @@ class Worker:
                 timer.cancel()
 
     def _finish_answered(self, finish: TaskFinish, answer: ItemResult) -> None:
-        if answer.status in INVALID and (lesser := _acceptable(finish, answer)):
+        if answer.status in INVALID and (lesser := _reduced_finish(finish, answer)):
             self._tasks.create_task(self._finish_again(*lesser))
             return
         if answer.code == "stale_attempt" and self._held[finish.attempt_id].is_stopping:
@@ -223,7 +223,7 @@ class Worker:
             log.info("Task %s: the attempt failed. %s", finish.id, finish.error.message.partition("\n")[0])
         else:
             log.info("Task %s succeeded.", finish.id)
-        self._let_go(finish.attempt_id)
+        self._release(finish.attempt_id)
 
     async def _finish_again(self, bare: TaskFinish, note: str) -> None:
         log.warning("Task %s: %s", bare.id, note)
@@ -243,7 +243,7 @@ def _time_out(attempt: Attempt) -> None:
     attempt.stop(failure(f"It was ended after its timeout of {limit}.", "attempt_timeout", "transient"))
 
 
-def _acceptable(finish: TaskFinish, refusal: ItemResult) -> tuple[TaskFinish, str] | None:
+def _reduced_finish(finish: TaskFinish, refusal: ItemResult) -> tuple[TaskFinish, str] | None:
     """What to report in place of a finish that was refused as invalid, and what to say of that."""
     if finish.redo and (refusal.detail or "").startswith("redo:"):
         # It stays a rejection. As a failure it could be retried, or be read back as a success.

@@ -66,7 +66,7 @@ def agent(
 
     from ..agent import Agent
     from ..agent.loader import load_agent
-    from ..agent.terminal import print_journal
+    from ..agent.terminal import log_to_terminal
 
     chosen = (Agent() if handlers is None else load_agent(handlers)).using(
         name=name,
@@ -83,7 +83,7 @@ def agent(
             chosen.script(kind, command, encoding=encoding, **{field: declared[field].get(kind) for field in declared})
     except ValueError as error:
         raise BadUse(str(error)) from None
-    print_journal(quiet=quiet)
+    log_to_terminal(quiet=quiet)
     chosen.run()
 
 

@@ -83,7 +83,7 @@ def _keys(source: Source, layout: Layout) -> list[Finding]:
 class _Inspector:
     def __init__(self, layout: Layout, now: datetime) -> None:
         self._layout, self._now = layout, now
-        self._columns = Columns(layout)
+        self._columns = _ColumnStats(layout)
         self.statuses = Counter[str]()
         self.pending = Waiting(0, {})
         self._twins = Finding("fresh_twins", "", fix="Check whether a task exists by its id alone, and make it unique.")
@@ -100,7 +100,7 @@ class _Inspector:
             "Tasks that were never claimed, while younger ones were",
             fix="Fill in what they lack, and look at recent migrations with `onward reconcile`.",
         )
-        self._apart = Counter[str]()
+        self._differing_fields = Counter[str]()
         self._youngest_that_ran: datetime | None = None
         self._oldest_unclaimed: datetime | None = None
         self._has_zoneless = False
@@ -130,7 +130,7 @@ class _Inspector:
         if not self._is_overtaken(self._unclaimed_since(task)):
             return
         empty, unseen = self._columns.empty_in(task), self._columns.unseen_in(task)
-        self._apart.update([*empty, *unseen])
+        self._differing_fields.update([*empty, *unseen])
         differences = [f"{column} is empty, which it never is in a row that ran" for column in empty]
         differences += [f"{column} is {short(text)}, as in no row that ran" for column, text in unseen.items()]
         self._overtaken.add([task.number], task.id, "; ".join(differences) or "no field sets it apart")
@@ -140,7 +140,7 @@ class _Inspector:
         self._twins.message = f"Fresh twins that hide the progress of {count(self._twinned, 'task')}"
         self._twins.message += f" (each has an empty {some(empty)})" if empty else ""
         self._twins.evidence = {"tasks": self._twinned, "empty_fields": empty}
-        self._overtaken.evidence = {"fields": dict(self._apart.most_common())}
+        self._overtaken.evidence = {"fields": dict(self._differing_fields.most_common())}
         return [self._twins, self._contradictions, self._overtaken, self._duplicates, self._times]
 
     def notes(self) -> list[str]:
@@ -218,7 +218,7 @@ class _Inspector:
         waiting.ages[band] = waiting.ages.get(band, 0) + 1
 
 
-class Columns:
+class _ColumnStats:
     """Finds the columns that set a waiting row apart from those that ran."""
 
     def __init__(self, layout: Layout) -> None:

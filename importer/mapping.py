@@ -8,7 +8,7 @@ from typing import Self, cast, get_args
 from ..domain.text import near_miss
 from ..protocol import limits
 from .sources.source import SourceError, column_form, find_column
-from .vocabulary import COLUMNS, HOME_MADE, ROUTING, STATUSES, SYSTEMS, TIMES, State, System, plain
+from .vocabulary import COLUMNS, HOME_MADE, ROUTING, STATUSES, SYSTEMS, TIMES, State, System, status_form
 
 _WITH_DEFAULTS = (*ROUTING, "status", "tags", "priority", "trigger")
 _STAGE_COLUMN = re.compile(r"(.+?)[ _-]?(?:done|finished|completed)[ _-]?(?:at|time)", re.IGNORECASE)
@@ -21,7 +21,7 @@ class Mapping:
     columns: dict[str, str] = field(default_factory=dict[str, str])
     """By field. An empty column turns the field off."""
     statuses: dict[str, State] = field(default_factory=dict[str, State])
-    """By the `plain` form of their word."""
+    """By the `status_form` form of their word."""
     defaults: dict[str, str] = field(default_factory=dict[str, str])
     stages: dict[str, str] = field(default_factory=dict[str, str])
 
@@ -35,7 +35,7 @@ class Mapping:
     ) -> Self:
         mapping = cls(
             _pairs("--map FIELD=COLUMN", columns, COLUMNS),
-            {plain(theirs): _state(ours) for theirs, ours in _pairs("--status THEIRS=OURS", statuses).items()},
+            {status_form(theirs): _state(ours) for theirs, ours in _pairs("--status THEIRS=OURS", statuses).items()},
             _pairs("--default FIELD=VALUE", defaults, _WITH_DEFAULTS),
             _pairs("--stage NAME=COLUMN", stages),
         )
@@ -45,13 +45,13 @@ class Mapping:
 
     def status_of(self, word: str | None, system: System = HOME_MADE) -> State | None:
         """None if it is unknown, as every number is until the user explains it."""
-        theirs = plain(word or self.defaults.get("status", ""))
+        theirs = status_form(word or self.defaults.get("status", ""))
         return self.statuses.get(theirs) or system.statuses.get(theirs) or STATUSES.get(theirs)
 
     def layout(self, columns: Sequence[str]) -> "Layout":
         places = {column_form(name): place for place, name in reversed(list(enumerate(columns)))}
         system = next(
-            (each for each in SYSTEMS if all(column_form(s) in places for s in each.signs.split())), HOME_MADE
+            (each for each in SYSTEMS if all(column_form(s) in places for s in each.marker_columns.split())), HOME_MADE
         )
         fields = {name: _find(f"--map {name}", given, columns) for name, given in self.columns.items() if given}
         stages = {name: _find(f"--stage {name}", given, columns) for name, given in self.stages.items()}
@@ -119,7 +119,7 @@ def _pairs(usage: str, given: Iterable[str], known: Iterable[str] | None = None)
 
 
 def _state(ours: str) -> State:
-    if state := STATUSES.get(plain(ours)):
+    if state := STATUSES.get(status_form(ours)):
         return state
     states = ", ".join(cast(tuple[str, ...], get_args(State)))
     raise SourceError(f"--status THEIRS=OURS: {ours!r} is not one of ours, which are {states}.")

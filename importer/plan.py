@@ -43,7 +43,7 @@ class Plan:
         }
         self._keys = [f"{RawJson.of(column).text}:" for column in layout.columns]
         self._payload_places = layout.payload_columns
-        self._routing = Routing()
+        self._routing = _RoutingStats()
         self.rows = self.merged_rows = self.left_out_rows = 0
         self.statuses = Counter[str]()
         self.words: dict[str, str] = {}
@@ -129,14 +129,14 @@ class Plan:
             body["result"] = _within_limits("its result", rows[0].cells[result[0]])
         if task.message:
             body["message"] = task.message
-        self._add_standing(body, group, task)
+        self._add_status(body, group, task)
         if body["status"] not in FINAL:
             self._add_damage(body, task)
         if len(group) > 1:
             self._note_disagreement(group, task)
         return body
 
-    def _add_standing(self, body: dict[str, Any], group: Sequence[Record], task: Record) -> None:
+    def _add_status(self, body: dict[str, Any], group: Sequence[Record], task: Record) -> None:
         if why := doubt(group, task):
             body["status"] = "in_doubt"
             body["message"] = f"In the old system, {why}. {body.get('message', '')}".strip()
@@ -183,7 +183,7 @@ class Plan:
         return f"{{{','.join([self._keys[place] + record.cells[place] for place in places])}}}"
 
 
-class Routing:
+class _RoutingStats:
     """Which routing fields a task needs in this source, and which values are sure."""
 
     def __init__(self) -> None:

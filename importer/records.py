@@ -17,7 +17,7 @@ from .times import TimeReader
 from .vocabulary import TIMES, State
 
 _WORDS_KEPT = 50
-_POINTED = re.compile(r"-?(0|[1-9]\d*)\.0+")
+_WHOLE_FLOAT = re.compile(r"-?(0|[1-9]\d*)\.0+")
 
 
 class Record(msgspec.Struct, array_like=True, gc=False):
@@ -60,7 +60,7 @@ class RecordReader:
         self._time_fields = [(name, layout.fields.get(name, ())) for name in TIMES]
         places = {place for _, found in (*self._time_fields, *layout.stages.items()) for place in found}
         self._time_readers = {place: time_reader(layout.columns[place]) for place in places}
-        self._pointed: list[int] = [
+        self._float_columns: list[int] = [
             place for name in ("id", "status", "priority") for place in layout.fields.get(name, ())
         ]
         """Columns of whole numbers that were all saved as 7.0."""
@@ -73,7 +73,7 @@ class RecordReader:
 
     def read(self, source: Source, progress: Progress) -> Iterator[Record]:
         """Every row that has an id. `faults` has the others, and what was wrong with the unusable ones."""
-        total = self._survey(source, progress)
+        total = self._first_pass(source, progress)
         for row in source.rows():
             self.rows += 1
             if self.rows % 2000 == 0:
@@ -87,23 +87,25 @@ class RecordReader:
             unknown.evidence = {"statuses": list(self._unknown_words)}
         return list(self._faults.values())
 
-    def _survey(self, source: Source, progress: Progress) -> int:
+    def _first_pass(self, source: Source, progress: Progress) -> int:
         """Settles what only a whole column can tell: the order of day and month, and whether 7.0 is 7."""
         done = 0
         for done, row in enumerate(source.rows(), 1):
             for place, reader in self._time_readers.items():
                 reader.observe(row.cells[place])
-            if self._pointed:
-                self._pointed = [at for at in self._pointed if _POINTED.fullmatch(str(row.cells[at] or "0.0"))]
+            if self._float_columns:
+                self._float_columns = [
+                    at for at in self._float_columns if _WHOLE_FLOAT.fullmatch(str(row.cells[at] or "0.0"))
+                ]
             if done % 2000 == 0:
                 progress("surveying", done, source.estimated_rows)
         return done
 
     def _record(self, row: Row) -> Record | None:
         fields, cells = self._layout.fields, row.cells
-        if self._pointed:
+        if self._float_columns:
             cells = [
-                cell.partition(".")[0] if place in self._pointed and isinstance(cell, str) else cell
+                cell.partition(".")[0] if place in self._float_columns and isinstance(cell, str) else cell
                 for place, cell in enumerate(cells)
             ]
         if (task_id := _joined(cells, fields["id"], "|")) is None:

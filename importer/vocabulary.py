@@ -49,12 +49,14 @@ _STATUS_WORDS: dict[State, str] = {
 }
 
 
-def plain(name: str) -> str:
+def status_form(name: str) -> str:
     """The form in which statuses are compared: IN_PROGRESS and In progress are one, and -1 is not 1."""
     return re.sub(r"[\s_]+|(?<=\w)-", "", fold(name)).rstrip(".。")
 
 
-STATUSES: dict[str, State] = {plain(word): state for state, words in _STATUS_WORDS.items() for word in words.split()}
+STATUSES: dict[str, State] = {
+    status_form(word): state for state, words in _STATUS_WORDS.items() for word in words.split()
+}
 
 
 @dataclass(frozen=True)
@@ -62,7 +64,7 @@ class System:
     """A queue whose table is known, and what the usual names would get wrong in it."""
 
     name: str
-    signs: str
+    marker_columns: str
     """Columns that together give it away."""
     columns: Mapping[str, str]
     statuses: Mapping[str, State] = field(default_factory=dict[str, State])

@@ -14,7 +14,7 @@ from .database import BadDatabase, Clock, Connection, Database, DatabaseUnavaila
 
 _BUSY_SECONDS = 10
 _ROWS_AT_ONCE = 50
-_PASSING = {
+_TRANSIENT = {
     sqlite3.SQLITE_BUSY,
     sqlite3.SQLITE_LOCKED,
     sqlite3.SQLITE_IOERR,
@@ -151,7 +151,7 @@ def _translated() -> Generator[None]:
         yield
     except sqlite3.Error as error:
         code: int = getattr(error, "sqlite_errorcode", 0)
-        if code & 0xFF in _PASSING:
+        if code & 0xFF in _TRANSIENT:
             raise DatabaseUnavailable(str(error)) from error
         unique = code in (sqlite3.SQLITE_CONSTRAINT_UNIQUE, sqlite3.SQLITE_CONSTRAINT_PRIMARYKEY)
         kind = Duplicate if unique or "already recorded" in str(error) else Rejected

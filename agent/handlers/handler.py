@@ -11,7 +11,7 @@ from ...domain.json_text import NULL
 from ...protocol.fields import field_errors
 from ...protocol.work import Assignment, Ending
 from ..attempt import Attempt, failure, with_error
-from ..read_back import CUT_SHORT, Absent, CannotTell, Found, Reading, Verified
+from ..read_back import INTERRUPTED, Absent, CannotTell, Found, Reading, Verified
 from .context import Context
 from .errors import BadPayload, Reject, TaskError, describe, traceback_of, ungrouped
 from .function import Function
@@ -56,7 +56,7 @@ class FunctionReader:
         context = Context(attempt, None)
         value, raised = await _call(self.function, attempt, context, Threads(), interruptible=True)
         if context.saw_cancellation:
-            return CUT_SHORT
+            return INTERRUPTED
         if raised:
             error = describe(raised)
             return CannotTell(error.message, error)

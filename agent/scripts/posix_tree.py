@@ -17,9 +17,9 @@ _SUPERVISOR = (sys.executable, "-I", "-S", str(Path(__file__).with_name("supervi
 
 
 class ProcessTree:
-    def __init__(self, transport: asyncio.SubprocessTransport, lifeline: socket.socket) -> None:
+    def __init__(self, transport: asyncio.SubprocessTransport, control: socket.socket) -> None:
         self.transport = transport
-        self._lifeline = lifeline
+        self._control = control
 
     @classmethod
     async def start(cls, launch: Launch, listener: Listener) -> Self:
@@ -44,13 +44,13 @@ class ProcessTree:
 
     def end(self) -> None:
         with suppress(OSError):
-            self._lifeline.send(b"!")
+            self._control.send(b"!")
 
     def collect(self) -> int | None:
         """After the exit: the script's status, or None if it was `end` that ended it."""
         said = b""
-        with self._lifeline, suppress(OSError):
-            said = self._lifeline.recv(64)
+        with self._control, suppress(OSError):
+            said = self._control.recv(64)
         numbers = [int(line) for line in said.split()]
         if len(numbers) == 2:
             return numbers[1]

@@ -16,7 +16,7 @@ from ...protocol.wire import RawJson
 from ...protocol.work import Assignment, Ending
 from ..attempt import Attempt, failure
 from ..link import wait_at_most
-from ..read_back import CUT_SHORT, Absent, CannotTell, Found, Reading
+from ..read_back import INTERRUPTED, Absent, CannotTell, Found, Reading
 from .files import ProgressFile, overridden
 from .process import Launch, Listener, Transcript, checked_encoding
 
@@ -125,11 +125,11 @@ class Script(ShellCommand):
             attempt.artifacts.adopt(started.folder / ARTIFACTS, files)
             if status is None:
                 assert attempt.interruption
-                return _cut_short(attempt.interruption, started.folder / _RESULT)
+                return _interrupted(attempt.interruption, started.folder / _RESULT)
             return _ending(status, started.folder / _RESULT, transcript)
 
 
-def _cut_short(ending: Ending, result_file: Path) -> Ending:
+def _interrupted(ending: Ending, result_file: Path) -> Ending:
     """Whatever its result file says, nobody knows how far a script that was ended got."""
     with suppress(ValueError):
         if result := overridden(ending, result_file).result:
@@ -140,7 +140,7 @@ def _cut_short(ending: Ending, result_file: Path) -> Ending:
 def _ending(status: int, result_file: Path, transcript: Transcript) -> Ending:
     exited = f"The script {describe_status(status)}"
     if _signal_of(status):
-        return _cut_short(failure(transcript.after(f"{exited}."), "killed", "transient"), result_file)
+        return _interrupted(failure(transcript.after(f"{exited}."), "killed", "transient"), result_file)
     if status == 0:
         by_exit = Ending(outcome="succeeded")
     elif status == TRY_LATER:
@@ -184,7 +184,7 @@ class ScriptReader(ShellCommand):
         for stream in (output, errors):
             stream.feed(b"", final=True)
         if status is None:
-            return CUT_SHORT
+            return INTERRUPTED
         if status == 0:
             return Found(_evidence(output.start))
         if status == 1 and not (output.shows_crash or errors.shows_crash):

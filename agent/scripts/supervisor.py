@@ -3,7 +3,7 @@
 It is a program of its own, so that it can act after the agent was killed. It starts once for each
 attempt, so it imports little, and only from the standard library.
 
-Its arguments are LIFELINE KILL_AFTER FOLDER COMMAND. LIFELINE is a socket to the agent: a byte on it
+Its arguments are CONTROL KILL_AFTER FOLDER COMMAND. CONTROL is a socket to the agent: a byte on it
 asks for the script's end, and its closing means that the agent is gone. The supervisor writes to it
 the script's pid and then, if the script ended by itself, its exit status.
 """
@@ -24,13 +24,13 @@ _PR_SET_CHILD_SUBREAPER = 36
 
 
 class Supervisor:
-    def __init__(self, lifeline: int, command: str) -> None:
-        self._lifeline = lifeline
+    def __init__(self, control: int, command: str) -> None:
+        self._control = control
         self._status: int | None = None
         self._asked_to_end = False
         self.agent_is_gone = False
         self._signals = _signal_pipe()
-        os.set_inheritable(lifeline, False)
+        os.set_inheritable(control, False)
         _adopt_orphans()
         self._script = os.posix_spawn(
             "/bin/sh",
@@ -68,14 +68,14 @@ class Supervisor:
             self._wait(0.05)
 
     def _wait(self, seconds: float | None) -> None:
-        sources = [self._signals] if self.agent_is_gone else [self._signals, self._lifeline]
+        sources = [self._signals] if self.agent_is_gone else [self._signals, self._control]
         ready = select.select(sources, [], [], seconds)[0]
         if self._signals in ready:
             os.read(self._signals, 4096)
-        if self._lifeline in ready:
+        if self._control in ready:
             self._asked_to_end = True
             try:
-                self.agent_is_gone = not os.read(self._lifeline, 16)
+                self.agent_is_gone = not os.read(self._control, 16)
             except ConnectionError:
                 self.agent_is_gone = True
         self._reap()
@@ -100,7 +100,7 @@ class Supervisor:
 
     def _tell(self, number: int) -> None:
         with suppress(ConnectionError):
-            os.write(self._lifeline, b"%d\n" % number)
+            os.write(self._control, b"%d\n" % number)
 
 
 def _send(target: int, number: int) -> bool:
@@ -155,10 +155,10 @@ def _processes() -> list[tuple[int, ...]]:
     return found
 
 
-def main(lifeline: str, kill_after: str, folder: str, command: str) -> None:
+def main(control: str, kill_after: str, folder: str, command: str) -> None:
     # A busy agent's descriptors go higher than `select` can watch.
-    low = os.dup(int(lifeline))
-    os.close(int(lifeline))
+    low = os.dup(int(control))
+    os.close(int(control))
     supervisor = Supervisor(low, command)
     try:
         supervisor.watch()

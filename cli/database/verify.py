@@ -21,9 +21,9 @@ def verify(database: DatabaseUrl = DEFAULT_DATABASE, as_json: AsJson = False) ->
     """Check the log, its guards, and each view against a replay. It changes nothing, and exits 1 on a finding."""
     report = _checked(database, as_json)
     if not as_json:
-        cures = ["Put the damaged events back from a backup."] if report.damage_count else []
-        cures += ["Run `onward rebuild`."] if report.missing_guards or not report.views_are_sound else []
-        say("\n" + (" ".join(cures) or "The log is whole, and the views agree with it."))
+        fixes = ["Put the damaged events back from a backup."] if report.damage_count else []
+        fixes += ["Run `onward rebuild`."] if report.missing_guards or not report.views_are_sound else []
+        say("\n" + (" ".join(fixes) or "The log is whole, and the views agree with it."))
     raise typer.Exit(0 if report.ok else 1)
 
 
@@ -110,8 +110,8 @@ def _side_by_side(name: str, replay: "Profile", view: "Profile") -> list[tuple[s
     for column in {**replay.non_null, **view.non_null}:
         if replay.rows - replay.non_null[column] != view.rows - view.non_null[column]:
             rows.append((f"  {column}: not null", rate(replay, column), rate(view, column)))
-    for column, tally in replay.values.items():
-        for value, number in tally.most_common():
+    for column, counts in replay.values.items():
+        for value, number in counts.most_common():
             if column == "status" or number != view.values[column][value]:
                 rows.append((f"  {column} = {'null' if value is None else value}", number, view.values[column][value]))
     return rows
@@ -123,7 +123,7 @@ def _document(report: "Report") -> dict[str, Any]:
 
     def side(profile: "Profile") -> dict[str, Any]:
         values = {
-            column: [{"value": v, "count": n} for v, n in tally.items()] for column, tally in profile.values.items()
+            column: [{"value": v, "count": n} for v, n in counts.items()] for column, counts in profile.values.items()
         }
         return {"rows": profile.rows, "non_null": dict(profile.non_null), "values": values}
 

@@ -21,7 +21,7 @@ T = TypeVar("T")
 
 _ONWARD = (sys.executable, "-m", "onward.cli")
 _SCRIPTS = Path(__file__).with_name("scripts.py")
-_PATIENCE_SECONDS = 60
+_TIMEOUT_SECONDS = 60
 
 
 class SceneFailed(Exception):
@@ -78,7 +78,7 @@ class Stage:
         return process
 
     def until(self, look: Callable[[], T | None], what: str) -> T:
-        deadline = time.monotonic() + _PATIENCE_SECONDS
+        deadline = time.monotonic() + _TIMEOUT_SECONDS
         while not (seen := look()):
             self.check(time.monotonic() < deadline, f"gave up waiting until {what}")
             time.sleep(0.05)

@@ -19,7 +19,7 @@ from ..common import BadUse, say
 from ..option_groups import ServerOptions, with_groups
 from ..output import print_json, print_line
 from .options import MappingOptions, SourceOptions, StageColumns
-from .source_reports import Location, mapping_used, print_findings, print_mapping, print_notes, steps, tally
+from .source_reports import Location, format_counts, mapping_used, print_findings, print_mapping, print_notes, steps
 
 
 @dataclass(frozen=True)
@@ -114,18 +114,18 @@ def _advice(layout: Layout) -> list[str]:
 
 def _print(report: dict[str, Any], applied: bool | None, transfer: Transfer | None) -> None:
     rows = {"merged into others": report["merged_rows"], "left out": report["left_out_rows"]}
-    aside = tally({name: number for name, number in rows.items() if number})
+    aside = format_counts({name: number for name, number in rows.items() if number})
     say(f"{report['source']}: {count(report['rows'], 'row')}" + (f" ({aside})" if aside else ""))
     print_mapping(report["mapping"])
     print_notes(report["notes"])
     print_findings(report["findings"])
     if applied is None:
         return
-    say(f"\n{count(report['tasks'], 'task')}: {tally(report['statuses']) or 'the source has none'}.")
+    say(f"\n{count(report['tasks'], 'task')}: {format_counts(report['statuses']) or 'the source has none'}.")
     if transfer and transfer.changes:
         changes = {"new": transfer.changes["created"], **{n: transfer.changes[n] for n in ("updated", "unchanged")}}
         refused = {"refused": transfer.changes["refused"]} if transfer.changes["refused"] else {}
-        say(f"On the server: {tally(changes | refused)}.")
+        say(f"On the server: {format_counts(changes | refused)}.")
     if not (applied and transfer):
         say("This was a preview, and nothing was written. Add --apply to import.")
         return

@@ -10,7 +10,7 @@ from ..common import AsJson, say
 from ..option_groups import with_groups
 from ..output import print_json
 from .options import MappingOptions, SourceOptions, StageColumns
-from .source_reports import Location, mapping_used, print_findings, print_mapping, print_notes, steps, tally
+from .source_reports import Location, format_counts, mapping_used, print_findings, print_mapping, print_notes, steps
 
 
 @with_groups
@@ -31,12 +31,14 @@ def inspect(
         report = {name: getattr(found, name) for name in ("rows", "tasks", "statuses", "pending", "findings")}
         print_json({"source": source.name, "mapping": used, **report, "notes": notes})
     else:
-        say(f"{source.name}: {count(found.rows, 'row')}, {count(found.tasks, 'task')} ({tally(found.statuses)})")
+        say(
+            f"{source.name}: {count(found.rows, 'row')}, {count(found.tasks, 'task')} ({format_counts(found.statuses)})"
+        )
         print_mapping(used)
         print_notes(notes)
         print_findings(found.findings)
         if found.pending.count:
-            say(f"\nPending, by age: {tally(found.pending.ages)}.")
+            say(f"\nPending, by age: {format_counts(found.pending.ages)}.")
         if found.pending.oldest_seconds is not None:
             say(f"The oldest, {found.pending.oldest_id}, has waited {span(found.pending.oldest_seconds)}.")
         say(f"\n{count(len(found.findings), 'finding')}." if found.findings else "\nNothing is wrong.")

@@ -6,7 +6,8 @@ from typing import Annotated
 import typer
 
 from ...domain.text import count, listing
-from ...importer.reconcile import reconciler as comparing
+from ...importer.reconcile import reconciler
+from ...importer.reconcile.reconciler import CompareOptions
 from ...importer.reconcile.report import Change, Column, Record, Report, Side
 from ..common import AsJson, BadUse, say, warn
 from ..option_groups import with_groups
@@ -38,11 +39,11 @@ def reconcile(
     """Compare a table before and after a migration. Exits 1 if they differ."""
     if before == after == "-":
         raise BadUse("Only one of the two can be standard input.")
-    terms = comparing.Terms(reading.time_reader, mapping.mapping(), key or (), rename or (), ignore or (), limit)
+    options = CompareOptions(reading.time_reader, mapping.mapping(), key or (), rename or (), ignore or (), limit)
     old = replace(reading, table=before_table or reading.table, encoding=before_encoding or reading.encoding)
     new = replace(reading, table=after_table or reading.table, encoding=after_encoding or reading.encoding)
     with old.open(before) as old_source, new.open(after) as new_source:
-        report = comparing.reconcile(old_source, new_source, terms, progress_bar)
+        report = reconciler.reconcile(old_source, new_source, options, progress_bar)
     if as_json:
         print_json(report)
     else:

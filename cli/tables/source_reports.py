@@ -68,5 +68,5 @@ def print_notes(notes: Iterable[str]) -> None:
         say(f"Note: {note}")
 
 
-def tally(counts: Mapping[str, int]) -> str:
+def format_counts(counts: Mapping[str, int]) -> str:
     return ", ".join(f"{number:,} {name}" for name, number in counts.items())

@@ -29,9 +29,9 @@ def audit(
     events: list[Event] = []
     with progress_bar("found", limit) as advance:
         while True:
-            room = min(limit - len(events), 1000)
+            size = min(limit - len(events), 1000)
             page = server.client.audit(
-                actor=actor, type=type, task=task, since=since, until=until, limit=room, cursor=cursor
+                actor=actor, type=type, task=task, since=since, until=until, limit=size, cursor=cursor
             )
             events, cursor = events + page.items, page.next_cursor
             advance(len(events))

@@ -17,7 +17,7 @@ from ..option_groups import ServerOptions, with_groups
 from ..output import Cell, age, clipped, print_fields, print_json, print_table, status, when
 from .fields import SYNTAX, Syntax
 from .filters import Filter
-from .submit import tally
+from .submit import status_summary
 from .wait import LogPrinter
 
 _FIELDS_WITHOUT_A_ROW = ("retry", "alert_after", "max_rounds", "after_mode", "verify_delay")
@@ -38,7 +38,7 @@ def list_tasks(
         return print_json({**page.model_dump(by_alias=True), **({"statuses": counts.statuses} if counts else {})})
     print_tasks(page.items)
     if counts and counts.total:
-        say(f"\n{tally(counts.statuses)}")
+        say(f"\n{status_summary(counts.statuses)}")
     if page.next_cursor:
         warn(f"There are more: add --cursor {page.next_cursor}")
     return None

@@ -24,7 +24,7 @@ from .fields import Fields, json_option, option
 from .submit_rows import read_submissions
 from .wait import needs_a_person, wait_for
 
-_LOOK_SECONDS = 0.5
+_POLL_SECONDS = 0.5
 _LISTED = 20
 
 
@@ -79,7 +79,7 @@ def _wait(client: Client, ids: Sequence[str]) -> list[Standing]:
             except Unavailable as error:
                 warn(f"{error} Still waiting.")
                 time.sleep(5)
-            time.sleep(_LOOK_SECONDS)
+            time.sleep(_POLL_SECONDS)
 
 
 def _all_stopped(client: Client, tasks: Sequence[Standing | None]) -> bool:
@@ -93,10 +93,10 @@ def _summarise(client: Client, ends: Sequence[Standing]) -> None:
     if others:
         rows = ((each.id, status(each.status), client.get(each.id).message) for each in others[:_LISTED])
         print_table(["ID", "STATUS", "MESSAGE"], rows)
-    say(tally(Counter(each.status for each in ends)))
+    say(status_summary(Counter(each.status for each in ends)))
 
 
-def tally(statuses: Mapping[Any, int]) -> str:
+def status_summary(statuses: Mapping[Any, int]) -> str:
     parts = [f"{number:,} {name}" for name, number in sorted(statuses.items(), key=lambda each: -each[1])]
     return f"{count(sum(statuses.values()), 'task')}: {listing(parts, len(parts))}." if parts else "No tasks."
 

@@ -14,9 +14,9 @@ from ..common import say, warn
 from ..output import print_json
 
 _FIGURES = re.compile(r"[\d.,]+[smhd]?\s*")
-_LOOK_SECONDS = 0.5
-_QUIET_LOOKS = 4
-"""A wait shorter than this many looks is not worth a word."""
+_POLL_SECONDS = 0.5
+_QUIET_POLLS = 4
+"""A wait shorter than this many polls is not worth a word."""
 
 
 class LogPrinter:
@@ -65,15 +65,15 @@ def needs_a_person(client: Client, task_id: str, reason: str | None) -> bool:
 def wait_for(client: Client, task: Task, as_json: bool) -> None:
     """Exits 1 unless the task succeeds."""
     printer = LogPrinter(to_stderr=as_json)
-    told, looks, already = "", 0, "had already " if task.status == "succeeded" else ""
+    told, polls, already = "", 0, "had already " if task.status == "succeeded" else ""
     while not already:
         try:
-            task = client.await_settled(task.id, _LOOK_SECONDS)
+            task = client.await_settled(task.id, _POLL_SECONDS)
             printer.catch_up(client, task.id)
             if task.settled or needs_a_person(client, task.id, task.reason):
                 break
-            looks = looks + 1 if task.status in ("pending", "retrying") else 0
-            news = f"{task.id} is {task.status}: {task.message}" if looks > _QUIET_LOOKS else told
+            polls = polls + 1 if task.status in ("pending", "retrying") else 0
+            news = f"{task.id} is {task.status}: {task.message}" if polls > _QUIET_POLLS else told
         except Unavailable as error:
             news = f"{error} Still waiting for {task.id}."
             time.sleep(1)

@@ -9,9 +9,9 @@ from ..mapping import Mapping
 from ..sources.source import Source, SourceError
 from ..times import TimeReader
 from .columns import Alignment, align
+from .normaliser import Normaliser
 from .report import Change, ChangedRecord, Column, Record, Repeat, Report, Shift, Side
-from .sides import Loader, Progress, Tally, Values, unpack
-from .spellings import Spelling
+from .sides import ColumnCounter, Loader, Progress, Values, unpack
 
 _SCHEMA = "CREATE TABLE records (key BLOB, digest BLOB, is_after INTEGER, row INTEGER, record BLOB)"
 # Equal records cancel out. The rest are paired by key, in order, so a repeated key hides nothing.
@@ -43,7 +43,7 @@ _LIKE_A_DEFAULT = frozenset(("default", "0", "-1", "none", "unknown", "n/a", "{}
 
 
 @dataclass(frozen=True)
-class Terms:
+class CompareOptions:
     """What the user has said about the two tables."""
 
     time_reader: Callable[[str], TimeReader]
@@ -55,24 +55,24 @@ class Terms:
     """How many records of each sort the report names."""
 
 
-def reconcile(before: Source, after: Source, terms: Terms, progress: Progress) -> Report:
-    alignment = align(before, after, terms.mapping, terms.key, terms.renames, terms.ignored)
+def reconcile(before: Source, after: Source, options: CompareOptions, progress: Progress) -> Report:
+    alignment = align(before, after, options.mapping, options.key, options.renames, options.ignored)
     old, new = (
-        Loader(label, source, [_tally(source, pair[side], terms) for pair in alignment.pairs], progress)
+        Loader(label, source, [_counter(source, pair[side], options) for pair in alignment.pairs], progress)
         for side, (label, source) in enumerate((("before", before), ("after", after)))
     )
-    _apply(terms.mapping, alignment, old, new)
+    _apply(options.mapping, alignment, old, new)
     old.observe()
     new.observe()
-    columns = list(zip(old.tallies, new.tallies, strict=True))
+    columns = list(zip(old.counters, new.counters, strict=True))
     for was, now in columns:
-        was.spelling.settle(now.spelling)
+        was.normaliser.settle(now.normaliser)
     with scratch_database() as scratch:
         scratch.execute(_SCHEMA)
         old.store(scratch, alignment.key, is_after=False)
         new.store(scratch, alignment.key, is_after=True)
         for was, now in columns:
-            _refuse_unknown_zone(was.spelling, now.spelling)
+            _refuse_unknown_zone(was.normaliser, now.normaliser)
         report = Report(
             Side(before.name, old.records, list(before.notes)),
             Side(after.name, new.records, list(after.notes)),
@@ -81,7 +81,7 @@ def reconcile(before: Source, after: Source, terms: Terms, progress: Progress) -
             alignment.added,
             [_column(was, now, old, new) for was, now in columns],
         )
-        findings = _Findings(report, alignment.key, terms.limit)
+        findings = _Findings(report, alignment.key, options.limit)
         with progress("matching", None):
             scratch.executescript(_MATCH)
             findings.find_repeats(scratch)
@@ -93,21 +93,21 @@ def reconcile(before: Source, after: Source, terms: Terms, progress: Progress) -
     return findings.conclude()
 
 
-def _tally(source: Source, place: int, terms: Terms) -> Tally:
-    return Tally(place, Spelling(terms.time_reader(source.columns[place])))
+def _counter(source: Source, place: int, options: CompareOptions) -> ColumnCounter:
+    return ColumnCounter(place, Normaliser(options.time_reader(source.columns[place])))
 
 
 def _apply(mapping: Mapping, alignment: Alignment, old: Loader, new: Loader) -> None:
     for name, value in mapping.defaults.items():  # A backfill that the migration was meant to make.
-        tally = old.tallies[alignment.fields[name]]
-        tally.default = value
-        tally.spelling.observe([value])
+        counter = old.counters[alignment.fields[name]]
+        counter.default = value
+        counter.normaliser.observe([value])
     if mapping.statuses:
         for side in (old, new):
-            side.tallies[alignment.fields["status"]].translate = lambda word: word and mapping.status_of(word)
+            side.counters[alignment.fields["status"]].translate = lambda word: word and mapping.status_of(word)
 
 
-def _refuse_unknown_zone(was: Spelling, now: Spelling) -> None:
+def _refuse_unknown_zone(was: Normaliser, now: Normaliser) -> None:
     for one, other in ((was, now), (now, was)):
         if one.naive_example and other.has_offsets and not (one.has_offsets and other.naive_example):
             raise SourceError(
@@ -116,7 +116,7 @@ def _refuse_unknown_zone(was: Spelling, now: Spelling) -> None:
             )
 
 
-def _column(was: Tally, now: Tally, old: Loader, new: Loader) -> Column:
+def _column(was: ColumnCounter, now: ColumnCounter, old: Loader, new: Loader) -> Column:
     distribution = None
     if was.counts is not None and now.counts is not None:
         written = now.written | was.written

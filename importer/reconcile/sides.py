@@ -10,7 +10,7 @@ from hashlib import blake2b
 import msgspec
 
 from ..sources.source import Cell, Row, Source, as_text
-from .spellings import Spelling
+from .normaliser import Normaliser
 
 Progress = Callable[[str, int | None], AbstractContextManager[Callable[[int], None]]]
 Values = Sequence[str | None]
@@ -23,12 +23,12 @@ unpack = msgspec.msgpack.Decoder(tuple[list[str | None], list[str | None]]).deco
 """Gives a stored record's forms, and its texts as they were written."""
 
 
-class Tally:
+class ColumnCounter:
     """One column of one side."""
 
-    def __init__(self, place: int, spelling: Spelling) -> None:
+    def __init__(self, place: int, normaliser: Normaliser) -> None:
         self.place = place
-        self.spelling = spelling
+        self.normaliser = normaliser
         self.default: str | None = None
         self.translate: Callable[[str | None], str | None] | None = None
         self.filled = 0
@@ -39,7 +39,7 @@ class Tally:
         if self.default:
             cells = [self.default if cell is None else cell for cell in cells]
         texts = list(map(as_text, cells))
-        form = self.spelling.form
+        form = self.normaliser.form
         distinct = dict(zip(texts, cells, strict=True))
         meant = {text: (self.translate and self.translate(text)) or form(cell) for text, cell in distinct.items()}
         forms = [meant[text] for text in texts]
@@ -56,19 +56,19 @@ class Tally:
 class Loader:
     label: str
     source: Source
-    tallies: Sequence[Tally]
+    counters: Sequence[ColumnCounter]
     progress: Progress
     records: int = 0
 
     def observe(self) -> None:
         for chunk in self._chunks("reading"):
             self.records += len(chunk)
-            for tally in self.tallies:
-                tally.spelling.observe([row.cells[tally.place] for row in chunk])
+            for counter in self.counters:
+                counter.normaliser.observe([row.cells[counter.place] for row in chunk])
 
     def store(self, scratch: sqlite3.Connection, key: Sequence[int], is_after: bool) -> None:
         for chunk in self._chunks("comparing"):
-            columns = [tally.add([row.cells[tally.place] for row in chunk]) for tally in self.tallies]
+            columns = [counter.add([row.cells[counter.place] for row in chunk]) for counter in self.counters]
             forms = zip(*(each[0] for each in columns), strict=True) if columns else [()] * len(chunk)
             texts = zip(*(each[1] for each in columns), strict=True) if columns else [()] * len(chunk)
             records: list[tuple[object, ...]] = []

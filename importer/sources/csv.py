@@ -11,7 +11,7 @@ from itertools import islice
 from typing import TextIO
 
 from .files import MAX_RECORD, File
-from .grids import HEAD_ROWS, GridSource, tidy
+from .grids import HEAD_ROWS, GridSource, clean_cell
 from .source import Row, SourceError
 
 _SEPARATORS = "\t,;|"
@@ -42,7 +42,7 @@ class CsvSource(GridSource):
             try:
                 for cells in reader:
                     if number > self._skipped_lines:
-                        yield Row(number, list(map(tidy, cells)))
+                        yield Row(number, list(map(clean_cell, cells)))
                     number = reader.line_num + 1
             except csv.Error as error:
                 raise SourceError(f"{self.name}, line {number}: {_explain(error)}") from None

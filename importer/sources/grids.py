@@ -20,7 +20,7 @@ _TOTAL = re.compile(r"(?:(?:grand )?totals?|sum|合计|总计)[:：]?", re.I)
 _LISTED = 5
 
 
-def tidy(text: str) -> str | None:
+def clean_cell(text: str) -> str | None:
     if text.strip() in _NOTHING:
         return None
     if text[0] == "=" and (kept := re.fullmatch(r'="([^"]*)"', text)):  # How exports keep Excel off leading zeros.

@@ -11,7 +11,7 @@ import openpyxl
 
 from .databases import choose_table
 from .files import File
-from .grids import GridSource, tidy
+from .grids import GridSource, clean_cell
 from .source import Cell, Row, SourceError
 
 _PADDED = re.compile(r"00+")
@@ -65,7 +65,7 @@ class XlsxSource(GridSource):
 def _value(cell: Any) -> Cell:
     value = cell.value
     if isinstance(value, str):
-        return tidy(value)
+        return clean_cell(value)
     if type(value) is int and _PADDED.fullmatch(cell.number_format):  # 7, shown as 007.
         return str(value).zfill(len(cell.number_format))
     if isinstance(value, timedelta):

@@ -20,7 +20,7 @@ _FULL_YEAR_OR_CLOCK = re.compile(r"\d{4}|\d:\d\d|/|\d-[A-Za-z]{3}-\d")
 _SAMPLE = 200
 
 
-class Spelling:
+class Normaliser:
     """How one column of one source writes its values. `observe` them all, `settle`, then ask for each `form`."""
 
     def __init__(self, times: TimeReader) -> None:
@@ -48,7 +48,7 @@ class Spelling:
             self._comma_styles = [style for style in self._comma_styles if all(map(style.fullmatch, texts))]
             self._has_commas |= any("," in text for text in texts)
 
-    def settle(self, other: "Spelling") -> None:
+    def settle(self, other: "Normaliser") -> None:
         """Takes what the other side shows: 1793620800 is a time, and t is true, only if the other says so too."""
         self.is_time = other.is_time = self._looks_like_times() | other._looks_like_times()
         if self._ambiguity and other._ambiguity:
