@@ -1,4 +1,4 @@
-"""Claims tasks and runs them. `Agent` is the way in; `Worker` takes runners of any other sort."""
+"""Claims tasks and runs them. Most programs use `Agent`. Use `Worker` for a custom `Runner`."""
 
 from .agent import Agent
 from .attempt import Attempt, Runner, failure

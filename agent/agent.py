@@ -1,4 +1,4 @@
-"""An agent as a Python program writes it."""
+"""`Agent`: registers Python handlers and scripts, and runs them."""
 
 import asyncio
 import copy
@@ -39,7 +39,7 @@ class AgentOptions(TypedDict, total=False):
 
 
 class PolicyOptions(TypedDict, total=False):
-    """What the code declares of a kind of task. None leaves it to the queue."""
+    """The policy of one kind of task. None means that the queue's default applies."""
 
     idempotent: bool | None
     retry: Retry | Mapping[str, Any] | None
@@ -53,7 +53,7 @@ class Agent:
     def __init__(self, **options: Unpack[AgentOptions]) -> None:
         self.options = _given(options)
         self._runners: dict[str, Callable[[float], Runner]] = {}
-        """Each is made once the time limit of a read-back is known."""
+        """Factories that take the read-back's time limit, which is known only when the agent runs."""
         self._policies: dict[str, Declaration] = {}
 
     def task(
@@ -87,7 +87,7 @@ class Agent:
         encoding: str = "utf-8",
         **policy: Unpack[PolicyOptions],
     ) -> None:
-        """Run a shell command for tasks of `kind`, as `--run` and the options beside it do."""
+        """Run a shell command for tasks of `kind`, as `onward agent --run` does."""
         script, reader = Script(command, encoding=encoding), verify and ScriptReader(verify, encoding=encoding)
         declared = _declared(kind, policy, bool(reader))
         self._add(kind, lambda timeout: Verified(script, reader, timeout) if reader else script, declared)
@@ -100,17 +100,17 @@ class Agent:
         return other
 
     def run(self) -> None:
-        """Be the program: work until Ctrl-C or SIGTERM, or exit with status 2 if the server turns it away."""
+        """Work until Ctrl-C or SIGTERM. Exit with status 2 if the server refuses the agent."""
 
         async def work() -> None:
             async with self.worker() as worker:
-                # An attempt is some dozens of objects, which would all be walked several times for nothing.
+                # Each attempt creates dozens of short-lived objects, so collect garbage less often with more slots.
                 gc.set_threshold(max(gc.get_threshold()[0], 100 * (self.options.get("slots") or 1)))
                 await run_until_stopped(worker)
 
         if not logger.hasHandlers():
             log_to_terminal(quiet=not sys.stdout.isatty())
-        gc.freeze()  # Or every full collection walks all that was imported.
+        gc.freeze()  # Keeps imported modules out of later collections.
         try:
             asyncio.run(work())
         except OnwardError as error:
@@ -118,7 +118,7 @@ class Agent:
             raise SystemExit(2) from None
 
     async def serve(self) -> None:
-        """Work in the running loop. Cancelling it lets the running tasks finish; a second time ends them."""
+        """Work in the running event loop. Cancel once to let running tasks finish, and twice to end them."""
         async with self.worker() as worker:
             working = asyncio.create_task(worker.run())
             cancelled: asyncio.CancelledError | None = None

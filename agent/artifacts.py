@@ -1,4 +1,4 @@
-"""Finds the files that an attempt left, and uploads them. No fault here may cost the attempt its outcome."""
+"""Finds and uploads an attempt's files. An error here must never change the attempt's outcome."""
 
 import asyncio
 import os
@@ -20,11 +20,11 @@ from ..protocol.work import Assignment
 from .link import Link, backoff
 
 TRIES = 3
-"""For one file; and once this many files have used theirs, the rest are given up."""
+"""Tries for each file. After this many files have failed every try, the remaining files are skipped."""
 
 _MAX_SEEN = 10 * MAX_FILES
 _MAX_NAMED = 20
-# In case a link or a pipe takes a file's place after the look at it. Windows has neither flag.
+# Protects against a file that is replaced by a link or a pipe after the check. Windows has neither flag.
 _PLAIN_FILE = getattr(os, "O_NOFOLLOW", 0) | getattr(os, "O_NONBLOCK", 0)
 
 
@@ -50,7 +50,7 @@ class Artifacts:
         return bool(self._folders)
 
     def folder(self) -> Path:
-        """Made on first use, since most handlers leave no files."""
+        """The folder is created on first use, because most handlers leave no files."""
         with self._making:
             if self._own is None:
                 scratch = tempfile.TemporaryDirectory(prefix="onward-artifacts-", ignore_cleanup_errors=True)
@@ -59,7 +59,7 @@ class Artifacts:
             return self._own
 
     def adopt(self, folder: Path, cleanup: ExitStack, prefix: str = "") -> None:
-        """Takes over a script's folder, and its removal, unless it is empty."""
+        """Add a script's folder to the upload, unless it is empty. This object then deletes it."""
         try:
             folder.rmdir()
         except FileNotFoundError:
@@ -72,7 +72,7 @@ class Artifacts:
         await asyncio.to_thread(self._cleanup.close)
 
     async def upload(self) -> None:
-        """If it is cancelled, it logs what it had not sent."""
+        """Upload every file. If this is cancelled, it logs the files that were not sent."""
         waiting: deque[_Found] = deque()
         why = "time ran out, as the task's timeout had passed or the agent was told to stop"
         try:
@@ -95,7 +95,7 @@ class Artifacts:
         return found
 
     async def _send_all(self, waiting: deque[_Found]) -> str | None:
-        """Leaves in `waiting` what it gave up, and says why."""
+        """Upload the files in `waiting`. If it stops early, it leaves the rest there and returns the reason."""
         files = size = unanswered = 0
         while waiting and unanswered < TRIES:
             file = waiting[0]
@@ -129,7 +129,7 @@ class Artifacts:
                 if (failures := failures + 1) == TRIES:
                     raise
             await asyncio.sleep(backoff(failures))
-            # An outage, however long, uses up one try: the finish could not be delivered in it either.
+            # Wait until the server answers again, so that a whole outage counts as one try.
             await self._link.retry(partial(self._link.client.send_log, *self._ids, ""))
 
     def _skip(self, file: _Found, why: str) -> None:
@@ -142,7 +142,7 @@ class Artifacts:
 
 
 def _walk(root: Path, prefix: str) -> Iterator[_Found]:
-    """Shallow files first, so that a report is not crowded out by a folder of traces."""
+    """Walk breadth first, so that a top-level report is kept even if a subfolder exceeds the limits."""
     waiting = deque([(root, prefix.rstrip("/"))])
     while waiting:
         path, name = waiting.popleft()

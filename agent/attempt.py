@@ -1,4 +1,4 @@
-"""What a runner is given, and what it gives back."""
+"""The `Runner` interface, and the `Attempt` that a runner receives."""
 
 import asyncio
 import threading
@@ -19,7 +19,7 @@ T = TypeVar("T")
 
 
 class _lazy_property(Generic[T]):
-    """For what most attempts never use. Unlike `cached_property`, threads that race for it get the same one."""
+    """Like `cached_property`, but threads that read it at the same time get the same object."""
 
     def __init__(self, make: Callable[["Attempt"], T]) -> None:
         self._make = make
@@ -34,7 +34,7 @@ class Attempt:
     def __init__(self, assignment: Assignment, link: Link, tasks: asyncio.TaskGroup) -> None:
         self.assignment = assignment
         self.interruption: Ending | None = None
-        """Once `stopping` is set, what to report for work that was cut short."""
+        """The result to report if the work is stopped early. It is set before `stopping` is."""
         self._link = link
         self._tasks = tasks
         self._loop = asyncio.get_running_loop()
@@ -44,12 +44,12 @@ class Attempt:
 
     @_lazy_property
     def stopping(self) -> asyncio.Event:
-        """Set when the work must end: it timed out, was cancelled, or the agent is leaving."""
+        """Set when the work must end: it timed out, was cancelled, or the agent is stopping."""
         return asyncio.Event()
 
     @_lazy_property
     def halted(self) -> threading.Event:
-        """`stopping`, for threads. It is set even while the event loop is blocked."""
+        """The same signal as `stopping`, for threads. It is set even while the event loop is blocked."""
         return threading.Event()
 
     @_lazy_property
@@ -76,7 +76,7 @@ class Attempt:
         self.on_loop(lambda: self._opened().set_progress(report.progress))
 
     def stop(self, interruption: Ending) -> None:
-        """The first cause stands."""
+        """Ask the work to end. If this is called again, the first `interruption` is kept."""
         self.interruption = self.interruption or interruption
         self.halted.set()
         self.on_loop(self._announce_stop)
@@ -94,7 +94,7 @@ class Attempt:
 
     @contextmanager
     def step(self) -> Generator["Attempt"]:
-        """A part of this attempt. It stops when the whole does, and can also be stopped alone."""
+        """Yield a child attempt. It stops when this one does, and it can also be stopped alone."""
         part = Attempt(self.assignment, self._link, self._tasks)
         part._output, vars(part)["artifacts"] = self._opened(), self.artifacts
         with self.when_stopped(lambda: self.interruption and part.stop(self.interruption)):
@@ -104,7 +104,7 @@ class Attempt:
         if threading.get_ident() == self._thread:
             action()
         else:
-            with suppress(RuntimeError):  # The loop has closed, and this thread outlived its agent.
+            with suppress(RuntimeError):  # The agent's event loop has already closed.
                 self._loop.call_soon_threadsafe(action)
 
     async def flush(self) -> None:
@@ -123,10 +123,9 @@ class Attempt:
 
 
 class Runner(Protocol):
-    """Does one kind of task. Once `attempt.stopping` is set, it ends its work.
+    """Runs one kind of task, and ends its work when `attempt.stopping` is set.
 
-    It returns only when the work has stopped, since the server takes a finish to mean so.
-    """
+    It must return only after the work has stopped, because the server assumes this when it gets the report."""
 
     async def __call__(self, assignment: Assignment, attempt: Attempt, /) -> Ending: ...
 

@@ -1,4 +1,4 @@
-"""Keeps the leases of a worker's attempts, and passes on the server's orders to stop."""
+"""Sends heartbeats, which renew a worker's leases and bring the server's requests to stop attempts."""
 
 import asyncio
 import platform
@@ -39,11 +39,11 @@ class HeartbeatSender:
 
     def _tell(self, action: Callable[[], object]) -> None:
         if self._loop:
-            with suppress(RuntimeError):  # It has stopped beating.
+            with suppress(RuntimeError):  # The heartbeat's loop has closed.
                 self._loop.call_soon_threadsafe(action)
 
     async def beat_on_thread(self, connect: Callable[[], AsyncClient]) -> None:
-        """`beat`, on a thread and a loop of its own, which work that blocks this loop cannot hold up."""
+        """Run `beat` on its own thread and event loop, so that a handler that blocks this loop cannot delay it."""
         ended: Future[None] = Future()
 
         async def beat_until_ended() -> None:
@@ -75,7 +75,7 @@ class HeartbeatSender:
 
     async def _beat_once(self, link: Link) -> bool:
         call = link.client.heartbeat(self._name, list(self._held), host=this_host(), **self._offer)
-        # A request lost on a dead connection must not use up the lease.
+        # Time out early, so that a dead connection does not make the lease expire.
         pulse = await link.try_once(call, within=max(self._interval, MIN_TIMEOUT))
         if pulse is None:
             return False

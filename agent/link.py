@@ -20,23 +20,23 @@ log = logging.getLogger(__name__)
 
 
 def backoff(failures: int, longest: float = LONGEST_PAUSE) -> float:
-    """Seconds before the next try. The jitter keeps a fleet from returning all at once."""
+    """Seconds before the next try. The jitter stops many agents from retrying at the same moment."""
     return min(FIRST_PAUSE * 2 ** min(failures, 16), longest) * random.uniform(0.5, 1)
 
 
 class Link:
-    """Says once that the server is lost and once that it is back, however many calls notice."""
+    """Wraps the client. It logs one message when the server becomes unreachable, and one when it is back."""
 
     def __init__(self, client: AsyncClient, *, silent: bool = False) -> None:
         self._silent = silent
         self.client = client
-        # Talkative scripts must leave connections for heartbeats and results.
+        # Limit output and uploads, so that connections stay free for heartbeats and results.
         self.output_limit = asyncio.Semaphore(OUTPUT_REQUESTS)
         self.upload_limit = asyncio.Semaphore(UPLOADS)
         self._lost = False
 
     async def try_once(self, call: Awaitable[T], within: float | None = None) -> T | None:
-        """The reply, or None if there was no answer. A refusal is raised."""
+        """Return the reply, or None if the server did not answer. A refusal is raised."""
         try:
             async with asyncio.timeout(within):
                 reply = await call
@@ -60,7 +60,7 @@ class Link:
 
 
 async def wait_at_most(seconds: float | None, event: asyncio.Event) -> bool:
-    """Whether the event was set in time."""
+    """Wait for the event, and return whether it was set in time."""
     with suppress(TimeoutError):
         async with asyncio.timeout(seconds):
             await event.wait()

@@ -15,7 +15,7 @@ _EXAMPLE = "as in jobs:agent for the variable agent in jobs.py"
 
 
 def load_agent(reference: str) -> Agent:
-    """Imports from the working folder first. `OnwardError` says in one line what went wrong."""
+    """Import the agent, looking in the working folder first. Any failure is a one-line `OnwardError`."""
     module_name, _, path = reference.partition(":")
     if not all(part.isidentifier() for part in path.split(".")) or not all(module_name.split(".")):
         raise OnwardError(f"{reference!r} is not MODULE:OBJECT, {_EXAMPLE}.")
@@ -40,7 +40,7 @@ def load_agent(reference: str) -> Agent:
 
 
 def _place(error: BaseException) -> str:
-    """The last line of the user's own code that it passed."""
+    """The file and line of the last module-level statement in the traceback."""
     frames = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.name == "<module>"]
     return f" at {Path(frames[-1].filename).name}:{frames[-1].lineno}" if frames else ""
 

@@ -14,7 +14,7 @@ from ..protocol.work import Assignment
 from .link import Link, wait_at_most
 
 SEND_INTERVAL = 0.2
-"""Seconds between requests, so that a script that prints line by line does not send each one."""
+"""Seconds between requests, so that many short lines are sent together."""
 
 log = logging.getLogger(__name__)
 
@@ -25,7 +25,7 @@ class Output:
         self._ids = (assignment.id, assignment.attempt_id)
         self._tasks = tasks
         self._unsent = bytearray()
-        # The server drops what follows its cap. One chunk more lets it see the cut, and mark it.
+        # Send one chunk more than the server's limit, so that the server notices and marks the log as cut.
         self._remaining = MAX_LOG_BYTES + limits.MAX_LOG_CHUNK
         self._whole_characters = codecs.getincrementaldecoder("utf-8")()
         self._sequence = 0
@@ -54,7 +54,7 @@ class Output:
             sending = self._send()
             try:
                 self._sender = self._tasks.create_task(sending)
-            except RuntimeError:  # The worker has failed, and this is a script's last word.
+            except RuntimeError:  # The worker has failed, so nothing more can be sent.
                 sending.close()
 
     async def _send(self) -> None:
@@ -81,7 +81,7 @@ class Output:
     async def _send_progress(self) -> None:
         progress, self._progress = self._progress, None
         if progress:
-            with suppress(Refused):  # A cancelled attempt has no progress, but its log is still wanted.
+            with suppress(Refused):  # A cancelled attempt's progress is refused. Keep sending its log.
                 await self._link.retry(partial(self._link.client.send_progress, *self._ids, progress))
 
     def _close_log(self) -> None:

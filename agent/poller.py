@@ -15,7 +15,7 @@ from ..protocol.submissions import Declaration
 from ..protocol.work import Asking, Assignment, Assignments, TaskFinish, TaskStart
 from .link import LONGEST_PAUSE, Link, backoff, wait_at_most
 
-# Half of the limit, which leaves room for the starts and for each finish's small fields.
+# Half of the request limit. The other half is for the starts, and for the small fields of each finish.
 _MAX_BYTES = limits.MAX_BULK_BODY_BYTES // 2
 LONG_POLL = 20
 INVALID = (413, 422)
@@ -27,7 +27,7 @@ class Reports(NamedTuple):
     starts: list[TaskStart]
     finishes: list[TaskFinish]
     alone: bool = False
-    """One finish and nothing else, so that a refusal of the request is a refusal of that finish."""
+    """The request holds only one finish, so a refusal must be about that finish."""
 
 
 class Outbox:
@@ -53,7 +53,7 @@ class Outbox:
         return Reports(starts, finishes)
 
     def put_back(self, batch: Reports, *, one_by_one: bool = False) -> None:
-        """With `one_by_one`, each of its finishes will go alone."""
+        """Queue the reports again. With `one_by_one`, each finish will be sent in its own request."""
         self.starts.extendleft(reversed(batch.starts))
         (self._one_by_one if one_by_one or batch.alone else self.finishes).extendleft(reversed(batch.finishes))
 
@@ -65,7 +65,7 @@ def _size(finish: TaskFinish) -> int:
 
 @dataclass(eq=False)
 class Poller:
-    """A slot is taken from its claim until its start is refused or `release` is called."""
+    """A slot is in use from the claim until `release` is called."""
 
     link: Link
     name: str
@@ -101,7 +101,9 @@ class Poller:
         self._exchange_due.set()
 
     async def exchange(self) -> None:
-        """Runs until claiming has stopped and every slot is free. One at a time, so that batches are large."""
+        """Send reports and claim tasks until claiming has stopped and all slots are free.
+
+        Only one request runs at a time, so reports collect into large batches."""
         failures = 0
         while self._claiming or self._taken:
             self._exchange_due.clear()
@@ -116,7 +118,7 @@ class Poller:
                 failures += 1
 
     async def poll(self) -> None:
-        """While there is no backlog, waits at the server for work, beside the exchanges."""
+        """Long-poll the server for new tasks while there is no backlog. This runs at the same time as `exchange`."""
         misses = 0
         while self._claiming:
             self._poll_due.clear()
@@ -136,7 +138,7 @@ class Poller:
                 await asyncio.sleep(backoff(misses))
             elif self._outbox.starts:
                 self._poll_due.clear()
-                await self._poll_due.wait()  # The next poll would only be in their way.
+                await self._poll_due.wait()  # Let the starts be sent before polling again.
 
     async def _exchange_once(self, batch: Reports) -> bool:
         asks = not batch.alone and (batch.finishes or not self._no_backlog)
@@ -156,7 +158,7 @@ class Poller:
             return False
         self._answer(batch.finishes, reply.finishes, self.on_finish)
         self._answer(batch.starts, reply.starts, self.on_start)
-        if free or reply.items:  # A repeated finish brings its refill, asked for or not.
+        if free or reply.items:  # A repeated finish can return a refill without a claim.
             self._receive(reply, free)
         return True
 

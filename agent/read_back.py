@@ -1,4 +1,4 @@
-"""Reads a task's target back before and after its run, for scripts and Python handlers alike."""
+"""Runs a read-back before and after a task. Scripts and Python handlers both use it."""
 
 import asyncio
 from typing import NamedTuple, Protocol
@@ -14,7 +14,7 @@ VERIFY_TIMEOUT = 60.0
 
 class Found(NamedTuple):
     evidence: RawJson
-    """Never null, which the server takes for none."""
+    """Never JSON null, which the server reads as "no evidence"."""
 
 
 class Absent:
@@ -24,7 +24,7 @@ class Absent:
 class CannotTell(NamedTuple):
     why: str
     error: Error | None = None
-    """What it met at the target, if that is known."""
+    """The error that the target returned, if it is known."""
 
 
 Reading = Found | Absent | CannotTell
@@ -66,8 +66,8 @@ class Verified:
 
     async def _judge(self, run: Ending, attempt: Attempt) -> Ending:
         if run.outcome == "rejected":
-            return run  # A verdict needs no evidence, and finding some must not turn it into a success.
-        # An attempt that has to stop leaves the read-back to the next one.
+            return run  # A rejection needs no evidence, and evidence must not turn it into a success.
+        # If the attempt was stopped, the next attempt does the read-back.
         after = None if attempt.interruption else await self._read(attempt, "after the run")
         if isinstance(after, Found):
             return Ending.of(outcome="succeeded", result=run.result, evidence=after.evidence)
@@ -97,7 +97,7 @@ class Verified:
 
 
 def _stopped_from_outside(attempt: Attempt) -> bool:
-    """It was stopped for a reason that says nothing of its target, as a timeout may."""
+    """Whether it was stopped by something other than its timeout. A timeout may mean that the target is slow."""
     error = attempt.interruption and attempt.interruption.error
     return error is not None and error.type != "attempt_timeout"
 

@@ -1,4 +1,4 @@
-"""An agent as a program: it prints what it does, and stops on Ctrl-C or SIGTERM."""
+"""Logging and signal handling for an agent that runs in a terminal."""
 
 import asyncio
 import logging
@@ -17,7 +17,7 @@ else:
 
 
 async def run_until_stopped(worker: Worker) -> None:
-    """`worker.run`, for a program. Only its main thread gets signals."""
+    """Run the worker, and stop it on Ctrl-C or SIGTERM. Signals are handled only on the main thread."""
     if threading.current_thread() is not threading.main_thread():
         return await worker.run()
     loop = asyncio.get_running_loop()
@@ -31,12 +31,12 @@ async def run_until_stopped(worker: Worker) -> None:
     def on_signal(number: int, _: object) -> None:
         nonlocal unhandled
         unhandled += 1
-        if unhandled > 2:  # A handler blocks the loop, and only the system can end the program.
+        if unhandled > 2:  # The event loop is blocked, so let the signal kill the process.
             signal.signal(number, signal.SIG_DFL)
             signal.raise_signal(number)
         loop.call_soon_threadsafe(escalate)
 
-    # Not the loop's `add_signal_handler`, which Windows lacks.
+    # Windows lacks the loop's `add_signal_handler`.
     previous = {number: signal.signal(number, on_signal) for number in _STOP_SIGNALS}
     try:
         await worker.run()
@@ -49,7 +49,7 @@ logger = logging.getLogger("onward.agent")
 
 
 def log_to_terminal(*, quiet: bool) -> None:
-    """`quiet` leaves only the warnings."""
+    """Print the agent's log. With `quiet`, print only warnings."""
     logger.setLevel(logging.WARNING if quiet else logging.INFO)
     logger.addHandler(_Printer())
     logger.propagate = False
@@ -58,5 +58,5 @@ def log_to_terminal(*, quiet: bool) -> None:
 class _Printer(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         stream = sys.stderr if record.levelno >= logging.WARNING else sys.stdout
-        with suppress(OSError):  # A closed pipe or a full disk is no reason to end running work.
+        with suppress(OSError):  # A closed pipe or a full disk must not stop running tasks.
             print(inert(record.getMessage()), file=stream, flush=True)

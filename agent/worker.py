@@ -1,4 +1,4 @@
-"""Takes each attempt from its claim to its finish. What the work is, is a runner's affair."""
+"""`Worker`: manages each attempt from its claim to its finish. A `Runner` does the work itself."""
 
 import asyncio
 import logging
@@ -24,13 +24,13 @@ from .poller import INVALID, Poller
 from .read_back import Verified
 
 MAX_SLOTS = 10 * limits.MAX_BATCH
-"""As many attempts as one heartbeat can list."""
+"""The most attempts that one heartbeat can list."""
 
 _AGENT_LEFT = failure("It was ended because its agent was told to stop.", "agent_stopped", "transient")
 _NEVER_RAN = failure("Its agent was told to stop before running it.", "agent_stopped", "transient", "none")
 
 _BLANK_FINISH = TaskFinish(id="-", attempt_id="-", outcome="succeeded")
-"""Finishes are copied from it, unchecked: one that is invalid is for the server to refuse, and is then pared down."""
+"""Finishes are copied from this without validation. If the server refuses one, `_reduced_finish` replaces it."""
 
 _UPLOAD_OVERTIME = 2.0
 _SHORT_EVIDENCE = 1000
@@ -40,10 +40,9 @@ log = logging.getLogger(__name__)
 
 
 class Worker:
-    """`grace` bounds the wait after `stop`, and `parting` the wait for the server after `abort`.
+    """`grace` limits the wait for running tasks after `stop`. `parting` limits the wait for the server after `abort`.
 
-    With `heartbeat_client`, heartbeats go from a thread of their own, so a runner may block the event loop.
-    """
+    With `heartbeat_client`, heartbeats are sent from their own thread, so a runner may block the event loop."""
 
     def __init__(
         self,
@@ -93,7 +92,7 @@ class Worker:
         )
 
     async def run(self) -> None:
-        """Work until stopped. Raises `Refused` if turned away, `Unavailable` if reports are left unsent."""
+        """Work until stopped. Raises `Refused` if the agent is refused, and `Unavailable` if reports stay unsent."""
         kinds, url = ", ".join(self._runners), self._link.client.connection.url
         log.info("Agent %s runs %s for %s.", self.name, kinds, url)
         try:
@@ -117,9 +116,9 @@ class Worker:
         return self._stopping.is_set()
 
     def stop(self) -> None:
-        """Claim no more. What is already claimed is still run and reported."""
+        """Stop claiming. Tasks that are already claimed still run and are reported."""
         self._poller.stop_claiming()
-        self._offer["slots"] = 0  # Or the server would take it for an agent that has hung.
+        self._offer["slots"] = 0  # With free slots and no claims, the agent would look hung.
         self._stopping.set()
 
     def abort(self) -> None:
@@ -144,7 +143,7 @@ class Worker:
         for attempt in self._held.values():
             attempt.stop(_AGENT_LEFT)
         await asyncio.sleep(self._parting * 0.7)
-        self._uploads_over.set()  # The rest of the time is for the outcomes.
+        self._uploads_over.set()  # Keep the remaining time for reporting outcomes.
         await asyncio.sleep(self._parting * 0.3)
         ids = [attempt.assignment.id for attempt in self._held.values()]
         raise Unavailable(
@@ -177,14 +176,14 @@ class Worker:
         ending = _NEVER_RAN if self._aborting.is_set() else attempt.interruption or await self._run(attempt)
         if attempt.has_artifacts:
             await self._upload(attempt, began)
-        # The server takes an attempt's output only until its finish.
+        # The server refuses output after the finish, so send it first.
         await attempt.flush()
         fields = {name: getattr(ending, name) for name in ending.model_fields_set}
         fields.update(id=attempt.assignment.id, attempt_id=attempt.assignment.attempt_id)
         self._poller.send(_BLANK_FINISH.model_copy(update=fields))
 
     async def _upload(self, attempt: Attempt, began: float) -> None:
-        # The server reaps an attempt soon after its timeout, and an outcome reached in time must come first.
+        # The server reaps an attempt soon after its timeout, so stop uploading in time to report the outcome.
         timeout = None if attempt.interruption else attempt.assignment.timeout
         left = timeout and began + timeout + min(self._lease / 2, _UPLOAD_OVERTIME) - time.monotonic()
         racing = [asyncio.create_task(attempt.artifacts.upload()), asyncio.create_task(self._uploads_over.wait())]
@@ -244,9 +243,9 @@ def _time_out(attempt: Attempt) -> None:
 
 
 def _reduced_finish(finish: TaskFinish, refusal: ItemResult) -> tuple[TaskFinish, str] | None:
-    """What to report in place of a finish that was refused as invalid, and what to say of that."""
+    """A smaller report to replace one that was refused as invalid, and a message that explains the change."""
     if finish.redo and (refusal.detail or "").startswith("redo:"):
-        # It stays a rejection. As a failure it could be retried, or be read back as a success.
+        # Keep it a rejection. A failure could be retried, or be turned into a success by a read-back.
         problem = f"The server refused its redo of {finish.redo}, so it is rejected without one ({refusal.detail})."
         reason = finish.note or (finish.error and finish.error.message)
         note = "\n".join(filter(None, (problem, reason)))
@@ -257,7 +256,7 @@ def _reduced_finish(finish: TaskFinish, refusal: ItemResult) -> tuple[TaskFinish
 
 
 def _outcome_only(finish: TaskFinish) -> TaskFinish:
-    """The least that still lets the server decide about a retry."""
+    """The smallest report from which the server can still decide about a retry."""
     error = finish.error and finish.error.model_dump() | {"message": finish.error.message[: limits.MAX_NAME]}
     text = finish.evidence.text if finish.evidence else ""
     fits = len(text) <= _SHORT_EVIDENCE and not deeper_than(text, limits.MAX_JSON_DEPTH)

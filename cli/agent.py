@@ -1,5 +1,3 @@
-"""`onward agent`."""
-
 from collections.abc import Callable
 from functools import partial
 from typing import Annotated, Any

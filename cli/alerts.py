@@ -1,5 +1,3 @@
-"""`onward alerts`."""
-
 from typing import Annotated
 
 import typer

@@ -1,4 +1,4 @@
-"""What the commands share: options, errors and plain output."""
+"""Options, errors and plain output that the commands share."""
 
 import math
 import re
@@ -28,11 +28,11 @@ _PART = r"(\d+(?:\.\d+)?)\s*(ms|[smhd])\s*"
 
 
 class BadUse(Exception):
-    """Ends the command with one line, and exit status 2."""
+    """A usage error. The command prints one line and exits with status 2."""
 
 
 def Duration(text: str | float) -> float:
-    """Parses 90, 90s, 10m, 2h or 1h30m into seconds."""
+    """Parse 90, 90s, 10m, 2h or 1h30m into seconds."""
     spelled = str(text).strip().lower()
     if re.fullmatch(r"\d+(\.\d+)?", spelled):
         spelled += "s"
@@ -44,7 +44,7 @@ def Duration(text: str | float) -> float:
 
 
 def parse_time(text: str, direction: int = 1) -> datetime:
-    """A time with an offset, or a duration: from now, or with `direction` -1, ago."""
+    """Parse a time with an offset, or a duration. A duration counts from now: forward, or back if `direction` is -1."""
     try:
         at = datetime.fromisoformat(text.strip().upper())
     except ValueError:
@@ -55,7 +55,7 @@ def parse_time(text: str, direction: int = 1) -> datetime:
                 f"{text!r} is not a time. Write it as 2027-01-31T09:00:00+08:00, or as a duration such as 10m."
             ) from None
     if re.fullmatch(r"\d{4}-\d\d-\d\d", text.strip()):
-        return at.astimezone()  # A bare date is midnight where the user is.
+        return at.astimezone()  # A date alone means local midnight.
     if at.tzinfo is None:
         raise typer.BadParameter(f"{text!r} has no offset. Write {at.isoformat()}Z for UTC, or add your own.")
     return at
@@ -78,7 +78,7 @@ def warn(text: str) -> None:
 
 
 def agrees(yes: bool, tell: Callable[[str], None] = say) -> bool:
-    """After a preview: by --yes, or at a terminal's prompt."""
+    """Whether the user confirms a preview, with --yes or at a prompt."""
     if yes or (sys.stdin.isatty() and typer.confirm("Go on?", err=tell is warn)):
         return True
     tell("Nothing was changed. Add --yes to go on.")

@@ -1,4 +1,4 @@
-"""Tables and JSON. Users' text is never read as markup or as a terminal's commands."""
+"""Prints tables and JSON. Text from users is never read as markup or as terminal commands."""
 
 import json
 import re
@@ -28,14 +28,14 @@ _STATUS_STYLES = {
     "retrying": "yellow",
     "cancelled": "dim",
 }
-# Inside JSON these can stand only in strings, where an escape means the same.
+# In JSON these characters occur only inside strings, so it is safe to escape them.
 _STEERS_TERMINAL = re.compile(r"[\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 _NOT_ASCII = re.compile(r"[^\x00-\x7e]")
 
 
 def console(*, stderr: bool = False) -> Console:
     stream = sys.stderr if stderr else sys.stdout
-    # In a pipe, a row stays on one line.
+    # In a pipe the width is very large, so that rows are not wrapped.
     return Console(file=stream, width=None if stream.isatty() else 100_000, markup=False, emoji=False, highlight=False)
 
 
@@ -58,12 +58,12 @@ def print_table(headers: Sequence[str], rows: Iterable[Sequence[Cell]], *, empty
 
 
 def print_fields(fields: Iterable[tuple[str, Cell]]) -> None:
-    """One field to a line, leaving out the empty ones."""
+    """Print one field on each line. Empty fields are left out."""
     print_table(["", ""], ((Text(name, "bold"), value) for name, value in fields if value not in (None, "")))
 
 
 def print_line(*parts: Text | str, style: str = "") -> None:
-    """Never wrapped, so that a command in it can be copied. `style` is for the last part."""
+    """Print a line without wrapping it, so that a command in it can be copied. `style` applies to the last part."""
     cells = [_cell(part) for part in parts]
     cells[-1].stylize(style)
     console().print(Text.assemble(*cells), soft_wrap=True)
@@ -71,7 +71,7 @@ def print_line(*parts: Text | str, style: str = "") -> None:
 
 @contextmanager
 def progress_bar(label: str, total: int | None) -> Generator[Callable[[int], None]]:
-    """Gives a function that sets how much is done. Off a terminal, it prints a line every few seconds instead."""
+    """Yield a function that sets the progress. Without a terminal, print a line every few seconds instead of a bar."""
     columns = (TextColumn("{task.description}"), BarColumn(), MofNCompleteColumn(), TimeRemainingColumn())
     on_screen, last_line = sys.stderr.isatty(), time.monotonic()
     with Progress(*columns, console=console(stderr=True), transient=True, disable=not on_screen) as bar:

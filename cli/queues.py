@@ -1,5 +1,3 @@
-"""`onward queue`."""
-
 from typing import Annotated, Any
 
 import typer

@@ -1,5 +1,3 @@
-"""`onward routes`."""
-
 from typing import Annotated
 
 import typer

@@ -1,5 +1,3 @@
-"""`onward schedule`."""
-
 from datetime import datetime
 from typing import Annotated, Any
 

@@ -54,7 +54,7 @@ def start_logging(form: LogFormat) -> None:
     logging.basicConfig(level=logging.WARNING, handlers=[handler])
     logging.captureWarnings(True)
     logging.getLogger("onward").setLevel(logging.INFO)
-    logging.getLogger("psycopg").setLevel(logging.ERROR)  # An outage is reported once, by the engine.
+    logging.getLogger("psycopg").setLevel(logging.ERROR)  # The engine already reports outages.
 
 
 def _setting(envvar: str, help: str, **settings: Any) -> Any:
@@ -104,9 +104,9 @@ def _serve(database: str, host: str, port: int, settings: Settings, log_format: 
         raise BadUse(
             without_password(f"Cannot listen on {host}:{port}: {error}. Choose another --host or --port.")
         ) from None
-    gc.freeze()  # Events and aggregates hold no cycles, so frequent collections would find nothing.
+    gc.freeze()  # Events and aggregates have no reference cycles, so collect garbage less often.
     gc.set_threshold(50_000, 20, 100)
-    sys.setswitchinterval(0.001)  # The writer waits this long for the interpreter after each statement.
+    sys.setswitchinterval(0.001)  # After each statement, the writer waits up to this long for the GIL.
     with listener, closing(open_database(database)) as opened:
         prepare(opened)
         token, source = _admin_token(host, listener)
@@ -119,14 +119,14 @@ def _serve(database: str, host: str, port: int, settings: Settings, log_format: 
             server.run_until_stopped(lambda: log.info("Onward is listening on %s; database %s; admin token %s", *facts))
             return
         banner = f"Onward is listening on {server.url}\n  database     {opened.name}\n  admin token  {source}"
-        # A link in a log file would be a credential in a log file.
+        # The sign-in link is a credential, so print it only on a terminal.
         code = Committer.on(opened).run(OpenSession(hashed(token), once=True)) if sys.stdout.isatty() else None
         banner += f"\n  console      {server.url}/console/" + (f"enter?code={code}" if code else "")
         server.run_until_stopped(lambda: say(banner))
 
 
 def _admin_token(host: str, listener: socket.socket) -> tuple[str, str]:
-    """The token, and where it came from."""
+    """Return the admin token, and where it came from."""
     from ..api.auth import load_or_create
 
     if given := os.environ.get("ONWARD_ADMIN_TOKEN", "").strip():

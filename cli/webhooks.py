@@ -1,5 +1,3 @@
-"""`onward webhook`."""
-
 from typing import Annotated
 
 import typer

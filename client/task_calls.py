@@ -89,7 +89,7 @@ class TaskCalls:
     def logs(
         self, id: str | int, *, attempt: int | None = None, cursor: str | None = None, follow: bool = False
     ) -> Call[LogPage]:
-        """One page of a task's output. With `follow`, it waits a while for some."""
+        """One page of a task's output. With `follow`, the server waits for new output if there is none."""
         query = {"attempt": attempt, "cursor": cursor, "follow": follow}
         return Call("GET", task_path(id, "/logs"), LogPage, query=query, wait=30 if follow else 0)
 
@@ -136,5 +136,5 @@ class ImportCalls:
     def import_tasks(
         self, source: str, tasks: Sequence[RawJson | Mapping[str, Any]], *, preview: bool = False
     ) -> Call[Results]:
-        """Up to 1,000 of `ImportedTask`. Each result's `change` is created, updated or unchanged."""
+        """Import up to 1,000 `ImportedTask` objects. Each result's `change` is created, updated or unchanged."""
         return Call("POST", "/v1/imports", Results, {"source": source, "tasks": tasks, "preview": preview})

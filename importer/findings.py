@@ -1,4 +1,4 @@
-"""What is wrong with a source, in plain words and with row numbers. Memory does not grow with their number."""
+"""Problems found in a source, with their row numbers. Only the first few of each kind are kept in memory."""
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
@@ -10,7 +10,7 @@ KEPT = 100
 SHOWN = 10
 
 Progress = Callable[[str, int, int | None], None]
-"""Is told the step, how much of it is done, and its size if that is known."""
+"""Called with the step's name, the amount done, and the total if it is known."""
 
 
 @dataclass
@@ -19,7 +19,7 @@ class Finding:
     message: str
     count: int = 0
     rows: list[int] = field(default_factory=list[int])
-    """The first `KEPT` of `count`, as are `ids` and `details`."""
+    """`rows`, `ids` and `details` hold only the first `KEPT` cases."""
     ids: list[str] = field(default_factory=list[str])
     details: list[str] = field(default_factory=list[str])
     fix: str = ""

@@ -25,7 +25,7 @@ _RANKS = {None: 0, "pending": 0, "retrying": 1, "running": 2, "in_doubt": 3}
 
 @contextmanager
 def scratch_database() -> Generator[sqlite3.Connection]:
-    # With no name, SQLite makes a private file that does not outlive the process, however that ends.
+    # With an empty name, SQLite uses a private temporary file, which is deleted even if the process crashes.
     with closing(sqlite3.connect("")) as scratch:
         scratch.executescript(
             f"PRAGMA journal_mode=OFF; PRAGMA synchronous=OFF; PRAGMA temp_store=FILE; PRAGMA cache_size=-{_CACHE_KIB}"
@@ -48,7 +48,7 @@ class Groups:
         (self._rows,) = scratch.execute("SELECT count(*) FROM records").fetchone()
 
     def each(self, step: str, progress: Progress) -> Iterator[list[Record]]:
-        """The records of one id at a time, in the order in which the source first has them."""
+        """Yield the records of each id, in the order in which the ids first appear in the source."""
         found = self._db.execute(
             """SELECT same.record FROM records AS first CROSS JOIN records AS same ON same.id = first.id
                WHERE first.rowid = (SELECT min(rowid) FROM records WHERE id = first.id)
@@ -68,7 +68,7 @@ def progress_of(record: Record) -> tuple[bool, int, int, bool]:
 
 
 def best_first(group: Sequence[Record]) -> list[Record]:
-    """In an order that does not depend on the source's."""
+    """Sort by progress, and then by age. The result does not depend on the order of the source."""
     oldest_first = sorted(group, key=lambda each: (each.created_at or _NEVER, each.cells))
     return sorted(oldest_first, key=progress_of, reverse=True)
 
@@ -78,7 +78,7 @@ def endings(group: Sequence[Record]) -> list[str]:
 
 
 def merged(group: Sequence[Record]) -> Record:
-    """The furthest row, with what it lacks taken from the others."""
+    """Take the row with the most progress and the earliest times, and fill its empty fields from the other rows."""
     if len(group) == 1:
         return group[0]
     ordered = best_first(group)
@@ -98,7 +98,7 @@ def merged(group: Sequence[Record]) -> Record:
 
 
 def doubt(group: Sequence[Record], task: Record) -> str | None:
-    """Why nobody can tell whether the work was done, if that is so."""
+    """The reason why the task is in doubt, or None if it is not."""
     if task.state in FINAL:
         found = endings(group)
         return f"its rows contradict each other: {', '.join(found)}" if len(found) > 1 else None

@@ -1,4 +1,4 @@
-"""Looks for the faults of a home-made task table. It only reads."""
+"""Finds common faults in another system's task table. It writes nothing."""
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -43,7 +43,7 @@ class Inspection:
 
 
 def for_inspection(layout: Layout) -> Layout:
-    """Columns that look like stages show progress, even though their order is not known."""
+    """Treat columns that look like stages as stages. They show progress, although their order is not known."""
     return layout if layout.stages else replace(layout, stages=layout.likely_stages)
 
 
@@ -173,7 +173,7 @@ class _Inspector:
         stages = list(zip(self._layout.stages, record.stage_times, strict=True))
         if not self._layout.mapping.stages:
             stages = sorted((each for each in stages if each[1]), key=lambda each: each[1] or self._now)
-        # A retry overwrites the start time, so a stage may well have finished before it.
+        # A retry overwrites the start time, so a stage can finish before that time.
         start = [] if stages else [("started_at", record.started_at)]
         steps = [("created_at", record.created_at), *start, *stages, ("finished_at", record.finished_at)]
         times = [(name, at) for name, at in steps if at]
@@ -219,7 +219,7 @@ class _Inspector:
 
 
 class _ColumnStats:
-    """Finds the columns that set a waiting row apart from those that ran."""
+    """Finds the columns in which a waiting row differs from the rows that ran."""
 
     def __init__(self, layout: Layout) -> None:
         self._layout = layout
@@ -244,12 +244,12 @@ class _ColumnStats:
             self._never_filled_while_waiting = set(self._empty(task, self._never_filled_while_waiting))
 
     def empty_in(self, task: Record) -> list[str]:
-        """Leaves out the columns that only running fills, such as a progress."""
+        """Columns that are empty here but filled in every row that ran. Those that only a run fills are left out."""
         places = self._always_filled - self._never_filled_while_waiting
         return [self._layout.columns[place] for place in self._empty(task, sorted(places))]
 
     def unseen_in(self, task: Record) -> dict[str, str]:
-        """Its values that no row that ran has, in columns whose values repeat."""
+        """This row's values that no row that ran has. Only columns with repeated values are checked."""
         return {
             self._layout.columns[place]: text
             for place, seen in self._values.items()

@@ -1,4 +1,4 @@
-"""Which column holds which field, and which word means which status: what the user says, then what is usual."""
+"""Maps columns to fields and words to statuses. The user's options come first, and then the usual names."""
 
 import re
 from collections.abc import Iterable, Sequence
@@ -16,12 +16,12 @@ _STAGE_COLUMN = re.compile(r"(.+?)[ _-]?(?:done|finished|completed)[ _-]?(?:at|t
 
 @dataclass(frozen=True)
 class Mapping:
-    """What the user has said."""
+    """The user's --map, --status, --default and --stage options."""
 
     columns: dict[str, str] = field(default_factory=dict[str, str])
-    """By field. An empty column turns the field off."""
+    """The column of each field. An empty name turns the field off."""
     statuses: dict[str, State] = field(default_factory=dict[str, State])
-    """By the `status_form` form of their word."""
+    """Keyed by the `status_form` of the source's word."""
     defaults: dict[str, str] = field(default_factory=dict[str, str])
     stages: dict[str, str] = field(default_factory=dict[str, str])
 
@@ -44,7 +44,7 @@ class Mapping:
         return mapping
 
     def status_of(self, word: str | None, system: System = HOME_MADE) -> State | None:
-        """None if it is unknown, as every number is until the user explains it."""
+        """None if the word is unknown. A number is unknown unless --status maps it."""
         theirs = status_form(word or self.defaults.get("status", ""))
         return self.statuses.get(theirs) or system.statuses.get(theirs) or STATUSES.get(theirs)
 
@@ -72,7 +72,7 @@ class Mapping:
 
 @dataclass(frozen=True)
 class Layout:
-    """A mapping, laid over the columns of one source."""
+    """A mapping applied to one source: the column indexes of each field and stage."""
 
     mapping: Mapping
     columns: tuple[str, ...]
@@ -93,7 +93,7 @@ class Layout:
 
     @property
     def payload_columns(self) -> list[int]:
-        """What makes the payload where no column is one. The parts of a joined id say what to run, too."""
+        """The default payload: the unmapped columns, and the parts of a joined id."""
         return sorted({*self.unmapped, *(self.fields["id"] if len(self.fields.get("id", ())) > 1 else ())})
 
     @property

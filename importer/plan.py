@@ -25,7 +25,7 @@ _json = values.checked(Json)
 
 
 class Plan:
-    """The tasks wait in the scratch database. `faults` are the rows that cannot be imported."""
+    """The tasks to import, stored in the scratch database. `faults` lists the rows that cannot be imported."""
 
     def __init__(self, scratch: sqlite3.Connection, layout: Layout, name: str, id_prefix: str = "") -> None:
         if "status" not in layout.fields and not layout.mapping.status_of(None):
@@ -87,11 +87,11 @@ class Plan:
         return found and (found[0], wire.decode(found[1]))
 
     def check_off(self, task_id: str) -> bool:
-        """False if it was checked off already."""
+        """Mark the task as checked. Returns False if it was already marked."""
         return self._db.execute("INSERT OR IGNORE INTO checked VALUES (?)", (task_id,)).rowcount == 1
 
     def unchecked(self) -> Iterator[str]:
-        """Passes over those that are checked off meanwhile."""
+        """Yield the ids that are not checked off. An id that is checked off during the loop is skipped."""
         for (task_id,) in self._db.execute("SELECT id FROM tasks"):
             if not self._db.execute("SELECT 1 FROM checked WHERE id = ?", (task_id,)).fetchone():
                 yield task_id
@@ -99,7 +99,7 @@ class Plan:
     def _encoded(self, groups: Iterator[list[Record]]) -> Iterator[tuple[str, int, str]]:
         for group in groups:
             task = merged(group)
-            if task.unusable:  # Its other rows go too: alone, a fresh twin would run finished work again.
+            if task.unusable:  # Skip all its rows. A new duplicate alone would run finished work again.
                 continue
             try:
                 body = self._body(group, task)
@@ -184,7 +184,7 @@ class Plan:
 
 
 class _RoutingStats:
-    """Which routing fields a task needs in this source, and which values are sure."""
+    """Learns which routing fields the tasks that ran always have, and which have only one value."""
 
     def __init__(self) -> None:
         self._ran = 0
@@ -207,7 +207,7 @@ class _RoutingStats:
         return 0 < self._ran == self._filled[name]
 
     def sure_value(self, name: str, task: Record) -> Any:
-        """The one value that every task of its kind has, if enough of them ran. For a kind, that of every task."""
+        """The value that all tasks of this kind share, if enough of them ran. For `kind`, all tasks are compared."""
         value, peers = self._values.get((name, None if name == "kind" else task.fields.get("kind")), (_VARIES, 0))
         return None if value is _VARIES or peers < _ENOUGH_PEERS else value
 

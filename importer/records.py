@@ -25,9 +25,9 @@ class Record(msgspec.Struct, array_like=True, gc=False):
     id: str
     state: State | None
     fields: dict[str, Any]
-    """Those of `values.FIELDS` that it has."""
+    """The fields in `values.FIELDS` that are not empty."""
     cells: list[str]
-    """The JSON text of each."""
+    """Each cell as JSON text."""
     message: str | None
     stage_times: list[datetime | None]
     created_at: datetime | None
@@ -35,7 +35,7 @@ class Record(msgspec.Struct, array_like=True, gc=False):
     finished_at: datetime | None
     not_before: datetime | None
     zoneless: list[str]
-    """The times that were taken as UTC."""
+    """The names of the times that had no zone, and were read as UTC."""
     unusable: bool
 
     @property
@@ -44,7 +44,7 @@ class Record(msgspec.Struct, array_like=True, gc=False):
 
     @property
     def ran(self) -> bool:
-        """Whether anything ever claimed it. A task can be cancelled, or expire, before that."""
+        """Whether a worker ever claimed it. A cancelled or expired task may never have been claimed."""
         return self.started_at is not None or self.state in _CLAIMED or any(self.stage_times)
 
 
@@ -63,16 +63,16 @@ class RecordReader:
         self._float_columns: list[int] = [
             place for name in ("id", "status", "priority") for place in layout.fields.get(name, ())
         ]
-        """Columns of whole numbers that were all saved as 7.0."""
+        """Columns in which every whole number was saved as a float, such as 7.0."""
         self._status_of = lru_cache(1024)(partial(layout.mapping.status_of, system=layout.system))
         self._faults: dict[str, Finding] = {}
         self._unknown_words: dict[str, None] = {}
         self.rows = 0
         self.words: dict[str, str] = {}
-        """What each status in the source was taken to mean."""
+        """The status that each word in the source was mapped to."""
 
     def read(self, source: Source, progress: Progress) -> Iterator[Record]:
-        """Every row that has an id. `faults` has the others, and what was wrong with the unusable ones."""
+        """Yield a record for each row that has an id. Problems are collected in `faults`."""
         total = self._first_pass(source, progress)
         for row in source.rows():
             self.rows += 1
@@ -88,7 +88,7 @@ class RecordReader:
         return list(self._faults.values())
 
     def _first_pass(self, source: Source, progress: Progress) -> int:
-        """Settles what only a whole column can tell: the order of day and month, and whether 7.0 is 7."""
+        """Count the rows, and decide what needs a whole column: the order of day and month, and whether 7.0 means 7."""
         done = 0
         for done, row in enumerate(source.rows(), 1):
             for place, reader in self._time_readers.items():
@@ -154,7 +154,7 @@ class RecordReader:
             self._unknown_words[short(word or "")] = None
 
     def _time(self, record: Record, name: str, places: Sequence[int], cells: Sequence[Cell]) -> datetime | None:
-        """From the first of its columns that is not empty."""
+        """Read the time from the first of these columns that is not empty."""
         for place in places:
             column = self._layout.columns[place]
             try:
@@ -195,7 +195,7 @@ class RecordReader:
 
 
 def _json_text(cell: Cell) -> str:
-    # Most cells are empty or plain words, and this is called for every one.
+    # Fast paths: this runs for every cell, and most are empty or plain words.
     if cell is None:
         return "null"
     if type(cell) is str and cell[:1].isalnum() and cell.isprintable():
@@ -207,6 +207,6 @@ def _joined(cells: Sequence[Cell], places: Sequence[int], between: str) -> str |
     if len(places) == 1:
         return as_text(cells[places[0]])
     parts = [as_text(cells[place]) or "" for place in places]
-    if between == "|":  # Two different keys must never give one id.
+    if between == "|":  # Escape the separator, so that different keys give different ids.
         parts = [part.replace("\\", "\\\\").replace("|", "\\|") for part in parts]
     return between.join(parts) if any(parts) else None

@@ -21,12 +21,12 @@ _HALF_DAY = re.compile(r"(上午|下午) ?([\d:.]+)")
 _LONGEST = 80
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _SPREADSHEET_EPOCH = datetime.fromisoformat("1899-12-30")
-# What a text leaves out comes from a default, so a part that differs between these two was not written.
+# dateutil fills missing parts from a default. If these two defaults give different results, a part is missing.
 _DEFAULTS = (datetime.fromisoformat("2000-01-01"), datetime.fromisoformat("2004-03-02"))
 
 
 class TimeReader:
-    """Reads one column. `observe` its cells first: one 25/12/2026 settles what 01/02/2026 means."""
+    """Reads one column. Call `observe` on every cell first: one 25/12/2026 decides how 01/02/2026 is read."""
 
     def __init__(self, column: str, zone: ZoneInfo | None, day_first: bool | None) -> None:
         self.column = column
@@ -41,7 +41,7 @@ class TimeReader:
                 self._proofs.setdefault(first > 12, cell)
 
     def read(self, cell: Cell) -> datetime | None:
-        """Raises ValueError for a cell that is no time, and SourceError for one that could be two."""
+        """Raises `ValueError` if the cell is not a time, and `SourceError` if the order of day and month is unknown."""
         try:
             at = self._read(cell)
         except (ValueError, ArithmeticError):
@@ -62,7 +62,7 @@ class TimeReader:
                 raise ValueError
 
     def _from_text(self, text: str) -> datetime | None:
-        if not text or text.startswith("0000-00-00"):  # MySQL's "never".
+        if not text or text.startswith("0000-00-00"):  # MySQL's value for "no time".
             return None
         if len(text) > _LONGEST:
             raise ValueError
@@ -105,7 +105,7 @@ class TimeReader:
 
 
 def _from_number(number: Decimal) -> datetime | None:
-    if number == 0:  # "Never", in a column that cannot be null.
+    if number == 0:  # Used for "no time" in columns that cannot be null.
         return None
     if 20_000 < number < 80_000:  # A spreadsheet's count of days, from 1954 to 2119.
         return _SPREADSHEET_EPOCH + timedelta(seconds=round(number * 86_400))
@@ -131,7 +131,7 @@ def _clock(text: str) -> datetime:
 
 
 def _parse(text: str, default: datetime) -> datetime:
-    # dateutil reads GMT+8 as POSIX does, as eight hours behind, so the offset is taken out first.
+    # dateutil follows POSIX, and reads GMT+8 as eight hours behind UTC. So parse the offset here.
     if found := _OFFSET.search(text):
         offset = timedelta(hours=int(found[3]), minutes=int(found[4] or 0))
         at = _parse(text[: found.end(1)] + text[found.end() :], default)
@@ -141,5 +141,5 @@ def _parse(text: str, default: datetime) -> datetime:
 
 def _named_zone(name: str | None, offset: int | None) -> tzinfo | None:
     if name and offset != 0:
-        raise ValueError  # CST is China's, Cuba's and Chicago's.
+        raise ValueError  # Abbreviations are ambiguous: CST is used in China, Cuba and the USA.
     return None if offset is None else timezone(timedelta(seconds=offset))

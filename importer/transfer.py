@@ -22,10 +22,10 @@ _FIX = "An import never rewrites a task: use `onward amend`. For ids that clash,
 @dataclass
 class Transfer:
     changes: Counter[str] = field(default_factory=Counter[str])
-    """How many are created, updated, unchanged or refused."""
+    """The number of tasks that were created, updated, unchanged or refused."""
     checked: int = 0
     held: Counter[str] = field(default_factory=Counter[str])
-    """How many are on hold, by the tag of the import that first brought them."""
+    """The number of held tasks, by the tag of the import that created them."""
     explained: Finding = field(default_factory=lambda: Finding("kept", "Tasks that the rules keep as they are"))
     unexplained: Finding = field(
         default_factory=lambda: Finding("differs", "Tasks that are not stored as the source has them", fix=_FIX)
@@ -72,7 +72,7 @@ def _read_back(client: Client, plan: Plan, transfer: Transfer, progress: Progres
 
 
 def _stored(client: Client, plan: Plan) -> Iterator[tuple[str, Task | None]]:
-    """By the page where a tag finds them. A task keeps the tag of the import that first brought it."""
+    """Yield the stored tasks, listed by tag where possible. A task keeps the tag of its first import."""
     listed = {plan.tag}
     yield from ((task.id, task) for task in client.tasks(tag=plan.tag))
     for task_id in plan.unchecked():
@@ -117,7 +117,7 @@ def _own(tags: list[str]) -> list[str]:
 
 
 def _rule(name: str, sent: dict[str, Any], task: Task, plan: Plan) -> str | None:
-    """The rule by which a stored field may differ from the source."""
+    """The reason why this stored field may differ from the source, or None if it must not."""
     if task.attempts:
         return "an agent here has claimed it"
     if task.purged:
@@ -125,7 +125,7 @@ def _rule(name: str, sent: dict[str, Any], task: Task, plan: Plan) -> str | None
     if task.status in FINAL and name in plan.defaults:
         return "a default does not change a task that has ended"
     if task.version == 1 or name == "stages":
-        return None  # Nothing has happened to it, so it must be as it was sent.
+        return None  # It has not changed since the import, so it must match.
     if name == "status":
         return None if task.status == "pending" else "a task never goes back"
     if name in TIMES:

@@ -1,4 +1,4 @@
-"""Reads a cell as a field of a task, by the rules that the server will apply. Each raises ValueError."""
+"""Parses cells into task fields with the server's own checks. A bad value raises `ValueError`."""
 
 import csv
 from collections.abc import Callable
@@ -44,7 +44,7 @@ def _items(text: str) -> list[str]:
             raise ValueError("must be a list of words, not an object")
         items = _split(text[1:-1], '"')
     elif text.startswith("["):
-        items = _split(text[1:].removesuffix("]"), "'")  # As Python prints a list.
+        items = _split(text[1:].removesuffix("]"), "'")  # A list as Python prints it.
     else:
         items = text.translate(_COMMAS).split(",")
     return [word for each in items if (word := str(each).strip())]
@@ -91,5 +91,5 @@ FIELDS = tuple(_READERS)
 
 @lru_cache(maxsize=4096)
 def read(field: str, text: str) -> Any:
-    """None if it is empty."""
+    """Returns None for an empty list."""
     return _READERS[field](text)

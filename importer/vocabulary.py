@@ -8,13 +8,13 @@ from typing import Literal
 from ..domain.text import fold
 
 State = Literal["pending", "retrying", "running", "in_doubt", "succeeded", "failed", "cancelled", "reaped"]
-"""What one row says of its task."""
+"""The status of one row in the source."""
 
 ROUTING = ("kind", "queue", "labels", "assignee")
 TIMES = ("created_at", "started_at", "finished_at", "not_before")
 
-# The likeliest name comes first. A worker or agent column says who ran a task, not who may, so it is no assignee.
-# A priority counts up in some systems and down in others, so it is never recognised.
+# The likeliest name comes first. A worker or agent column says who ran a task, so it is not used as the assignee.
+# Priority has no usual names, because some systems run high numbers first and others run low ones first.
 COLUMNS = {
     "id": "task_id job_id id uuid jid task_key job_key 任务id 任务编号 编号",
     "kind": "kind task_type job_type task_name job_name handler job_class class_name type 任务类型 类型",
@@ -50,7 +50,7 @@ _STATUS_WORDS: dict[State, str] = {
 
 
 def status_form(name: str) -> str:
-    """The form in which statuses are compared: IN_PROGRESS and In progress are one, and -1 is not 1."""
+    """Normalise a status for comparison. IN_PROGRESS equals "In progress", but -1 does not equal 1."""
     return re.sub(r"[\s_]+|(?<=\w)-", "", fold(name)).rstrip(".。")
 
 
@@ -61,15 +61,15 @@ STATUSES: dict[str, State] = {
 
 @dataclass(frozen=True)
 class System:
-    """A queue whose table is known, and what the usual names would get wrong in it."""
+    """A known task queue, with the columns and statuses for which the usual names would be wrong."""
 
     name: str
     marker_columns: str
-    """Columns that together give it away."""
+    """A table that has all of these columns belongs to this system."""
     columns: Mapping[str, str]
     statuses: Mapping[str, State] = field(default_factory=dict[str, State])
     finish_means_ended: bool = False
-    """False if the finish column is also set on rows that have not ended."""
+    """True if the finish column is set only on rows that have ended."""
     zone_hint: str = ""
     status_hint: str = ""
 
@@ -80,7 +80,7 @@ SYSTEMS = (
     System(
         "Celery",
         "task_id status date_done",
-        {"kind": "name", "finished_at": "date_done", "payload": ""},  # args is only half of a call.
+        {"kind": "name", "finished_at": "date_done", "payload": ""},  # `args` lacks the kwargs.
         zone_hint=_UTC,
     ),
     System(

@@ -1,1 +1,1 @@
-"""Read models: tables that are made from the log and can be made again."""
+"""Views: tables that are built from the log, and can be rebuilt from it."""

@@ -19,17 +19,17 @@ SLICE_EVENTS = 2000
 _SLICE_ROWS = 5000
 
 Observer = Callable[[View, Sequence[Row], Sequence[Row]], None]
-"""Is shown a view's rows as a replay gives them, and as they are."""
+"""Called with a view, its rows from the replay, and its stored rows."""
 
 
 class Mismatch(NamedTuple):
     table: str
     stream: str | None
-    """None for a row that is no one aggregate's."""
+    """None if the row does not belong to a single aggregate."""
     key: tuple[object, ...]
     problem: Literal["missing", "invented", "wrong"]
     fields: Mapping[str, tuple[object, object]] = {}
-    """Each as the log has it, and as the view does."""
+    """For each column that differs: the value from the log, and the value in the view."""
 
     def __str__(self) -> str:
         what = f"the row {'/'.join(map(str, self.key))} of {self.table}"
@@ -51,10 +51,10 @@ class Slice(NamedTuple):
 
 
 class Comparer:
-    """It reads what it can of tables that have lost columns, or are gone."""
+    """Works even if a view has lost columns or is missing."""
 
     def __init__(self, db: Connection, observe: Observer | None = None, *, trusting: bool = False) -> None:
-        """A `trusting` one skips looking at the tables' shapes, and raises if one is wrong."""
+        """With `trusting`, the tables' columns are not checked first, so a broken table raises an error."""
         self._db = db
         self._observe = observe
         sound = {t.name: set(t.columns) if trusting else shape.sound_columns(db, t) for t in TABLES}
@@ -73,7 +73,7 @@ class Comparer:
 
     def next_slice(self, after: str, events: int = SLICE_EVENTS) -> Slice:
         loaded = streams.load_slice(self._db, after, events)
-        # Any number of invented rows may lie between two streams, so the views bound the slice too.
+        # A view may have any number of extra rows between two streams, so the views also limit the slice.
         bounds = [next(reversed(loaded), None), *(self._bound(view, after) for view in VIEWS)]
         last = min((each for each in bounds if each is not None), default=None)
         loaded = {stream: each for stream, each in loaded.items() if last and stream <= last}
@@ -87,7 +87,7 @@ class Comparer:
         return self._compare(loaded, owners)
 
     def unowned(self) -> Iterator[Mismatch]:
-        """The wrong and invented rows of the tables that sum up many tasks."""
+        """Yield the wrong or extra rows in the tables that summarise many tasks."""
         if {lanes.LANES.name, TASKS.name} <= self._intact:
             for lane_id in lanes.unfounded(self._db):
                 yield Mismatch(lanes.LANES.name, None, (lane_id,), "invented")
@@ -155,7 +155,7 @@ def _select(view: View, present: Mapping[str, str]) -> str:
 
 
 def _owners_between(view: View, after: str, last: str | None) -> Where | None:
-    """The rows whose streams come after `after`, up to `last`. None if no such stream is of this view's kind."""
+    """A condition for the rows of the streams after `after`, up to `last`. None if this view has no such streams."""
     prefix, where = view.prefix, Where()
     if after.startswith(prefix):
         where.add(f"{view.owner} > ?", after.removeprefix(prefix))

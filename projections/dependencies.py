@@ -1,4 +1,4 @@
-"""`onward_dependencies`: which unfinished tasks name which in `after`."""
+"""`onward_dependencies`: a row for each id in the `after` of an unfinished task."""
 
 from collections.abc import Sequence
 from operator import attrgetter
@@ -31,12 +31,12 @@ DEPENDENCIES = View(
 
 
 def needing(db: Connection, task_id: str) -> list[str]:
-    """A few unfinished tasks that will be given this one's result."""
+    """Up to five unfinished tasks that depend on this one."""
     return db.column("SELECT task_id FROM onward_dependencies WHERE after_id = ? LIMIT 5", task_id)
 
 
 def awaiting(db: Connection, ended: Sequence[str], resubmitted: Sequence[str], limit: int) -> list[str]:
-    """The tasks to which this is news."""
+    """The blocked tasks that wait for one of these tasks to end or to be resubmitted."""
     return db.column(
         """SELECT DISTINCT task_id FROM onward_dependencies WHERE after_id = ANY(?)
            AND (awaited <> 'resubmission' OR (awaited IS NOT NULL AND after_id = ANY(?))) LIMIT ?""",
@@ -52,7 +52,7 @@ def awaiting_any(db: Connection, after: str, limit: int) -> list[str]:
 
 
 def decidable(db: Connection, task_ids: Sequence[str]) -> list[str]:
-    """Those that the views show to be no longer waiting for a task to end. It spares loading all the others."""
+    """The tasks whose dependencies have all ended, or include a failure. This avoids loading the other tasks."""
     sql = """SELECT DISTINCT task_id, awaited, status FROM onward_dependencies JOIN onward_tasks ON id = after_id
              WHERE task_id = ANY(?) ORDER BY task_id"""
     statuses: dict[tuple[str, AfterMode], list[Status]] = {}

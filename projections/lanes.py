@@ -68,8 +68,8 @@ def decode_lane(routing: str) -> Lane:
 
 @lru_cache(maxsize=4096)
 def lane_row(lane: Lane) -> Row:
-    """All but `next_due`."""
-    # One label stands for all in the index. The longest is the likeliest to be rare.
+    """The lane's row, without `next_due`."""
+    # The index holds one label for each lane. Use the longest, which is most likely to be rare.
     label = max(lane.labels, key=len, default="")
     gate = lane.gates[0] if lane.gates else ""
     routing = _ENCODER.encode(lane).decode()
@@ -77,7 +77,7 @@ def lane_row(lane: Lane) -> Row:
 
 
 def enter(db: Connection, tasks: Iterable[Task]) -> None:
-    """Make room for those of the tasks that wait. It writes nothing for a lane that has an earlier one."""
+    """Insert a lane row for each waiting task that lacks one, or move the lane's `next_due` earlier."""
     earliest: dict[Lane, datetime] = {}
     for task in tasks:
         if (lane := lane_of(task)) and task.due_at < earliest.setdefault(lane, task.due_at):
@@ -88,7 +88,7 @@ def enter(db: Connection, tasks: Iterable[Task]) -> None:
 
 
 def refresh(db: Connection, lanes: Collection[Lane], suffix: str = "") -> None:
-    """Make these lanes' rows anew. An empty lane has none."""
+    """Rewrite the rows of these lanes. An empty lane gets no row."""
     if not lanes:
         return
     rows = [(*lane_row(lane), None) for lane in lanes]
@@ -98,7 +98,7 @@ def refresh(db: Connection, lanes: Collection[Lane], suffix: str = "") -> None:
 
 
 def recount(db: Connection, lane_ids: Collection[object], suffix: str = "") -> None:
-    """For lanes that tasks have left."""
+    """Update `next_due` after tasks have left these lanes, and delete the lanes that are now empty."""
     if lane_ids:
         table = LANES.name + suffix
         first = f"(SELECT min(due_at) FROM onward_tasks{suffix} WHERE lane = {table}.id)"
@@ -107,7 +107,7 @@ def recount(db: Connection, lane_ids: Collection[object], suffix: str = "") -> N
 
 
 def unfounded(db: Connection) -> list[int]:
-    """The lanes that claim to have a task which `onward_tasks` does not have."""
+    """The lanes whose `next_due` matches no task in `onward_tasks`."""
     return db.column(
         """SELECT id FROM onward_lanes
            WHERE NOT EXISTS (SELECT 1 FROM onward_tasks WHERE lane = onward_lanes.id AND due_at = next_due)"""
@@ -127,7 +127,7 @@ def due_for(
     skipped: Collection[int] = (),
     closed_queues: Collection[str] = (),
 ) -> list[LaneRow]:
-    """Lanes with due tasks that these offers, which differ only in name, might serve. The best come first."""
+    """Lanes with due tasks that these offers may match, best first. The offers differ only in agent name."""
     offer = offers[0]
     where = Where().add("gate = ''").among("assignee", ["", *(each.agent for each in offers)])
     where.among("label", ["", *offer.labels]).among("kind", offer.kinds).among("queue", offer.queues)
@@ -141,7 +141,7 @@ def ungated(db: Connection, limit: int) -> list[LaneRow]:
 
 
 def every(db: Connection, queue: str | None = None) -> Iterator[LaneRow]:
-    """A slice at a time, since users' labels can make any number of lanes."""
+    """Yield the lanes in pages, because labels can create any number of lanes."""
     after = None
     while True:
         where = Where().add("id > ?", after).add("queue = ?", queue)
@@ -160,7 +160,7 @@ def _select(db: Connection, tail: str, *parameters: object) -> list[LaneRow]:
 def first_due(db: Connection, lane_ids: Sequence[int], now: int, limit: int) -> list[Candidate]:
     """The tasks that have been due for longest in these lanes."""
     order = "ORDER BY due_at, created_at LIMIT ?"
-    if db.dialect == "sqlite":  # It stops reading a lane by itself once the lane can add nothing.
+    if db.dialect == "sqlite":  # SQLite stops scanning each lane early without help.
         sql = f"SELECT id, version, size FROM onward_tasks WHERE lane = ANY(?) AND due_at <= ? {order}"
         return _candidates(db.rows(sql, list(lane_ids), now, limit))
     sql = f"""SELECT id, version, size FROM unnest(?::bigint[]) AS wanted(value), LATERAL (
@@ -171,7 +171,7 @@ def first_due(db: Connection, lane_ids: Sequence[int], now: int, limit: int) -> 
 
 
 def first_expired(db: Connection, lane: Lane, aging_by: int, limit: int) -> list[Candidate]:
-    """The tasks of a lane whose `expire_after` counts from no later than `aging_by`."""
+    """The tasks in a lane whose `expire_after` period began at or before `aging_by`."""
     if not lane.excused:
         return first_due(db, [lane_id(lane)], aging_by, limit)
     sql = "SELECT id, version, size FROM onward_tasks WHERE lane = ? AND aging_from <= ? ORDER BY aging_from LIMIT ?"

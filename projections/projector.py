@@ -1,4 +1,4 @@
-"""Keeps every view in step with the aggregates. A `suffix` names the tables of a rebuild."""
+"""Updates every view when aggregates change. A `suffix` selects the temporary tables of a rebuild."""
 
 import secrets
 from collections.abc import Collection, Iterable, Sequence
@@ -23,7 +23,7 @@ VIEWS: tuple[View, ...] = (TASKS, *_SIDE_VIEWS)
 TABLES: tuple[Table, ...] = (*VIEWS, lanes.LANES, routes.SUCCESSES)
 
 Change = tuple[Aggregate | None, Aggregate]
-"""An aggregate as the views show it, if they do, and as it now is."""
+"""An aggregate before and after a change. The first is None if the views do not have it yet."""
 
 
 def create_views(db: Connection, suffix: str = "") -> None:
@@ -59,7 +59,7 @@ def _rewrite(db: Connection, view: View, changes: Iterable[Change]) -> None:
 
 
 def fill(db: Connection, loaded: Loaded, suffix: str = "", left_lanes: Collection[int] = ()) -> None:
-    """Add the rows of aggregates that have none. A damaged stream gets none."""
+    """Insert the rows of aggregates that have none yet. Damaged streams are skipped."""
     for view in VIEWS:
         rows = [row for each in loaded.values() if type(each) is view.source for row in view.rows(each)]
         db.insert(view.name + suffix, view.columns, rows)
@@ -71,7 +71,7 @@ def fill(db: Connection, loaded: Loaded, suffix: str = "", left_lanes: Collectio
 
 
 def replace(db: Connection, loaded: Loaded, wanted: Sequence[str], suffix: str = "") -> None:
-    """Make the rows of these streams anew, trusting nothing that is there."""
+    """Delete and rewrite the rows of these streams, without relying on the old rows."""
     task_ids = [stream.removeprefix(TASK_PREFIX) for stream in wanted if stream.startswith(TASK_PREFIX)]
     left = db.column(f"SELECT DISTINCT lane FROM onward_tasks{suffix} WHERE id = ANY(?)", task_ids)
     for view in VIEWS:

@@ -1,7 +1,7 @@
-"""`rebuild`: replays the log into fresh tables while servers work, catches up, and switches in one step.
+"""`rebuild`: replays the log into new tables while servers work, catches up, and switches in one step.
 
-Each step is a transaction of its own, and only the last touches the live tables, so it can be killed
-at any point. The newest rebuild owns a mark; an older one that finds the mark taken gives way."""
+Each step is a separate transaction, and only the last one changes the live tables, so it is safe to kill a rebuild at
+any point. The newest rebuild writes a mark, and an older one stops when it sees that mark."""
 
 import logging
 import re
@@ -38,7 +38,7 @@ def is_under_way(db: Connection) -> bool:
 
 class Rebuild:
     def __init__(self, database: Database, advance: Callable[[int], None] = lambda _: None) -> None:
-        """`advance` is told how many events have been replayed."""
+        """`advance` is called with the number of events replayed so far."""
         self._database = database
         self._advance = advance
         self._suffix = "__" + secrets.token_hex(4)
@@ -86,7 +86,7 @@ class Rebuild:
             self._advance(replayed)
 
     def _catch_up(self) -> bool:
-        """Replays under the lock, so that it gains on the servers however busy they are."""
+        """Replay new events under the lock, so that busy servers cannot stay ahead. True means it has switched."""
         with self._step() as db:
             head = log.read_head(db)
             reached = min(head.position, self._position + _CATCH_UP_EVENTS)
@@ -100,7 +100,7 @@ class Rebuild:
         return reached == head.position
 
     def _switch(self, db: Connection, head: log.Head) -> None:
-        # One open reader would block the switch, and the switch would block every writer behind it.
+        # Use a short lock timeout. An open reader blocks the switch, and the waiting switch blocks every writer.
         db.run("SET LOCAL lock_timeout = 200" if db.dialect == "postgres" else "PRAGMA legacy_alter_table = ON")
         for table in TABLES:
             _retire(db, table.name)
@@ -126,7 +126,7 @@ def _retire(db: Connection, name: str) -> None:
     try:
         db.script(f"DROP TABLE IF EXISTS {name};")
     except Rejected as error:
-        # Somebody's own view or key depends on it, and that is not ours to drop.
+        # A user's view or foreign key depends on the table, so rename it instead.
         kept = f"{name}_replaced_{secrets.token_hex(3)}"
         db.run("ROLLBACK TO retiring")
         db.script(f"ALTER TABLE {name} RENAME TO {kept};")

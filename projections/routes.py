@@ -1,4 +1,4 @@
-"""What attempts have shown of each route: `onward_route_failures` and `onward_route_successes`."""
+"""The failures and successes of attempts on each route: `onward_route_failures` and `onward_route_successes`."""
 
 from collections.abc import Iterable
 from datetime import datetime
@@ -46,7 +46,7 @@ FAILURES = View(
     only_if=_has_failed,
 )
 
-# Only each agent's latest: a row for every success would double what a finished task costs.
+# Keep only each agent's latest success. A row for every success would double the cost of a finished task.
 SUCCESSES = Table(
     name="onward_route_successes",
     columns={"route": "{key}", "agent": "{key}", "at": "{int}", "task_id": "{key}"},
@@ -57,7 +57,7 @@ _REPLACING_SUCCESS = replacing(SUCCESSES.key, SUCCESSES.columns)
 
 
 Successes = dict[tuple[str, str], tuple[int, str]]
-"""By route and agent: the time, and the task."""
+"""Maps (route, agent) to the time and the task's id."""
 
 
 def latest_successes(tasks: Iterable[Task]) -> Successes:
@@ -79,7 +79,7 @@ def note_successes(db: Connection, successes: Successes, suffix: str = "") -> No
 
 
 def failing_since(db: Connection, since: int) -> list[str]:
-    # Steps from route to route in the index, however many failures each has.
+    # Skip from route to route in the index, so the cost does not depend on the number of failures.
     return db.column(
         """WITH RECURSIVE routes(name) AS (
                SELECT min(route) FROM onward_route_failures
@@ -97,7 +97,7 @@ def succeeding_since(db: Connection, since: int) -> list[str]:
 
 
 def failures(db: Connection, route: str, since: int) -> list[Call]:
-    """The latest, oldest first."""
+    """The route's latest failures, oldest first."""
     rows = db.rows(
         "SELECT at, task_id, task_key, agent, cause, retry_after FROM onward_route_failures "
         f"WHERE route = ? AND at > ? ORDER BY at DESC LIMIT {_LATEST}",

@@ -1,4 +1,4 @@
-"""Whether the views' tables are as they were made."""
+"""Checks that the views' tables have the expected columns and indexes."""
 
 from ..store.database import Connection
 from .projector import TABLES
@@ -25,7 +25,7 @@ def sound_columns(db: Connection, table: Table) -> set[str]:
 
 
 def faults(db: Connection) -> list[str]:
-    """Columns and indexes that somebody has added are no fault."""
+    """Describe what is missing or changed. Extra columns and indexes are allowed."""
     return [f"{table.name}: {fault}" for table in TABLES for fault in _faults_of(db, table)]
 
 

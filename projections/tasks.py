@@ -15,7 +15,7 @@ from .lanes import lane_id
 from .view import View
 
 _ENDED = "(" + " OR ".join(f"status = '{each}'" for each in sorted(FINAL, reverse=True)) + ")"
-"""Not `IN`, for which SQLite builds a table each time that it tests a row against an index's condition."""
+"""This avoids `IN`, for which SQLite builds a table each time that it checks a row against a partial index."""
 
 
 def task_row(task: Task) -> Row:
@@ -84,7 +84,7 @@ TASKS = View(
         "unanswered": "(queue, unanswered_at) WHERE unanswered_at IS NOT NULL",
         "failed": "(failed_at) WHERE failed_at IS NOT NULL",
         "error": "(error, status, created_at) WHERE error IS NOT NULL",
-        # A row is written at every step, so only what has ended, and is written once, has the wider indexes.
+        # An unfinished task's row changes at every step. To keep that cheap, only ended tasks have the wider indexes.
         "unfinished": f"(status, created_at) WHERE NOT {_ENDED}",
         "status": f"(status, created_at) WHERE {_ENDED}",
         **{name: f"({name}, status, created_at) WHERE {_ENDED}" for name in ("queue", "kind", "agent")},
@@ -139,9 +139,9 @@ Cursor = tuple[int, str]
 def find(
     db: Connection, wanted: TaskFilter, after: Cursor | None, limit: int, *, to_load: bool = True
 ) -> tuple[dict[str, int], Cursor | None]:
-    """A page of ids with their versions, newest first, and where the next begins.
+    """A page of ids with their versions, newest first, and the cursor of the next page.
 
-    Tasks `to_load` are bounded by size too."""
+    With `to_load`, the total size of the tasks also limits the page."""
     rows = newest(db, wanted, after, limit + 1)
     taken = fitting(size or 0 for _, _, size, _ in rows[:limit]) if to_load else limit
     last = rows[taken - 1] if taken < len(rows) else None
@@ -151,8 +151,8 @@ def find(
 def newest(
     db: Connection, wanted: TaskFilter, after: Cursor | None, limit: int
 ) -> list[tuple[int, str, int | None, int]]:
-    """The creation time, id, size and version of each."""
-    # Each status is one range of an index, so the newest of all are among the newest of each.
+    """The creation time, id, size and version of the newest matching tasks."""
+    # Each status is one index range, so take the newest tasks of each status and merge them.
     merged = wanted.tag is None and wanted.lanes is None and wanted.id_prefix is None
     statuses = set(wanted.statuses or get_args(Status))
     statuses.difference_update(RAN if wanted.never_claimed else (), FINAL if wanted.held_by else ())
@@ -174,7 +174,7 @@ def newest(
 
 
 def standings(db: Connection, task_ids: Sequence[str]) -> list[tuple[str, Status, Code | None]]:
-    """Each one's status, and the first thing that its own state puts in its way."""
+    """Each task's id and status, and the first reason in its own state that blocks it."""
     return db.rows(
         "SELECT t.id, status, nullif(gate, '') FROM onward_tasks t LEFT JOIN onward_lanes l ON l.id = lane "
         "WHERE t.id = ANY(?)",
@@ -198,7 +198,7 @@ def _matching(wanted: TaskFilter) -> tuple[str, Where, str]:
         source, created = "onward_task_tags g JOIN onward_tasks t ON id = task_id", "g.created_at"
     where = Where().add(f"{created} IS NOT NULL").among("status", wanted.statuses).add("tag = ?", wanted.tag)
     if wanted.statuses and (ended := {each in FINAL for each in wanted.statuses}) != {True, False}:
-        where.add(_ENDED if True in ended else f"NOT {_ENDED}")  # SQLite uses a partial index only if told so.
+        where.add(_ENDED if True in ended else f"NOT {_ENDED}")  # SQLite needs this to use the partial index.
     where.add("queue = ?", wanted.queue).add("kind = ?", wanted.kind).add("agent = ?", wanted.agent)
     where.add(f"{created} >= ?", wanted.created_after).add(f"{created} < ?", wanted.created_before)
     where.add("error = ?", wanted.error).add("held_by = ?", wanted.held_by)

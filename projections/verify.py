@@ -20,7 +20,7 @@ OTHER_VALUES = "(others)"
 
 @dataclass
 class Profile:
-    """One side of a view: what a replay gives, or what the table holds."""
+    """Statistics of a view's rows, either from a replay or from the stored table."""
 
     rows: int = 0
     non_null: Counter[str] = field(default_factory=Counter[str])
@@ -31,7 +31,7 @@ class Profile:
 class Report:
     events: int = 0
     head: str = ""
-    """The last digest. Kept somewhere else, it shows later that the log up to here was not rewritten."""
+    """The last digest. Store it elsewhere to prove later that the log up to here was not rewritten."""
     damage: list[Damage] = field(default_factory=list[Damage])
     damage_count: int = 0
     missing_guards: list[str] = field(default_factory=list[str])
@@ -67,7 +67,7 @@ class Report:
 
 
 def verify(db: Connection, advance: Callable[[int], None]) -> Report:
-    """`advance` counts up to twice the number of events, since they are read in two orders."""
+    """`advance` counts up to twice the number of events, because the log is read twice."""
     head = log.read_head(db)
     report = Report(head.position, head.digest.hex(), missing_guards=integrity.missing_guards(db))
     report.shape_faults = shape.faults(db)
@@ -96,7 +96,7 @@ def verify(db: Connection, advance: Callable[[int], None]) -> Report:
 
 
 def _tally(column: str, values: Sequence[object], into: Profile, sides: Sequence[Profile]) -> None:
-    # Both sides name the same values, so that they can be read side by side.
+    # Both profiles list the same values, so that they can be compared line by line.
     tallies = [side.values.setdefault(column, Counter()) for side in sides]
     for value, number in Counter(None if each is None else str(each) for each in values).items():
         named = value is None or value in tallies[0] or len(tallies[0]) < _DISTINCT_VALUES

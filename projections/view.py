@@ -17,10 +17,10 @@ class Table:
     columns: Mapping[str, str]
     key: str
     indexes: Mapping[str, str]
-    """By name: what follows `ON table`."""
+    """Maps each index's name to the SQL that follows `ON table`."""
 
     def create(self, db: Connection, name: str, generation: str) -> None:
-        """SQLite cannot rename an index, so each generation of a table names its own."""
+        """SQLite cannot rename an index, so index names include the table's `generation`."""
         columns = ", ".join(
             f"{column} {kind}{' NOT NULL' * (column in self.key.split(', '))}" for column, kind in self.columns.items()
         )
@@ -34,10 +34,10 @@ class View(Table):
     source: type
     """The kind of aggregate. The first column holds its `id`."""
     prefix: str
-    """Of its streams."""
+    """The prefix of the aggregate's stream names."""
     rows: Callable[[Any], Sequence[Row]]
     only_if: Callable[[Any], object] = bool
-    """For a view that most events leave alone: a quick test, false where the aggregate surely has no rows."""
+    """A quick test that is false if the aggregate has no rows in this view. It saves work on most events."""
 
     @property
     def owner(self) -> str:

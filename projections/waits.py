@@ -1,4 +1,4 @@
-"""Queries about the tasks that wait: how many, since when, and who passed them."""
+"""Queries about waiting tasks: their number, their age, and the tasks that overtook them."""
 
 from collections.abc import Sequence
 
@@ -20,7 +20,7 @@ def count_expired(db: Connection, lane: Lane, aging_by: int) -> int:
 
 
 def count_before(db: Connection, lane: int, due_at: int, created_at: int, at_most: int) -> int:
-    """The tasks of a lane that come before one with these times."""
+    """Count the tasks in a lane that are ahead of a task with these times."""
     return db.value(
         """SELECT count(*) FROM (
                SELECT 1 FROM onward_tasks WHERE lane = ? AND (due_at, created_at) < (?, ?) LIMIT ?
@@ -30,7 +30,7 @@ def count_before(db: Connection, lane: int, due_at: int, created_at: int, at_mos
 
 
 def due_times(db: Connection, now: int) -> list[tuple[int, int, int]]:
-    """A lane, a due time and a number of tasks. Times within a second are merged, as are all in the future."""
+    """Rows of lane, due time and task count. Times are grouped by second, and all future times form one group."""
     return db.rows(
         f"""SELECT lane, min(due_at), count(*) FROM onward_tasks WHERE lane IS NOT NULL AND due_at IS NOT NULL
             GROUP BY lane, CASE WHEN due_at > ? THEN 0 ELSE due_at / {SECOND} END""",
@@ -57,7 +57,7 @@ _UNANSWERED = "unanswered_at IS NOT NULL AND (lane IS NOT NULL OR unanswered_at 
 
 
 def unanswered(db: Connection, started_since: int) -> list[tuple[str, int]]:
-    """By queue: how many tasks wait to try a read-back again, or have just begun to."""
+    """By queue: how many tasks are waiting to retry a read-back, or have just started that retry."""
     return db.rows(f"SELECT queue, count(*) FROM onward_tasks WHERE {_UNANSWERED} GROUP BY queue", started_since)
 
 

@@ -32,10 +32,10 @@ class ImportedTask(TaskFields):
     message: Message | None = None
     stages: Stages | None = None
     stage: Name | None = None
-    """The one that it waits at, or ended at. Default: the first that is not in `earlier`."""
+    """The stage that it waits at, or ended at. Default: the first stage that is not in `earlier`."""
     earlier: Annotated[tuple[FinishedStage, ...], Field(max_length=limits.MAX_STAGES, fail_fast=True)] = ()
     damaged: Annotated[dict[Routing, _Known | None], FailFast()] = {}
-    """Routing fields that it should have and does not, each with the value that it surely had, if one is known."""
+    """The routing fields that are missing. Each maps to the value that it must have had, or to null if unknown."""
     source_rows: Json
     trigger: Name = "import"
 
@@ -64,6 +64,6 @@ class ImportedTask(TaskFields):
 
 class Import(Request):
     source: Name
-    """What to call it in the histories. It must hold no password."""
+    """The source's name in task histories. It must not contain a password."""
     tasks: Annotated[list[SkipValidation[ImportedTask]], Field(max_length=limits.MAX_BATCH)]
     preview: Flag = False

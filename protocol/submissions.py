@@ -35,7 +35,7 @@ def _optional(description: str) -> Any:
 
 
 class Retry(Request):
-    """A field that is left out comes from the handler, or else the queue, or else is the default."""
+    """A field that is left out comes from the handler, then from the queue, and then from the default."""
 
     max_attempts: Positive | None = None
     backoff: Seconds | None = None
@@ -46,7 +46,7 @@ class Retry(Request):
 
 
 class Declaration(Request):
-    """How work may be run. What is left out is unset, which differs from false."""
+    """The policy for running a task. A field that is left out is unset, which is not the same as false."""
 
     timeout: Duration | None = _optional("The longest that one attempt may run.")
     idempotent: Flag | None = _optional("Running it twice is harmless.")
@@ -62,7 +62,7 @@ class _StageSettable(Declaration):
 
 
 class Stage(_StageSettable):
-    """What it leaves out, it inherits from the task."""
+    """A field that is left out is inherited from the task."""
 
     name: Name
     kind: Name | None = None
@@ -114,13 +114,13 @@ class Submission(TaskFields):
 
 
 class Changes(TaskFields):
-    """What is left out stays as it is."""
+    """A field that is left out is not changed."""
 
     kind: Name = ""
 
 
 class Batch(Request):
-    # Each is checked by itself, so that a bad one stops no other.
+    # Each task is validated separately, so that a bad one does not stop the others.
     tasks: Annotated[list[SkipValidation[Submission]], Field(max_length=limits.MAX_BATCH)]
 
 
@@ -136,7 +136,7 @@ _NESTED = {"retry", "window", "stages", "earlier"}
 
 
 def edges(item: object) -> tuple[str | None, list[str]]:
-    """The id and `after` of a submission that has not been checked yet."""
+    """The `id` and `after` of a submission that is not validated yet."""
     fields = cast(dict[str, Any], item) if isinstance(item, dict) else {}
     task_id, after = fields.get("id"), fields.get("after")
     needed = list(map(str, cast(list[Any], after))) if isinstance(after, list | tuple) else []

@@ -1,4 +1,4 @@
-"""A task and its history, as they are read."""
+"""Replies that describe a task and its history."""
 
 from datetime import datetime
 from typing import Any
@@ -27,7 +27,7 @@ class Attempt(Reply):
     number: int
     attempt_id: str
     key: str
-    """The one that it was given."""
+    """The idempotency key that this attempt received."""
     agent: str
     claimed_at: datetime
     started_at: datetime | None
@@ -37,7 +37,7 @@ class Attempt(Reply):
     outcome: Ending | None
     error: AttemptError | None
     decision: str | None
-    """What was decided when it reported, and why."""
+    """What the server decided about the attempt's report, and why."""
 
 
 class RetryRules(Reply):
@@ -92,7 +92,7 @@ class Standing(Reply):
     id: str
     status: Status
     gate: Code | None
-    """The first thing that its own state puts in its way."""
+    """The first reason in the task's own state that blocks it."""
 
 
 class Standings(Reply):
@@ -107,11 +107,11 @@ class Task(Reply):
     status: Status
     message: str
     reason: Code | None = None
-    """The decisive reason, on a read of a task that is waiting."""
+    """The main reason why it waits. It is set only when a waiting task is read."""
     held: bool
     purged: bool
     imported_from: str | None
-    """If set, the times from before its first event are that system's."""
+    """The source of an imported task. Times before its first event come from that source."""
     version: int
     kind: str
     payload_json: RawJson = Field(alias="payload")
@@ -143,7 +143,7 @@ class Task(Reply):
     scheduled_for: datetime | None
     after: list[str]
     followed: dict[str, str]
-    """Ids in `after`, each with the resubmission that it waits for in that task's place."""
+    """Maps an id in `after` to the resubmission that this task waits for instead."""
     after_mode: AfterMode
     stages: list[Stage]
     max_rounds: int
@@ -171,7 +171,7 @@ class Task(Reply):
 
     @property
     def settled(self) -> bool:
-        """It has ended, or is in doubt: either way, no agent will take it."""
+        """Whether it has ended or is in doubt. No agent will claim a settled task."""
         return self.status in SETTLED
 
 
@@ -181,7 +181,7 @@ class TaskPage(Reply):
 
 
 class Event(Reply):
-    """Users' JSON in `data`, such as the payload, is `RawJson`."""
+    """In `data`, JSON that came from users, such as the payload, is `RawJson`."""
 
     position: int
     stream: str
@@ -208,7 +208,7 @@ class LogChunk(Reply):
 class LogPage(Reply):
     items: list[LogChunk]
     next_cursor: str
-    """Where to go on from, now or later."""
+    """The cursor for the next read, which can be made now or later."""
     more: bool
     """More output is stored already."""
     done: bool

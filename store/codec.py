@@ -1,4 +1,4 @@
-"""Between events and the log's rows. Every event is validated as it is read."""
+"""Converts events to and from the log's rows. Every event is validated when it is read."""
 
 from typing import Any
 

@@ -1,4 +1,4 @@
-"""What the rest of Onward needs of a database. SQL is written once, with `?` for parameters."""
+"""The database interface, and opening a database by URL. SQL is written once, with `?` for parameters."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
@@ -8,7 +8,7 @@ from typing import Any, ClassVar, Literal
 
 Row = tuple[Any, ...]
 Clock = Callable[[], int]
-"""Microseconds since 1970. Only tests give one; otherwise time comes from the database."""
+"""Returns microseconds since 1970. Only tests pass a clock; otherwise the time comes from the database."""
 DEFAULT_DATABASE = "sqlite:///onward.db"
 
 
@@ -21,7 +21,7 @@ class BadDatabase(StoreError):
 
 
 class DatabaseUnavailable(StoreError):
-    """Trying again later may work. A commit that was under way may have landed."""
+    """Trying again later may work. A commit that was in progress may have succeeded."""
 
 
 class Rejected(StoreError):
@@ -41,7 +41,7 @@ class Connection(ABC):
 
     def __init__(self, now: int) -> None:
         self.now = now
-        """Microseconds since 1970, read as the transaction began: for a writer, once it had the lock."""
+        """The start of the transaction, in microseconds since 1970. A writer reads it after taking the lock."""
         self.head: Row | None = None
         """The row of `onward_head` at that time, if it was read in the same round trip."""
 
@@ -84,20 +84,20 @@ class Connection(ABC):
 
 
 def replacing(key: str, columns: Iterable[str]) -> str:
-    """The clause by which a row that is inserted takes the place of one with its key."""
+    """An ON CONFLICT clause that replaces the existing row with the same key."""
     changes = ", ".join(f"{each} = excluded.{each}" for each in columns if each not in key.split(", "))
     return f"ON CONFLICT ({key}) DO UPDATE SET {changes}"
 
 
 class Database(ABC):
     name: str
-    """Where it is, fit to print: it holds no password."""
+    """The database's location. It is safe to print, because it contains no password."""
 
     @abstractmethod
     def write(self, *, pipelined: bool = False) -> AbstractContextManager[Connection]:
-        """A transaction that holds the log's one lock, and is durable once the block has ended.
+        """A transaction that holds the log's lock. It is durable when the block ends.
 
-        A `pipelined` one is faster, but may report a statement's error only at a later one."""
+        A `pipelined` one is faster, but a statement's error may be raised by a later statement."""
 
     @abstractmethod
     def read(self) -> AbstractContextManager[Connection]:
@@ -107,13 +107,13 @@ class Database(ABC):
     def close(self) -> None: ...
 
     def reclaim(self) -> None:  # noqa: B027
-        """Clear erased content out of the database's own working files, where that can be asked for."""
+        """Remove erased content from the database's working files, if the database supports that."""
 
     def notify(self) -> None:  # noqa: B027 - with one server there is nobody to tell
-        """Tell other servers that the log has grown. It may be lost; they also poll."""
+        """Tell other servers that the log has grown. The notice may be lost, so they also poll."""
 
     def listen(self, on_notice: Callable[[], None]) -> None:  # noqa: B027
-        """Call `on_hint`, from another thread, when another server gives a hint."""
+        """Call `on_notice`, from another thread, when another server calls `notify`."""
 
 
 class Where:
@@ -156,6 +156,6 @@ def open_database(url: str, clock: Clock | None = None, *, create: bool = True) 
         from .postgres.database import Postgres
 
         return Postgres(url, clock)
-    if "://" not in url and "@" not in url:  # With an @ it may hold a password, and is not repeated.
+    if "://" not in url and "@" not in url:  # Do not print a URL with an @, which may hold a password.
         raise BadDatabase(f"Write a SQLite database as a URL: sqlite:///{url}")
     raise BadDatabase("The database must be sqlite:///PATH or postgresql://USER:PASSWORD@HOST:PORT/NAME.")

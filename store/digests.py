@@ -1,4 +1,4 @@
-"""The chain that ties each event to all before it. `docs/storage.md` gives the format."""
+"""The hash chain that links each event to all earlier ones. `docs/storage.md` gives the format."""
 
 import struct
 from hashlib import sha256
@@ -9,7 +9,7 @@ _LENGTHS = struct.Struct(">qqqqIIIII")
 
 
 def content_hash(salt: bytes, content: str) -> bytes:
-    """Salted, so that once the salt is erased the hash cannot confirm a guess at the content."""
+    """The hash is salted. After a purge erases the salt, the hash cannot be used to test a guess at the content."""
     return sha256(salt + content.encode()).digest()
 
 

@@ -18,7 +18,7 @@ MAX_LINE_BYTES = 32 * 1024 * 1024
 _BINARY = ("content_hash", "salt", "digest")
 _RECORD_TYPES = tuple[int, int, int, int, str, str, str, str, bytes | None, str | None, bytes | None, bytes]
 _ROWS_AT_ONCE = 16
-"""Of tables whose rows may be large."""
+"""The page size for attached tables, whose rows may be large."""
 
 
 class BadArchive(StoreError):
@@ -26,7 +26,7 @@ class BadArchive(StoreError):
 
 
 def write(db: Connection, out: BinaryIO, advance: Callable[[int], None]) -> list[Damage]:
-    """Copies the log as it is, and returns what is wrong with it."""
+    """Export the log unchanged, and return any damage found in it."""
 
     def line(document: object) -> None:
         out.write(msgspec.json.encode(document) + b"\n")
@@ -48,7 +48,7 @@ def write(db: Connection, out: BinaryIO, advance: Callable[[int], None]) -> list
 
 
 def read(db: Connection, source: BinaryIO, advance: Callable[[int], None]) -> list[Damage]:
-    """Loads an export into empty tables, and returns what is wrong with its chain."""
+    """Load an export into empty tables, and return any damage found in its hash chain."""
     lines = _documents(source)
     _check_header(next((document for _, _, document in lines), dict[str, Any]()))
     tables = {table.name: table for table in ATTACHED}

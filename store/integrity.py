@@ -17,10 +17,10 @@ _SLICE = 2000
 
 
 class Damage(NamedTuple):
-    """A fault in the log. The state of a stream that has one is unknown, and is never guessed."""
+    """A fault in the log. Onward treats the state of a damaged stream as unknown, and never guesses it."""
 
     stream: str | None
-    """None for events that are missing, whose streams nobody can name."""
+    """None for missing events, because their streams are unknown."""
     position: int
     problem: str
 
@@ -35,7 +35,7 @@ class Damage(NamedTuple):
 
 
 def fault_in(record: Record, previous_digest: bytes | None) -> str | None:
-    """`previous_digest` is None where the event before is missing, and then the link cannot be checked."""
+    """Describe what is wrong with a record. The link is not checked if `previous_digest` is None."""
     try:
         if previous_digest is not None and digests.link(previous_digest, *record[:9]) != record.digest:
             return "the event does not match its digest, so it was edited"
@@ -48,7 +48,7 @@ def fault_in(record: Record, previous_digest: bytes | None) -> str | None:
 
 
 class Chain:
-    """Follows records in the order of their positions."""
+    """Checks the hash chain. Pass the records to `follow` in order of position."""
 
     def __init__(self, position: int = 0, digest: bytes | None = b"") -> None:
         self.position = position
@@ -72,14 +72,14 @@ class Chain:
 
 
 def slices(db: Connection, after: int = 0) -> Iterator[list[Record]]:
-    """The whole log, in order, a bounded slice at a time."""
+    """Yield the whole log in order, in pages of limited size."""
     while records := log.page(db, Where().add("position > ?", after), "position", _SLICE)[0]:
         yield records
         after = records[-1].position
 
 
 def is_whole(db: Connection) -> bool:
-    """Whether no event is missing. It counts them all."""
+    """Whether every event is present. This counts the whole log, so it is slow."""
     return db.value("SELECT count(*) FROM onward_events") >= log.read_head(db).position
 
 

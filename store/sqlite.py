@@ -43,7 +43,8 @@ class SqliteConnection(Connection):
             return self._execute(sql, parameters).fetchall()
 
     def insert(self, table: str, columns: Iterable[str], rows: Sequence[Row], on_conflict: str = "") -> None:
-        # `executemany` lets go of the interpreter at every row, and then waits to get it back.
+        # Insert many rows in each statement. `executemany` releases the GIL for every row, and must wait to get it
+        # back.
         names = tuple(columns)
         for start in range(0, len(rows), _ROWS_AT_ONCE):
             some = rows[start : start + _ROWS_AT_ONCE]
@@ -76,7 +77,7 @@ class Sqlite(Database):
         self._idle: list[sqlite3.Connection] = []
         try:
             with suppress(FileExistsError):
-                path.touch(mode=0o600, exist_ok=False)  # Payloads and logs are for this user alone.
+                path.touch(mode=0o600, exist_ok=False)  # Only this user may read payloads and logs.
             self._writer = self._connect()
             self._writer.execute("PRAGMA journal_mode = WAL")
             self._writer.execute("PRAGMA temp_store = MEMORY")
@@ -129,8 +130,8 @@ class Sqlite(Database):
         )
         raw.execute("PRAGMA synchronous = FULL")
         raw.execute("PRAGMA fullfsync = ON")  # On macOS a plain fsync stops at the drive's cache.
-        raw.execute("PRAGMA wal_autocheckpoint = 8000")  # Pages that change often are then copied less often.
-        raw.execute("PRAGMA secure_delete = ON")  # Erased content must not linger in free pages.
+        raw.execute("PRAGMA wal_autocheckpoint = 8000")  # Checkpoint less often, to copy busy pages fewer times.
+        raw.execute("PRAGMA secure_delete = ON")  # Overwrite erased content in free pages.
         return raw
 
 

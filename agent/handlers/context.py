@@ -1,4 +1,4 @@
-"""What a Python handler can know of its attempt, and do with it."""
+"""`Context`: a Python handler's access to its attempt."""
 
 import threading
 from pathlib import Path
@@ -15,10 +15,10 @@ class Context:
         assignment = attempt.assignment
         self.id = assignment.id
         self.key = assignment.key
-        """The same across retries and resubmissions: the value to hand to outside services."""
+        """It stays the same across retries and resubmissions. Give it to outside services as an idempotency key."""
         self.attempt_id = assignment.attempt_id
         self.attempt = assignment.attempt
-        """Its number, from 1."""
+        """The attempt's number, starting at 1."""
         self.kind = assignment.kind
         self.queue = assignment.queue
         self.route = assignment.route
@@ -32,9 +32,9 @@ class Context:
         """The tasks that it waited for, by their ids."""
         self.scheduled_for = assignment.scheduled_for
         self.requests = 0
-        """How many `count_request` has counted."""
+        """The number of calls to `count_request` so far."""
         self.saw_cancellation = False
-        """The handler was told to stop, so its return is not taken for success."""
+        """True once the handler has been told to stop. Its return value then does not count as a success."""
         self._attempt = attempt
         self._request_limit = request_limit
         self._counting = threading.Lock()
@@ -54,7 +54,7 @@ class Context:
 
     @property
     def cancelled(self) -> bool:
-        """Whether the work must end: the task was cancelled or timed out, or the agent is leaving."""
+        """Whether the work must end: the task was cancelled or timed out, or the agent is stopping."""
         return self.wait(0)
 
     def wait(self, seconds: float | None = None) -> bool:
@@ -65,7 +65,7 @@ class Context:
 
     @property
     def requests_left(self) -> int | None:
-        """Of the task's `retry.max_requests`, over all its attempts. None if it has no limit."""
+        """How much of `retry.max_requests` is left, counted over all attempts. None if there is no limit."""
         return None if self._request_limit is None else self._request_limit - self.requests
 
     def count_request(self) -> None:

@@ -21,12 +21,12 @@ from ...protocol.work import Error, RetryAfter
 
 _LONGEST_CHAIN = 20
 _RETRY_AFTER = TypeAdapter[Any](RetryAfter)
-# Disconnects whose own names do not say so.
+# Connection errors that `classify` does not recognise by name.
 _DISCONNECTS = frozenset({"ChunkedEncodingError", "IncompleteRead", "gaierror", "SSLEOFError"})
 
 
 class TaskError(Exception):
-    """Raised `from` an HTTP error, it carries that error's status and Retry-After."""
+    """If it is raised `from` an HTTP error, the report includes that error's status and Retry-After."""
 
     kind: ClassVar[ErrorKind] = "unknown"
     retry_after: float | str | datetime | None = None
@@ -39,9 +39,8 @@ class TaskError(Exception):
 class TryLater(TaskError):
     """Asks for a retry.
 
-    It is granted if `nothing_written` is true of the whole attempt, or the task is `idempotent` or has
-    `verify`. Otherwise the task is in doubt. `retry_after` may be a Retry-After header as it came.
-    """
+    The task is retried if the whole attempt wrote nothing (`nothing_written`), or if it is `idempotent` or has
+    `verify`. Otherwise it is in doubt. `retry_after` can be the unparsed value of a Retry-After header."""
 
     kind = "transient"
 
@@ -57,13 +56,13 @@ class TryLater(TaskError):
 
 
 class GiveUp(TaskError):
-    """Fails the task for good."""
+    """Fails the task, with no retry."""
 
     kind = "permanent"
 
 
 class Reject(Exception):
-    """Turns the work down. `redo` names the stage to go back to, whose next round is given `note`."""
+    """Rejects the work. `redo` names the stage to go back to, and its next round receives `note`."""
 
     def __init__(self, note: str = "", *, redo: str | None = None, result: object = None) -> None:
         super().__init__(note)
@@ -72,7 +71,7 @@ class Reject(Exception):
 
 
 class RequestsSpent(TryLater):
-    """One more request would pass the task's `retry.max_requests`."""
+    """One more request would exceed the task's `retry.max_requests`."""
 
 
 class BadPayload(GiveUp):
@@ -80,7 +79,7 @@ class BadPayload(GiveUp):
 
 
 def describe(raised: BaseException, requests: int = 0) -> Error:
-    """Effects are unknown unless the handler says otherwise: it may have written before a connection failed."""
+    """Build the reported error. Its effects are unknown unless the handler says that it wrote nothing."""
     chain = list(_chain(raised, _wrapped))
     told = chain[0] if isinstance(chain[0], TaskError) else None
     status, header = next(filter(None, map(_response, chain)), (None, None))
@@ -96,7 +95,7 @@ def describe(raised: BaseException, requests: int = 0) -> Error:
 
 
 def traceback_of(raised: BaseException) -> str:
-    """From the handler's own frame down."""
+    """The traceback, without Onward's frames above the handler."""
     frames = raised.__traceback__
     while frames and frames.tb_frame.f_globals.get("__package__") == __package__:
         frames = frames.tb_next
@@ -104,7 +103,7 @@ def traceback_of(raised: BaseException) -> str:
 
 
 def redacted(text: str) -> str:
-    """Without the credentials and query string of any URL, whole or from its path on."""
+    """Remove the credentials and the query string from every URL or URL path in the text."""
 
     def clean(word: re.Match[str]) -> str:
         address, mark, query = re.sub(r"(?<=://)[^/]*@", "", word[0]).partition("?")
@@ -125,13 +124,13 @@ def _chain(raised: BaseException, inner: Callable[[BaseException], BaseException
 
 
 def ungrouped(error: BaseException) -> BaseException:
-    """A task group wraps even a lone error."""
+    """Unwrap an exception group that holds only one error."""
     members = cast(Any, error).exceptions if isinstance(error, BaseExceptionGroup) else ()
     return ungrouped(members[0]) if len(members) == 1 else cast(BaseException, error)
 
 
 def _wrapped(error: BaseException) -> BaseException | None:
-    # Not `__context__`: a bug in an `except` block is no transient error.
+    # Ignore `__context__`, so that a bug in an `except` block is not classed as a transient error.
     if isinstance(error, URLError) and isinstance(error.reason, BaseException):
         return error.reason
     return error.__cause__
@@ -151,8 +150,8 @@ def _message(chain: list[BaseException]) -> str:
 
 
 def _response(error: BaseException) -> tuple[int, object] | None:
-    """The status and Retry-After of the reply that an error stands for."""
-    with suppress(Exception):  # These are other people's properties.
+    """The HTTP status and Retry-After header, if the error comes from an HTTP reply."""
+    with suppress(Exception):  # Another library's properties may raise anything.
         response: Any = getattr(error, "response", None)
         if isinstance(response, dict):  # botocore
             facts = cast(Any, response)["ResponseMetadata"]
@@ -177,14 +176,14 @@ def _is_network(reason: BaseException) -> bool:
 
 
 def _understood_type(chain: list[BaseException]) -> str | None:
-    """The nearest class name, of the error or of one that it wraps, from which the server can tell a cause."""
+    """The first class name in the chain of errors that the server can classify."""
     for outer, error in zip([None, *chain], chain, strict=False):
         names = [each.__name__ for each in type(error).__mro__]
         name = next((each for each in names if classify(None, None, each)[1]), None)
         unreachable = isinstance(outer, URLError) and _is_network(error)
         if name is None and not unreachable and _DISCONNECTS.isdisjoint(names):
             continue
-        # The libraries report a bad certificate as a failure to connect, which waiting will not cure.
+        # Libraries report a bad certificate as a connection error, but a retry cannot fix it.
         beneath = _chain(error, lambda each: each.__cause__ or each.__context__)
         if any(isinstance(each, ssl.SSLCertVerificationError) for each in beneath):
             return "CertificateError"

@@ -1,4 +1,4 @@
-"""Fits a user's function to a task: which parameter takes the payload, as what type, and which the context."""
+"""Inspects a user's function to find the parameters for the payload and the context, and the payload's type."""
 
 import inspect
 from collections.abc import Callable
@@ -16,7 +16,7 @@ _CONTEXT_NAMES = ("ctx", "context")
 
 
 class Function:
-    """Raises `TypeError` for a function that no task could be given to."""
+    """A user's function. Raises `TypeError` if its signature cannot be used for a task."""
 
     def __init__(self, function: Callable[..., Any]) -> None:
         self._function = function

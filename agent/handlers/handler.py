@@ -1,4 +1,4 @@
-"""The runner and the read-back that are Python functions."""
+"""Python functions as runners and as read-backs."""
 
 import asyncio
 import inspect
@@ -52,7 +52,7 @@ class FunctionReader:
         self.function = Function(function)
 
     async def __call__(self, assignment: Assignment, attempt: Attempt, /) -> Reading:
-        # A read-back writes nothing, so one that hangs can be left behind.
+        # A read-back writes nothing, so it is safe to abandon one that hangs.
         context = Context(attempt, None)
         value, raised = await _call(self.function, attempt, context, Threads(), interruptible=True)
         if context.saw_cancellation:
@@ -80,7 +80,7 @@ class VerifiedHandler(Verified):
 
     async def __call__(self, assignment: Assignment, attempt: Attempt, /) -> Ending:
         if assignment.verify and assignment.may_run:
-            try:  # Or a bad payload would break the read-back, and pass for "cannot tell".
+            try:  # Check the payload first. Otherwise a bad one would be reported as "cannot tell".
                 for function in self._functions:
                     function.parse(assignment.payload_json)
             except BadPayload as error:
@@ -91,7 +91,7 @@ class VerifiedHandler(Verified):
 async def _call(
     function: Function, attempt: Attempt, context: Context, threads: Threads, *, interruptible: bool
 ) -> tuple[object, BaseException | None]:
-    """An async function runs in the caller's own task, so it costs no hop."""
+    """Return the function's result and exception. For speed, an async function runs in the current asyncio task."""
     task = asyncio.current_task()
     assert task
 
@@ -106,7 +106,7 @@ async def _call(
             with attempt.when_stopped(interrupt):
                 value, raised = (call(), None) if function.is_async else await threads.run(call)
                 if inspect.isawaitable(value):
-                    interruptible = True  # A plain wrapper may hide an async function.
+                    interruptible = True  # A plain function may wrap an async one.
                     if attempt.is_stopping and not scope.expired():
                         interrupt()
                     value = await value
@@ -122,7 +122,7 @@ async def _call(
 
 
 def _rejected(rejection: Reject) -> Ending:
-    """A part that cannot be sent is left out and named, since the verdict stands without it."""
+    """Report a rejection. An invalid `redo` or `result` is left out, and the note says so."""
     fields: dict[str, object] = {"outcome": "rejected"}
     notes: list[str] = []
     for name, value in (("redo", rejection.redo), ("result", rejection.result)):

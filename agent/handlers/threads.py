@@ -1,4 +1,4 @@
-"""Keeps count of the threads that work for an attempt, since nothing can end one from outside."""
+"""Tracks an attempt's threads. A thread cannot be killed, so the attempt must wait for them to end."""
 
 import asyncio
 import threading
@@ -14,7 +14,7 @@ _current: ContextVar["Threads"] = ContextVar("onward_threads")
 
 
 class Threads:
-    """Made in an asyncio task, it also counts what that task and its children give to a `CountingExecutor`."""
+    """Also tracks work that the current asyncio task and its children give to a `CountingExecutor`."""
 
     def __init__(self) -> None:
         self._running: set[Future[Any]] = set()
@@ -25,7 +25,7 @@ class Threads:
         work.add_done_callback(self._running.discard)
 
     async def run(self, call: Callable[[], object]) -> tuple[object, BaseException | None]:
-        """What `call` returned or raised. Its thread is a daemon, so that a hung one cannot keep the agent alive."""
+        """Return the result and exception of `call`. It runs on a daemon thread, which cannot block the exit."""
         outcome: Future[tuple[object, BaseException | None]] = Future()
         outcome.set_running_or_notify_cancel()
 
@@ -45,7 +45,7 @@ class Threads:
 
 
 class CountingExecutor(ThreadPoolExecutor):
-    """A loop's default executor. Cancelling `asyncio.to_thread` leaves its thread at work, and this tells."""
+    """The event loop's default executor. It tracks `asyncio.to_thread` calls, which keep running after cancellation."""
 
     def submit(self, fn: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> Future[T]:
         work = super().submit(fn, *args, **kwargs)

@@ -1,1 +1,1 @@
-"""Runs shell commands, and everything that they start."""
+"""Runs shell commands, and controls the processes that they start."""

@@ -29,7 +29,7 @@ def read_json_text(path: Path, max_bytes: int) -> str | None:
         if not path.is_file():
             raise ValueError("it is not a regular file")
         with path.open("rb") as file:
-            data = file.read(4 * max_bytes + 1)  # As UTF-32, the same text takes four times the room.
+            data = file.read(4 * max_bytes + 1)  # The file may be UTF-32, which is up to four times larger.
     except OSError as error:
         raise ValueError(f"it cannot be read: {error.strerror}") from None
     if len(data) > 4 * max_bytes:
@@ -41,7 +41,7 @@ def read_json_text(path: Path, max_bytes: int) -> str | None:
 
 
 def overridden(by_exit: Ending, result_file: Path) -> Ending:
-    """The ending once the result file has had its say. `ValueError` names what is wrong with the file."""
+    """Apply the result file to the ending that the exit status gave. Raises `ValueError` if the file is invalid."""
     text = read_json_text(result_file, limits.MAX_JSON_BYTES)
     if text is None:
         return by_exit
@@ -77,7 +77,7 @@ class ProgressFile:
         self._attempt = attempt
         self._sent: str | None = None
         self.problem: str | None = None
-        """Why its present content was not sent. While the script runs, it may be half-written."""
+        """Why the current content was not sent. While the script runs, the file may be half written."""
 
     def check(self) -> None:
         try:

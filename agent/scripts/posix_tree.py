@@ -1,4 +1,4 @@
-"""A script and all that it starts, on POSIX: held together by `supervisor.py`."""
+"""A script's process tree on POSIX. `supervisor.py` controls it."""
 
 import asyncio
 import os
@@ -31,7 +31,7 @@ class ProcessTree:
                 *_SUPERVISOR,
                 *arguments,
                 pass_fds=[theirs.fileno()],
-                start_new_session=True,  # Out of reach of Ctrl-C at the agent's terminal.
+                start_new_session=True,  # Ctrl-C in the agent's terminal must not reach it.
                 **launch.options(),
             )
         except BaseException:
@@ -47,7 +47,7 @@ class ProcessTree:
             self._control.send(b"!")
 
     def collect(self) -> int | None:
-        """After the exit: the script's status, or None if it was `end` that ended it."""
+        """Call after the exit. Returns the script's status, or None if `end` stopped it."""
         said = b""
         with self._control, suppress(OSError):
             said = self._control.recv(64)
@@ -55,7 +55,7 @@ class ProcessTree:
         if len(numbers) == 2:
             return numbers[1]
         supervisor_status = self.transport.get_returncode()
-        if supervisor_status and numbers:  # The supervisor was killed, and its work falls to us.
+        if supervisor_status and numbers:  # The supervisor was killed, so kill the script here.
             with suppress(OSError):
                 os.killpg(numbers[0], signal.SIGKILL)
         return supervisor_status or None

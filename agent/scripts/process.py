@@ -20,7 +20,7 @@ class Launch:
     environment: Mapping[str, str]
     stdin: IO[bytes]
     folder: Path
-    """The attempt's own files, to be removed even if the agent dies."""
+    """The attempt's temporary files. They are removed even if the agent dies."""
     kill_after: float
     errors_apart: bool
 
@@ -31,7 +31,7 @@ class Launch:
 
 
 class Listener(asyncio.SubprocessProtocol):
-    """Tells the exit from the end of the output, which a child left behind can put off for ever."""
+    """Reports the exit and the end of the output separately, because a child process can keep the pipe open."""
 
     def __init__(self, on_output: Callable[[bytes], None], on_errors: Callable[[bytes], None] | None = None) -> None:
         self.errors_apart = on_errors is not None
@@ -52,7 +52,7 @@ class Listener(asyncio.SubprocessProtocol):
 
 
 def checked_encoding(name: str) -> str:
-    """The usual name of an encoding that can read any bytes at all."""
+    """Return the encoding's standard name. Raises `ValueError` unless it can decode any bytes."""
     try:
         "text".encode(name)
         _decoder(name).decode(b"text\xff", final=True)

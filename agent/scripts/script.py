@@ -34,9 +34,9 @@ LAST_OUTPUT = 1.0
 _CONTEXT, _RESULT, _PROGRESS = "context.json", "result.json", "progress.json"
 ARTIFACTS = "artifacts"
 MAX_EVIDENCE = 64 * limits.KIB
-"""Characters."""
+"""In characters."""
 
-# Many runtimes exit 1 when they crash, which would pass for "absent" and permit a second run.
+# Many runtimes exit 1 when they crash. That must not be read as "absent", which would allow a second run.
 _SIGNS_OF_A_CRASH = (
     r'Traceback \(most recent call last\)|^  File ".{1,500}", line \d|: No module named ',  # Python
     r"^[ \t]{1,8}at .{1,500}:\d|^Node\.js v\d|^Exception in thread |^Error: Could not find or load",  # Node, Java
@@ -54,7 +54,7 @@ class Started(NamedTuple):
     folder: Path
 
     async def follow(self, attempt: Attempt) -> int | None:
-        """The exit status, or None if it had to be ended. Returns once the whole tree has, even when cancelled."""
+        """Wait for every process, even if cancelled. Return the exit status, or None if the script was stopped."""
         tree, listener, progress = self.tree, self.listener, ProgressFile(self.folder / _PROGRESS, attempt)
         try:
             with attempt.when_stopped(tree.end):
@@ -105,7 +105,7 @@ class ShellCommand:
         return Started(await ProcessTree.start(launch, listener), listener, folder)
 
     def _readable(self, payload: str) -> str:
-        # A script that writes GBK reads GBK too, and would garble UTF-8. Escapes read the same in both.
+        # A script that writes GBK also reads GBK, and would misread UTF-8. JSON escapes are the same in both.
         if self._encoding == "utf-8":
             return payload
         return re.sub(r"[^\x00-\x7f]+", lambda found: json.dumps(found[0])[1:-1], payload)
@@ -130,7 +130,7 @@ class Script(ShellCommand):
 
 
 def _interrupted(ending: Ending, result_file: Path) -> Ending:
-    """Whatever its result file says, nobody knows how far a script that was ended got."""
+    """Keep only the result from a stopped script's result file, because its outcome cannot be trusted."""
     with suppress(ValueError):
         if result := overridden(ending, result_file).result:
             return ending.model_copy(update={"result": result})
@@ -170,7 +170,7 @@ def _signal_of(status: int) -> int | None:
 
 
 class ScriptReader(ShellCommand):
-    """Exit 0 is found, with standard output as the evidence. Exit 1 is absent, unless it crashed."""
+    """Exit 0 means found, and standard output is the evidence. Exit 1 means absent, unless the output shows a crash."""
 
     async def __call__(self, assignment: Assignment, attempt: Attempt, /) -> Reading:
         output, errors = _Answer(self._encoding, attempt), _Answer(self._encoding, attempt)

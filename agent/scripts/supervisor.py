@@ -1,12 +1,11 @@
-"""Stands between an agent and one script on POSIX, and leaves none of the script's processes behind.
+"""Runs one script on POSIX, and makes sure that none of the script's processes is left running.
 
-It is a program of its own, so that it can act after the agent was killed. It starts once for each
-attempt, so it imports little, and only from the standard library.
+It is a separate program, so that it still works after the agent is killed. It starts once for each attempt, so it
+imports only a few standard modules.
 
-Its arguments are CONTROL KILL_AFTER FOLDER COMMAND. CONTROL is a socket to the agent: a byte on it
-asks for the script's end, and its closing means that the agent is gone. The supervisor writes to it
-the script's pid and then, if the script ended by itself, its exit status.
-"""
+Its arguments are CONTROL KILL_AFTER FOLDER COMMAND. CONTROL is a socket to the agent. A byte on it means "end the
+script", and a closed socket means that the agent is gone. The supervisor writes the script's pid to it, and then the
+exit status if the script ended by itself."""
 
 import os
 import select
@@ -18,7 +17,7 @@ from contextlib import suppress
 assert sys.platform != "win32"
 
 LINGER = 0.5
-"""Seconds for what a finished script left running, such as a `tee`, to end by itself."""
+"""Seconds to wait for processes that a finished script left running, such as `tee`."""
 KILL_ORPHANS_AFTER = 1.0
 _PR_SET_CHILD_SUBREAPER = 36
 
@@ -37,7 +36,7 @@ class Supervisor:
             ["/bin/sh", "-c", command],
             os.environ,
             setpgroup=0,
-            setsigdef=(signal.SIGPIPE, signal.SIGXFSZ),  # Python ignores these, which children inherit.
+            setsigdef=(signal.SIGPIPE, signal.SIGXFSZ),  # Python ignores these; restore the defaults.
         )
         self._tell(self._script)
 
@@ -81,7 +80,7 @@ class Supervisor:
         self._reap()
 
     def _reap(self) -> bool:
-        """Whether any child is left."""
+        """Collect the children that have exited, and return whether any is left."""
         try:
             while (child := os.waitpid(-1, os.WNOHANG))[0]:
                 if child[0] == self._script:
@@ -112,7 +111,7 @@ def _send(target: int, number: int) -> bool:
 
 
 def _signal_pipe() -> int:
-    """Readable when a child has ended. Signals that were meant for the agent are let pass."""
+    """A pipe that becomes readable when a child exits. Stop signals are for the agent, so they are ignored."""
     reader, writer = os.pipe()
     os.set_blocking(writer, False)
     signal.set_wakeup_fd(writer, warn_on_full_buffer=False)
@@ -130,7 +129,7 @@ def _adopt_orphans() -> None:
 
 
 def _descendants() -> list[tuple[int, int]]:
-    """The pid and process group of each."""
+    """The pid and process group of each descendant."""
     children: dict[int, list[tuple[int, int]]] = {}
     for pid, parent, group in _processes():
         children.setdefault(parent, []).append((pid, group))
@@ -141,7 +140,7 @@ def _descendants() -> list[tuple[int, int]]:
 
 
 def _processes() -> list[tuple[int, ...]]:
-    """The pid, parent and process group of each."""
+    """The pid, parent and process group of every process."""
     if sys.platform != "linux":
         import subprocess
 
@@ -156,7 +155,7 @@ def _processes() -> list[tuple[int, ...]]:
 
 
 def main(control: str, kill_after: str, folder: str, command: str) -> None:
-    # A busy agent's descriptors go higher than `select` can watch.
+    # Use a low descriptor number, because `select` cannot watch high ones.
     low = os.dup(int(control))
     os.close(int(control))
     supervisor = Supervisor(low, command)

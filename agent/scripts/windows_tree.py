@@ -1,4 +1,4 @@
-"""A script and all that it starts, on Windows: held in a job that ends when the agent's handle closes."""
+"""A script's process tree on Windows: a job object, which is killed when the agent's handle closes."""
 
 import asyncio
 import ctypes
@@ -53,8 +53,8 @@ class ProcessTree:
 
     @classmethod
     async def start(cls, launch: Launch, listener: Listener) -> Self:
-        # Suspended, so that it starts nothing before it is in the job. A hidden console of its own
-        # keeps Ctrl-C at the agent's from it.
+        # Start it suspended, so that it is in the job before it starts any child. Give it a hidden console, so that
+        # Ctrl-C in the agent's console does not reach it.
         transport, _ = await asyncio.get_running_loop().subprocess_shell(
             lambda: listener,
             launch.command,
@@ -77,7 +77,7 @@ class ProcessTree:
             _kernel.TerminateJobObject(self._job, 1)
 
     def collect(self) -> int | None:
-        """After the exit: the script's status, or None if it was `end` that ended it."""
+        """Call after the exit. Returns the script's status, or None if `end` stopped it."""
         _kernel.CloseHandle(self._job)
         return None if self._was_ended else self.transport.get_returncode()
 

@@ -1,1 +1,1 @@
-"""The commands that work straight on the database, with no server."""
+"""The commands that open the database directly, without a server."""

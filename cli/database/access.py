@@ -1,4 +1,4 @@
-"""What the commands that work straight on the database share."""
+"""Helpers for the commands that open the database directly."""
 
 import getpass
 import logging
@@ -12,7 +12,7 @@ from ...store.database import Database, open_database
 
 @contextmanager
 def opened(url: str) -> Generator[Database]:
-    """A database that has a log of the current format."""
+    """Open an existing database, and check that it has the current format."""
     logging.getLogger("psycopg.pool").setLevel(logging.ERROR)
     with closing(open_database(url, create=False)) as database:
         with database.read() as db:
@@ -28,8 +28,8 @@ def log_length(database: Database) -> int:
 
 
 def local_actor() -> str:
-    """No token is involved, so the history names the system's user."""
+    """The actor for events. These commands use no token, so it is the operating system's user."""
     user = "unknown"
     with suppress(OSError, KeyError):
         user = getpass.getuser()
-    return storable(f"local/{user}")  # No token's name has a slash.
+    return storable(f"local/{user}")  # A token's name cannot contain a slash, so the two never clash.

@@ -101,7 +101,7 @@ def _report(done: "Restored", verb: str, as_json: bool) -> None:
 
 @contextmanager
 def _created(file: Path) -> Generator[BinaryIO]:
-    """Only a whole export ever has the name, and only this user can read it."""
+    """Write to a private temporary file, and rename it only when the export is complete."""
     if str(file) == "-":
         yield sys.stdout.buffer
         return

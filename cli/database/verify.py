@@ -101,7 +101,7 @@ def _print(report: "Report") -> None:
 
 
 def _side_by_side(name: str, replay: "Profile", view: "Profile") -> list[tuple[str, Cell, Cell]]:
-    """Counts and statuses always; the other rates and distributions where they differ."""
+    """Table rows for one view. Row counts and statuses are always listed; other figures only if they differ."""
 
     def rate(side: "Profile", column: str) -> str:
         return f"{side.non_null[column] / (side.rows or 1):.1%} ({side.non_null[column]:,})"

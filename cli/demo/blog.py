@@ -1,4 +1,4 @@
-"""A publishing service on loopback that fails to order. It never spots a repeat, so each write counts."""
+"""A fake blog on localhost that can be told to fail. It does not detect repeats, so every write is counted."""
 
 import json
 import threading
@@ -21,17 +21,17 @@ class Blog:
 
     def __init__(self) -> None:
         self.requests = Counter[str]()
-        """By key, the requests to publish. `writes` has those that took effect."""
+        """Publish requests by key. `writes` counts those that took effect."""
         self.writes = Counter[str]()
         self.refusals = deque[Refusal]()
-        """For the next requests to publish."""
+        """The next publish requests get these replies, one each."""
         self.outage: Refusal | None = None
-        """For every request."""
+        """If set, every request gets this reply."""
         self.loses_replies = False
         self.lag = 0.0
-        """Seconds until a write shows."""
+        """Seconds before a write becomes visible."""
         self.answering = threading.Event()
-        """While it is clear, a write takes effect and its reply is held."""
+        """While this is not set, a write takes effect but its reply is delayed."""
         self.answering.set()
         self._shows_at: dict[str, float] = {}
         self._lock = threading.Lock()

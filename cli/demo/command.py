@@ -1,5 +1,3 @@
-"""`onward demo`."""
-
 import signal
 import sys
 import time
@@ -19,7 +17,7 @@ def demo() -> None:
     from .scenes import back_in_time, bad_migration, first_task, overload, waited_for_ever
     from .stage import SceneFailed, Stage
 
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that the agents are stopped too.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # Clean up on SIGTERM too.
     with ExitStack() as cleanup:
         folder = Path(cleanup.enter_context(TemporaryDirectory(prefix="onward-demo-")))
         database = f"sqlite:///{folder / 'onward.db'}"

@@ -1,4 +1,4 @@
-"""What a scene plays on: a temporary server, real agents, and a narrator."""
+"""Helpers for scenes: they start agents, run commands and print the story."""
 
 import os
 import shlex
@@ -43,13 +43,13 @@ class Stage:
         say(f"\n{text}")
 
     def onward(self, *arguments: str, exits: int = 0) -> None:
-        """Run a command as a user would, in full view."""
+        """Print a command, run it, and check its exit status."""
         console().print(Text(f"$ onward {shlex.join(arguments)}", "cyan"))
         done = subprocess.run([*_ONWARD, *arguments], env=self.environment, stderr=subprocess.STDOUT, cwd=self.folder)
         self.check(done.returncode == exits, f"that command should exit {exits}, not {done.returncode}")
 
     def sql(self, statement: str, *, refused: bool = False) -> None:
-        """Run a statement behind the server's back."""
+        """Run SQL directly on the database, without the server."""
         console().print(Text(f"sql> {statement}", "cyan"))
         with closing(sqlite3.connect(self.database.removeprefix("sqlite:///"), isolation_level=None)) as raw:
             try:

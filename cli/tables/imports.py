@@ -1,5 +1,3 @@
-"""`onward import`."""
-
 import os
 import shlex
 from dataclasses import dataclass
@@ -93,7 +91,7 @@ def import_tasks(
 
 
 def _name(location: str, table: str | None) -> str:
-    """The end of a URL is its database's name. What may hold a password is left out."""
+    """The file's or database's name, without any part that may hold a password."""
     last = PurePath(location.partition("?")[0]).name if "://" in location else PurePath(location).name
     return (
         ".".join(filter(None, ["" if "@" in last or "=" in last else PurePath(last).stem.strip(), table])) or "source"

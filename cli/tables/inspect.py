@@ -1,5 +1,3 @@
-"""`onward inspect`."""
-
 from datetime import UTC, datetime
 
 import typer

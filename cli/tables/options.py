@@ -30,7 +30,7 @@ class SourceOptions:
     ] = None
 
     def open(self, location: str) -> Source:
-        _ = self.zone  # A misspelled zone is refused before any long read.
+        _ = self.zone  # Check the time zone before the long read starts.
         return open_source(location, table=self.table, encoding=self.encoding)
 
     def time_reader(self, column: str) -> TimeReader:

@@ -1,5 +1,3 @@
-"""`onward reconcile`."""
-
 from dataclasses import replace
 from typing import Annotated
 
@@ -99,13 +97,13 @@ def _column(column: Column) -> tuple[str, str, str, str]:
 
 
 def _rate(filled: int, rate: float | None) -> str:
-    # Rounded down, so that 100% means all.
+    # Round down, so that 100% means every record.
     return "" if rate is None else f"{int(round(rate * 1000, 6)) / 10:g}% ({filled:,})"
 
 
 def _shifts(column: Column) -> list[tuple[str, str, str, str]]:
     values = column.distribution or []
-    if len(values) * 2 > max(column.filled_before, column.filled_after):  # Ids and times: the records say it better.
+    if len(values) * 2 > max(column.filled_before, column.filled_after):  # Mostly unique values, such as ids.
         return []
     moved = [each for each in values if each.before != each.after]
     rows = [(column.name, _value(each.value), f"{each.before:,}", f"{each.after:,}") for each in moved[:_SHIFTS_SHOWN]]

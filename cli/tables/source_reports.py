@@ -1,4 +1,4 @@
-"""What `inspect` and `import` print alike: the mapping, findings and progress."""
+"""Output that `inspect` and `import` share: the mapping, the findings and progress."""
 
 from collections.abc import Callable, Generator, Iterable, Mapping
 from contextlib import ExitStack, contextmanager
@@ -16,7 +16,7 @@ Location = Annotated[str, typer.Argument(metavar="SOURCE", help="A file, or a da
 
 @contextmanager
 def steps() -> Generator[Progress]:
-    """One progress bar for each step, in turn."""
+    """Show one progress bar for each step. A new step closes the bar of the one before."""
     with ExitStack() as stack:
         current: dict[str, Callable[[int], None]] = {}
 

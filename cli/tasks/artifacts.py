@@ -1,5 +1,3 @@
-"""`onward artifacts`."""
-
 import hashlib
 import os
 import sys
@@ -44,7 +42,7 @@ def artifacts(
 
 
 def _download(client: Client, task_id: str, files: Sequence[Artifact], folder: Path, as_json: bool) -> None:
-    """Exits 1 unless every file is there."""
+    """Save the files, and exit 1 if any could not be saved."""
     try:
         folder.mkdir(parents=True, exist_ok=True)
     except OSError as error:

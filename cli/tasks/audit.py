@@ -1,5 +1,3 @@
-"""`onward audit`."""
-
 from datetime import datetime
 from typing import Annotated
 

@@ -29,7 +29,7 @@ _LISTED = 20
 
 
 def submit_file(client: Client, tasks: Mapping[int, Mapping[str, Any]], wait: bool, as_json: bool) -> None:
-    """Takes the tasks by their row numbers. Exits 1 if a task is refused, or with `wait`, does not succeed."""
+    """Submit `tasks`, which are keyed by row number. Exit 1 if one is refused or, with `wait`, does not succeed."""
     results = _submit(client, list(tasks.values()))
     refused = [(number, each) for number, each in zip(tasks, results, strict=True) if not each.ok]
     for number, each in refused[:_LISTED]:
@@ -47,7 +47,7 @@ def submit_file(client: Client, tasks: Mapping[int, Mapping[str, Any]], wait: bo
 
 
 def _submit(client: Client, tasks: Sequence[Mapping[str, Any]]) -> list[ItemResult]:
-    # A graph may be larger than one request, so each task is sent after those that it names.
+    # The tasks may need several requests, so send each task after its dependencies.
     graph = [edges(each) for each in tasks]
     order, cycles = in_order(graph)
     results = {n: ItemResult(id=graph[n][0], status=422, code=why.code, detail=str(why)) for n, why in cycles.items()}
@@ -60,7 +60,7 @@ def _submit(client: Client, tasks: Sequence[Mapping[str, Any]]) -> list[ItemResu
 
 
 def _wait(client: Client, ids: Sequence[str]) -> list[Standing]:
-    """Until each has ended, or cannot go on without a person."""
+    """Wait until every task has ended or needs a person."""
     known: dict[str, Standing] = {}
     announced: set[str] = set()
     with progress_bar("running", len(ids)) as advance:
@@ -84,7 +84,7 @@ def _wait(client: Client, ids: Sequence[str]) -> list[Standing]:
 
 def _all_stopped(client: Client, tasks: Sequence[Standing | None]) -> bool:
     known = [each for each in tasks if each and each.status not in FINAL]
-    known.sort(key=lambda each: each.gate == "dependency_pending")  # The ones that cost a request come last.
+    known.sort(key=lambda each: each.gate == "dependency_pending")  # These need an extra request, so check them last.
     return None not in tasks and all(needs_a_person(client, each.id, each.gate) for each in known)
 
 

@@ -31,7 +31,7 @@ Record = dict[str, Any]
 
 
 def read_submissions(location: str, options: SourceOptions, shared: Mapping[str, Any]) -> dict[int, Record]:
-    """By row number, with `shared` filling the gaps. If a cell cannot be read, none is given."""
+    """Return the tasks by row number. `shared` fills empty cells. If any cell cannot be read, raise `BadUse`."""
     with options.open(location) as source, progress_bar("reading", source.estimated_rows) as advance:
         tasks: dict[int, Record] = {}
         for number, record in _json_records(source) if isinstance(source, JsonSource) else _table_records(source):
@@ -50,7 +50,7 @@ def read_submissions(location: str, options: SourceOptions, shared: Mapping[str,
     for number, record in tasks.items():
         tasks[number] = task = {**shared, **record}
         if "tags" in shared and isinstance(own := record.get("tags"), list | tuple):
-            task["tags"] = [*shared["tags"], *own]  # Or `list --tag` would miss the tasks that have tags of their own.
+            task["tags"] = [*shared["tags"], *own]  # Keep both, so that `list --tag` finds every task.
         move_max_attempts(task)
     return tasks
 
@@ -80,7 +80,7 @@ def _table_records(source: Source) -> Iterator[tuple[int, Record]]:
 
 
 def _json_records(source: JsonSource) -> Iterator[tuple[int, Record]]:
-    """JSON has types of its own, and tells "" from null. The server judges what is not text."""
+    """JSON values already have types, and "" differs from null, so they are not read as table cells."""
     for number, text in source.records():
         found = members(text) or {}
         pairs = zip(_fields(source, list(found)), found.values(), strict=True)
@@ -101,7 +101,7 @@ def _parser(field: str, records: Iterable[Record], options: SourceOptions) -> Ca
 
 
 def _parse(record: Record, parsers: Mapping[str, Callable[[Any], Any]]) -> Iterator[str]:
-    """Parses in place, and gives the problems."""
+    """Parse the cells in place, and yield a message for each one that cannot be read."""
     for field, cell in record.items():
         if cell is None or cell == "" or isinstance(cell, list | dict) or not _field(field):
             continue
@@ -112,7 +112,7 @@ def _parse(record: Record, parsers: Mapping[str, Callable[[Any], Any]]) -> Itera
 
 
 def _json_or_text(cell: Cell) -> RawJson | str:
-    """Text that is no JSON is a string. What only begins as JSON stays text here, to be reported with its row."""
+    """Text that is not JSON becomes a JSON string. Broken JSON is returned unchanged, so that `_parse` reports it."""
     if not isinstance(cell, str):
         return as_json(cell)
     try:
@@ -139,13 +139,13 @@ def _list(cell: Cell) -> list[Any]:
             return RawJson.parse(text).value
         except ValueError:
             pass
-    if text[:1] + text[-1:] in ("[]", "{}"):  # As Python and PostgreSQL print lists.
+    if text[:1] + text[-1:] in ("[]", "{}"):  # A list as Python or PostgreSQL prints it.
         return [name for part in text[1:-1].split(",") if (name := part.strip().strip("'\""))]
     return [name for part in _SEPARATOR.split(text) if (name := part.strip())]
 
 
 def _plain_number(cell: Cell) -> str:
-    """Without a spreadsheet's formatting. 1,200 stays, since it is 1.2 in many countries."""
+    """Remove a spreadsheet's number formatting. "1,200" is not changed, because it means 1.2 in many countries."""
     text = fold(_text(cell)).replace("−", "-")
     if re.fullmatch(r"-?\d+(\.\d+)?e[+-]?\d\d?", text):
         return f"{Decimal(text):f}"

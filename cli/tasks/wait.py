@@ -1,4 +1,4 @@
-"""Following a task until it is settled."""
+"""Waits for one task, and prints its output."""
 
 import re
 import sys
@@ -16,7 +16,7 @@ from ..output import print_json
 _FIGURES = re.compile(r"[\d.,]+[smhd]?\s*")
 _POLL_SECONDS = 0.5
 _QUIET_POLLS = 4
-"""A wait shorter than this many polls is not worth a word."""
+"""Say why a task waits only after this many polls."""
 
 
 class LogPrinter:
@@ -56,14 +56,14 @@ class LogPrinter:
 
 
 def needs_a_person(client: Client, task_id: str, reason: str | None) -> bool:
-    """Something has gone wrong that no wait will mend. An approval, by contrast, is part of the plan."""
+    """Whether the task has a problem that waiting cannot fix. Waiting for an approval is normal, and does not count."""
     if reason != "dependency_pending":
         return reason in ("needs_decision", "dependency_failed")
     return any(each.code == reason and not each.waiting_helps for each in client.why(task_id).reasons)
 
 
 def wait_for(client: Client, task: Task, as_json: bool) -> None:
-    """Exits 1 unless the task succeeds."""
+    """Follow the task until it is settled, and exit 1 unless it succeeded."""
     printer = LogPrinter(to_stderr=as_json)
     told, polls, already = "", 0, "had already " if task.status == "succeeded" else ""
     while not already:
@@ -77,7 +77,7 @@ def wait_for(client: Client, task: Task, as_json: bool) -> None:
         except Unavailable as error:
             news = f"{error} Still waiting for {task.id}."
             time.sleep(1)
-        # The figures in a message change at every look; its cause does not.
+        # Ignore the numbers, which change at every poll.
         if _FIGURES.sub("", news) != _FIGURES.sub("", told):
             printer.end_line()
             warn(told := news)

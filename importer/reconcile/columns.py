@@ -1,4 +1,4 @@
-"""Which column of one source answers to which of the other, and which of them identify a record."""
+"""Pairs the columns of two sources, and chooses the key columns."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -18,7 +18,7 @@ class Pair(NamedTuple):
 class Alignment:
     pairs: list[Pair]
     key: list[int]
-    """Places in `pairs`, as are the values of `fields`."""
+    """Indexes into `pairs`. The values of `fields` are indexes into it too."""
     fields: dict[str, int]
     dropped: list[str]
     added: list[str]

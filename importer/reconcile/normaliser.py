@@ -1,4 +1,4 @@
-"""Gives each value one form, however it is spelled, so that equal forms mean no difference."""
+"""Normalises values, so that different spellings of one value compare as equal."""
 
 import json
 import re
@@ -11,7 +11,7 @@ from decimal import Decimal
 from ..sources.source import TRUTHS, Cell, SourceError, as_text
 from ..times import TimeReader
 
-# Not 007, +8613800 or 12e3, which are codes, telephone numbers and hashes.
+# Does not match 007, +8613800 or 12e3, which are usually codes, telephone numbers and hashes.
 _NUMBER = re.compile(r"-?(?:0|[1-9][0-9]*)(?:\.[0-9]+(?:[eE][0-9]{1,3})?)?(?:[eE][+-][0-9]{1,3})?|-?\.[0-9]+")
 _DECIMAL_COMMA = re.compile(r"-?(?:\d+|\d{1,3}(?:[. \xa0\u202f]\d{3})+)(?:,\d+)?")
 _GROUPED = re.compile(r"-?(?:\d+|[1-9]\d{0,2}(?:,\d{3})+)(?:\.\d+)?")
@@ -21,7 +21,7 @@ _SAMPLE = 200
 
 
 class Normaliser:
-    """How one column of one source writes its values. `observe` them all, `settle`, then ask for each `form`."""
+    """Normalises one column. Call `observe` with all cells, then `settle` once, and then `form` for each cell."""
 
     def __init__(self, times: TimeReader) -> None:
         self.times = times
@@ -49,13 +49,13 @@ class Normaliser:
             self._has_commas |= any("," in text for text in texts)
 
     def settle(self, other: "Normaliser") -> None:
-        """Takes what the other side shows: 1793620800 is a time, and t is true, only if the other says so too."""
+        """Decide the column's type from both tables, such as whether 1793620800 is a time or "t" is true."""
         self.is_time = other.is_time = self._looks_like_times() | other._looks_like_times()
         if self._ambiguity and other._ambiguity:
-            # Neither says which comes first, and either order gives the same verdict.
+            # Neither table shows the order of day and month. Both orders give the same result.
             self.times.day_first = other.times.day_first = True
         self.may_be_flags = other.may_be_flags = self.may_be_flags and other.may_be_flags
-        # With commas of one style on both sides, they are as likely lists, and nothing is gained by reading them.
+        # If both tables use commas in the same way, the values may be lists. Compare them as text.
         if (
             self._has_commas
             and other._has_commas
@@ -102,7 +102,7 @@ class Normaliser:
         return at.astimezone(UTC).isoformat()
 
     def _without_commas(self, text: str) -> str:
-        if len(self._comma_styles) > 1:  # 1,234 could be either, so it stays as it is and shows as a difference.
+        if len(self._comma_styles) > 1:  # 1,234 is ambiguous, so it is compared as text.
             return text
         if self._comma_styles[0] is _GROUPED:
             return text.replace(",", "")
@@ -131,7 +131,7 @@ def _number(text: str) -> str:
 
 
 def _marked(number: Decimal) -> dict[str, str]:
-    """Keeps 1 apart from "1" inside JSON, and rounds nothing."""
+    """Encode a number in JSON without rounding, and so that 1 differs from "1"."""
     return {"\0number": _number(str(number)) if abs(number.adjusted()) < 1000 else str(number)}
 
 

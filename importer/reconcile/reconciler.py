@@ -1,4 +1,4 @@
-"""Compares two tables: their columns, their values in bulk, and then record by record."""
+"""Compares two tables: their columns, the counts of their values, and then each record."""
 
 import sqlite3
 from collections.abc import Callable, Iterator, Sequence
@@ -14,7 +14,7 @@ from .report import Change, ChangedRecord, Column, Record, Repeat, Report, Shift
 from .sides import ColumnCounter, Loader, Progress, Values, unpack
 
 _SCHEMA = "CREATE TABLE records (key BLOB, digest BLOB, is_after INTEGER, row INTEGER, record BLOB)"
-# Equal records cancel out. The rest are paired by key, in order, so a repeated key hides nothing.
+# Equal records are dropped. The rest are paired by key and row order, so a repeated key cannot hide a change.
 _MATCH = """
     CREATE INDEX by_key ON records (key, digest, is_after, row);
     CREATE TABLE uneven AS
@@ -44,7 +44,7 @@ _LIKE_A_DEFAULT = frozenset(("default", "0", "-1", "none", "unknown", "n/a", "{}
 
 @dataclass(frozen=True)
 class CompareOptions:
-    """What the user has said about the two tables."""
+    """The user's options for a comparison."""
 
     time_reader: Callable[[str], TimeReader]
     mapping: Mapping = field(default_factory=Mapping)
@@ -52,7 +52,7 @@ class CompareOptions:
     renames: Sequence[str] = ()
     ignored: Sequence[str] = ()
     limit: int = 20
-    """How many records of each sort the report names."""
+    """The most missing, added or changed records that the report lists."""
 
 
 def reconcile(before: Source, after: Source, options: CompareOptions, progress: Progress) -> Report:
@@ -98,7 +98,7 @@ def _counter(source: Source, place: int, options: CompareOptions) -> ColumnCount
 
 
 def _apply(mapping: Mapping, alignment: Alignment, old: Loader, new: Loader) -> None:
-    for name, value in mapping.defaults.items():  # A backfill that the migration was meant to make.
+    for name, value in mapping.defaults.items():  # Values that the migration was meant to fill in.
         counter = old.counters[alignment.fields[name]]
         counter.default = value
         counter.normaliser.observe([value])
@@ -134,7 +134,7 @@ def _column(was: ColumnCounter, now: ColumnCounter, old: Loader, new: Loader) ->
 
 
 class _Overwrites:
-    """Watches a column's changes for a reset: several values that became one, or one that became a default."""
+    """Detects a reset in a column: several values that became one, or a value that became a default."""
 
     def __init__(self) -> None:
         self.targets: dict[str, tuple[str | None, int, set[str]]] = {}

@@ -1,4 +1,4 @@
-"""What a reconciliation found. Counts are exact; each list of records holds only the first few."""
+"""The result of a comparison. Counts are exact, but each list holds only the first few records."""
 
 from dataclasses import dataclass, field
 
@@ -9,7 +9,7 @@ class Side:
     records: int = 0
     notes: list[str] = field(default_factory=list[str])
     repeated_keys: int = 0
-    """How many keys, the empty one included, stand on more than one record."""
+    """The number of keys that occur in more than one record. The empty key counts too."""
     repeated_examples: list["Repeat"] = field(default_factory=list["Repeat"])
 
 
@@ -21,7 +21,7 @@ class Repeat:
 
 @dataclass
 class Shift:
-    """A value whose count moved."""
+    """How often a value occurs before and after."""
 
     value: str | None
     before: int
@@ -37,11 +37,11 @@ class Column:
     rate_before: float | None
     rate_after: float | None
     distribution: list[Shift] | None
-    """Every value, the most moved first. None if the column has too many to count."""
+    """Every value, with the largest change first. None if the column has too many distinct values."""
     changed: int = 0
     emptied: int = 0
     reset_to: str | None = None
-    """The value that most other changes led to, if it looks like a default or replaced several values."""
+    """The value that most changed cells now have, if it looks like a default or replaced several values."""
     reset: int = 0
 
 

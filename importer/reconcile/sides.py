@@ -1,4 +1,4 @@
-"""Reads one side of a reconciliation into the scratch database, counting its values on the way."""
+"""Loads one of the two tables into the scratch database, and counts its values."""
 
 import sqlite3
 from collections import Counter
@@ -20,11 +20,11 @@ _CHUNK_ROWS = 2000
 _CHUNK_CHARACTERS = 2**23
 _pack = msgspec.msgpack.Encoder().encode
 unpack = msgspec.msgpack.Decoder(tuple[list[str | None], list[str | None]]).decode
-"""Gives a stored record's forms, and its texts as they were written."""
+"""Decodes a stored record into its normalised values and its original texts."""
 
 
 class ColumnCounter:
-    """One column of one side."""
+    """Normalises and counts the values in one column of one table."""
 
     def __init__(self, place: int, normaliser: Normaliser) -> None:
         self.place = place

@@ -1,5 +1,3 @@
-"""CSV and TSV."""
-
 import csv
 import io
 import re
@@ -63,7 +61,7 @@ class CsvSource(GridSource):
 
 
 def _fit(sample: str, separator: str) -> tuple[float, int]:
-    """The share of rows that this separator splits, counting twice those of the usual width; then that width."""
+    """The share of rows that the separator splits (rows of the usual width count twice), and the usual width."""
     widths: Counter[int] = Counter()
     reader = csv.reader(io.StringIO(sample, newline=""), delimiter=separator, skipinitialspace=True)
     with suppress(csv.Error):

@@ -1,4 +1,4 @@
-"""What the database readers share."""
+"""Helpers for the database readers."""
 
 import re
 from collections.abc import Iterable, Sequence
@@ -18,7 +18,7 @@ def without_password(location: str) -> str:
 
 
 def check_url(url: str) -> None:
-    """A driver would take part of such a password for the host, and quote it in its error."""
+    """Refuse an unescaped password. A driver would read part of it as the host, and print that in an error."""
     if (found := _IN_AUTHORITY.search(url)) and re.search(r"[@/?#\[\]]|%(?![0-9a-fA-F]{2})", found[2]):
         raise SourceError(
             "The URL's password has a character that must be escaped. Write @ as %40, / as %2F, ? as %3F, "
@@ -35,7 +35,7 @@ def failure(url: str, error: object) -> SourceError:
 
 
 def choose_table(source: str, names: Sequence[str], wanted: str | None, noun: str = "table") -> str:
-    """One of `names`, so what a user typed never reaches a query."""
+    """Return one of `names`, so that the user's input never reaches a query."""
     if not names:
         raise SourceError(f"{source} has no {noun} to read.")
     if wanted in names:
@@ -53,6 +53,6 @@ def choose_table(source: str, names: Sequence[str], wanted: str | None, noun: st
 
 
 def keys_of(parts: Iterable[Sequence[str | None]]) -> list[tuple[str, ...]]:
-    """From (index, column) in order. An index on an expression has a part with no column, and is left out."""
+    """Group ordered (index, column) pairs into keys. An index on an expression is left out."""
     keys = ([part[1] for part in group] for _, group in groupby(parts, lambda part: part[0]))
     return list(dict.fromkeys(tuple(filter(None, key)) for key in keys if all(key)))

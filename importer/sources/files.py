@@ -1,4 +1,4 @@
-"""A file that can be read more than once, and is known not to have changed meanwhile."""
+"""A file that can be read several times. Reading fails if the file has changed."""
 
 import io
 import shutil
@@ -16,9 +16,9 @@ from .databases import without_password
 from .source import SourceError
 
 MAX_RECORD = 16 * 2**20
-"""In characters. It bounds the memory that an unclosed quote or bracket can take."""
+"""In characters. This limits the memory that an unclosed quote or bracket can use."""
 _HEAD = 2**20
-# What Excel and Notepad save. With every encoding as a candidate, Western names pass for rarer ones.
+# The encodings that Excel and Notepad save. With more candidates, chardet often misreads Western text.
 _ENCODINGS = (
     *("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"),
     *("gb18030", "big5hkscs", "cp932", "cp949", "cp874"),
@@ -47,7 +47,7 @@ class File:
             raise SourceError(f"Cannot read {self.name}: {error.strerror}.") from None
 
     def _keep_a_copy(self, location: str) -> None:
-        """A pipe can be read only once."""
+        """Copy a pipe to a temporary file, because it can be read only once."""
         pipe = sys.stdin.buffer if location == "-" else self._cleanup.enter_context(self.path.open("rb"))
         if location != "-" and self.path.is_char_device():
             raise SourceError(f"{self.name} is a device. Give a file, or - for standard input.")

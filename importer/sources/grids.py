@@ -1,4 +1,4 @@
-"""Finds the table in a grid of cells, as CSV files and sheets hold it."""
+"""Finds the header and the records in a CSV file or a sheet."""
 
 import re
 from abc import abstractmethod
@@ -23,13 +23,14 @@ _LISTED = 5
 def clean_cell(text: str) -> str | None:
     if text.strip() in _NOTHING:
         return None
-    if text[0] == "=" and (kept := re.fullmatch(r'="([^"]*)"', text)):  # How exports keep Excel off leading zeros.
+    # Exports write ="007" so that Excel keeps the zeros.
+    if text[0] == "=" and (kept := re.fullmatch(r'="([^"]*)"', text)):
         return kept[1] or None
     return text
 
 
 class GridSource(Source):
-    """`notes` is whole once the rows have been read."""
+    """`notes` is complete only after the rows have been read."""
 
     unit = "line"
 
@@ -50,10 +51,10 @@ class GridSource(Source):
 
     @abstractmethod
     def grid(self) -> Generator[Row]:
-        """Every row, with titles and empty ones."""
+        """Yield every row, including titles and empty rows."""
 
     def check_short(self, row: Row, is_first: bool) -> None:
-        """Raises if a row that ends before the header does cannot be taken to end in empty cells."""
+        """Called for a row with fewer cells than the header. Raise if they must not be read as empty."""
 
     def _name_columns(self, body: Sequence[Row]) -> None:
         names = [as_text(cell) for cell in self._header.cells]
@@ -144,7 +145,7 @@ class _OddRows:
 
 
 def _header_index(head: Sequence[Row]) -> int:
-    """A title is far narrower than the table, or narrower and set apart from it."""
+    """Skip the title rows: those much narrower than the table, or a little narrower and followed by a gap."""
     widths = sorted(map(_filled, head))
     usual = widths[len(widths) * 3 // 4]
     for index, (row, following) in enumerate(pairwise(head)):

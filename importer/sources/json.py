@@ -20,7 +20,7 @@ _MAX_COLUMNS = 2000
 
 
 class JsonSource(Source):
-    """A row's number is its line in JSON Lines, and its place in a list."""
+    """A row's number is its line in JSON Lines, or its position in a JSON list."""
 
     def __init__(self, file: File, table: str | None) -> None:
         self.file = file
@@ -37,7 +37,7 @@ class JsonSource(Source):
         self.columns = list(map(storable, self._keys))
 
     def _find_list(self, table: str | None) -> str | None:
-        """The member that holds the records, if the file is one object around them."""
+        """If the file is one object that contains the list of records, return that list's name."""
         with self.file.text() as stream:
             scanner = _Scanner(self.name, stream)
             if scanner.peek() != "{":
@@ -64,7 +64,7 @@ class JsonSource(Source):
         return chosen
 
     def records(self) -> Iterator[tuple[int, str]]:
-        """The number and the exact text of each."""
+        """Yield the number and the exact text of each record."""
         with self.file.text() as stream:
             scanner = _Scanner(self.name, stream)
             if self._list_name is not None:
@@ -113,7 +113,7 @@ class JsonSource(Source):
 
 
 class _Scanner:
-    """Walks the outer levels of a document. Streaming parsers give values, but not the text that they came from."""
+    """Splits a JSON document into the exact text of each record. Streaming parsers return only the values."""
 
     def __init__(self, name: str, stream: TextIO) -> None:
         self.line = 1
@@ -146,7 +146,7 @@ class _Scanner:
             except ValueError as error:
                 self._fail(str(error))
             else:
-                # A number near the end of what was read may go on.
+                # A number at the end of the buffer may continue in the next read.
                 if end + 2 < len(self._text) or not self._read_more():
                     text = self._text[self._at : end]
                     self._advance(end)
@@ -156,7 +156,7 @@ class _Scanner:
         return (self.value() for _ in self._entries("]"))
 
     def names(self) -> Iterator[str]:
-        """The caller takes each member's value."""
+        """Yield each member's name. The caller must read its value before the next."""
         for _ in self._entries("}"):
             if self.peek() != '"':
                 self._fail("expecting a name in double quotes")

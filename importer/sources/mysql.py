@@ -16,7 +16,7 @@ from .databases import CONNECT_SECONDS, check_url, choose_table, failure, keys_o
 from .source import Cell, Row, Source
 
 _BEGIN = (
-    # The server would otherwise hang up on a reader that pauses for a minute.
+    # Without the long write timeout, the server disconnects a reader that pauses for a minute.
     "SET time_zone = '+00:00', net_write_timeout = 3600, lock_wait_timeout = 10",
     f"SET sql_select_limit = {2**64 - 1}",
     "SET SESSION TRANSACTION ISOLATION LEVEL REPEATABLE READ",

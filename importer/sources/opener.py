@@ -1,4 +1,4 @@
-"""Chooses the reader for a file or a URL. A file is known by its content, not by its name."""
+"""Chooses the reader for a file or a URL. A file's format is detected mainly from its content."""
 
 import re
 from contextlib import ExitStack

@@ -14,7 +14,7 @@ from ...protocol.wire import RawJson
 from .databases import CONNECT_SECONDS, check_url, choose_table, failure, keys_of, without_password
 from .source import Cell, Row, Source
 
-# The last two keep the order of a table with no key the same on each pass.
+# The last two settings keep the row order the same on each pass, even without a key.
 _SETTINGS = """
     SET LOCAL TimeZone = 'UTC'; SET LOCAL DateStyle = 'ISO'; SET LOCAL lock_timeout = '10s';
     SET LOCAL row_security = off; SET LOCAL synchronize_seqscans = off; SET LOCAL max_parallel_workers_per_gather = 0
@@ -98,7 +98,7 @@ class PostgresSource(Source):
 
 
 def _selected(name: str, kind: str) -> sql.Composable:
-    """Most come as text, since the driver rounds numbers in JSON and refuses the time `infinity`."""
+    """Most types are selected as text, because the driver rounds numbers in JSON and rejects the time `infinity`."""
     template = "{}" if kind in _NATIVE else "nullif(to_json({})::text, 'null')" if "json" in kind else "{}::text"
     return sql.SQL(template).format(sql.Identifier("t", name))
 

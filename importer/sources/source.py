@@ -14,7 +14,7 @@ from ...domain.text import fold, storable
 from ...protocol.wire import RawJson
 
 Cell = str | int | float | Decimal | bool | datetime | date | bytes | RawJson | None
-"""Text is as it was written, but for the spellings of "nothing", which are None. A nested value is `RawJson`."""
+"""Text is unchanged, except that spellings of null become None. A nested value is `RawJson`."""
 
 _NOT_A_WORD = re.compile(r"[\W_]+")
 TRUTHS = {
@@ -24,29 +24,29 @@ TRUTHS = {
 
 
 class SourceError(Exception):
-    """The source cannot be read as it is given. The message names the cause, and the option that helps."""
+    """The source cannot be read. The message names the cause, and the option that fixes it."""
 
 
 class Row(NamedTuple):
     number: int
-    """Where its user would look for it: the line of a file, the row of a sheet, the place in a table."""
+    """The line in a file, the row in a sheet, or the position in a table."""
     cells: Sequence[Cell]
 
 
 class Source(ABC):
     name: str
-    """Fit to print: it holds no password."""
+    """Safe to print: it contains no password."""
     columns: Sequence[str]
     unique_keys: Sequence[tuple[str, ...]] | None = None
     """The primary key first, then other unique constraints. None for a file, which has no constraints."""
     has_primary_key: bool | None = None
     estimated_rows: int | None = None
     notes: Sequence[str] = ()
-    """What was passed over that is not a record, such as a title above the header."""
+    """Notes on what was skipped, such as a title above the header."""
 
     @abstractmethod
     def rows(self) -> Iterator[Row]:
-        """Streams every record. Each call begins again, and gives the same ones."""
+        """Stream every record. Each call starts again, and yields the same rows."""
 
     def close(self) -> None:  # noqa: B027
         pass
@@ -59,7 +59,7 @@ class Source(ABC):
 
 
 def as_text(cell: Cell) -> str | None:
-    """For ids and names: the number 7.0 is "7", and the text "007" stays. Space around it is dropped."""
+    """The cell as trimmed text, for ids and names. The number 7.0 becomes "7", and the text "007" is kept."""
     if isinstance(cell, str):
         return (cell if cell.isprintable() else storable(cell)).strip() or None
     match cell:
@@ -83,7 +83,7 @@ def as_text(cell: Cell) -> str | None:
 
 
 def as_json(cell: Cell) -> RawJson:
-    """Text that holds a JSON object or list is that value. Bytes become `{"base64": …}`, and are never unpickled."""
+    """The cell as JSON. Text that holds an object or a list is parsed. Bytes become `{"base64": …}`."""
     match cell:
         case str() if cell.lstrip().startswith(("{", "[")):
             with suppress(ValueError):
@@ -107,5 +107,5 @@ def find_column(name: str, columns: Sequence[str]) -> int | None:
 
 
 def column_form(name: str) -> str:
-    """The form in which column names are compared: `Created At`, `createdAt` and `created_at` are one."""
+    """Normalise a column name for comparison. `Created At`, `createdAt` and `created_at` are equal."""
     return _NOT_A_WORD.sub("", fold(name)) or name

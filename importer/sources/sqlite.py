@@ -1,5 +1,3 @@
-"""A table in a SQLite file."""
-
 import sqlite3
 from collections.abc import Generator, Iterator
 from contextlib import ExitStack, contextmanager
@@ -23,7 +21,7 @@ class SqliteSource(Source):
         self._file = file
         self.name = file.name
         path = file.path.resolve()
-        # Even a read-only connection would leave -wal and -shm files beside a WAL database that nobody has open.
+        # Open an unused WAL database as immutable. Otherwise even a read-only connection leaves -wal and -shm files.
         is_at_rest = file.head[18:19] == b"\2" and not Path(f"{path}-wal").exists()
         with self._errors(), ExitStack() as on_failure:
             self._connection = sqlite3.connect(
@@ -38,7 +36,7 @@ class SqliteSource(Source):
             self._connection.text_factory = partial(str, encoding=encoding)
 
     def _copy(self, wanted: str | None) -> None:
-        """A long read would lock the owner's writers out, so the rows are read from a temporary copy."""
+        """Copy the table to a temporary one, because a long read would block the application that writes to it."""
         run = self._connection.execute
         run("PRAGMA temp_store=FILE")
         run("BEGIN")

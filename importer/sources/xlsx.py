@@ -1,5 +1,3 @@
-"""A sheet of an Excel workbook."""
-
 import re
 import warnings
 from collections.abc import Generator
@@ -22,7 +20,7 @@ class XlsxSource(GridSource):
 
     def __init__(self, file: File, table: str | None) -> None:
         self.name = file.name
-        warnings.filterwarnings("ignore", module="openpyxl")  # Of styles and extensions that it would not save.
+        warnings.filterwarnings("ignore", module="openpyxl")  # It warns about styles that it cannot save.
         with ExitStack() as cleanup:
             with self._damage():
                 stream = cleanup.enter_context(file.path.open("rb"))
@@ -52,7 +50,7 @@ class XlsxSource(GridSource):
     def _damage(self) -> Generator[None]:
         try:
             yield
-        except Exception as error:  # openpyxl lets through whatever zipfile, zlib and the XML parser raise.
+        except Exception as error:  # openpyxl does not wrap errors from zipfile, zlib or the XML parser.
             raise SourceError(
                 f"{self.name} is not an Excel workbook, or is damaged or cut off ({error}). Save it as .xlsx or CSV."
             ) from None

@@ -1,4 +1,4 @@
-"""The agents that have been heard from."""
+"""The agents that have contacted the server."""
 
 from collections.abc import Collection
 

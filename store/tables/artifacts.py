@@ -1,4 +1,4 @@
-"""Attempts' files, in chunks. A file exists for readers only once it has its `sha256`."""
+"""The files of attempts, stored in chunks. A file is visible only after its `sha256` is set."""
 
 from typing import NamedTuple
 
@@ -6,7 +6,7 @@ from ..database import Connection, Where
 
 CHUNK_BYTES = 512 * 1024
 IDLE_LIMIT = 3600 * 1_000_000
-"""An unfinished upload that has had no chunk for this long is abandoned, and can never go on."""
+"""An unfinished upload that gets no chunk for this long is abandoned, and cannot be resumed."""
 
 _SWEPT_AT_ONCE = 8
 _ONE = "task_id = ? AND upload = ?"
@@ -43,7 +43,7 @@ def chunk(db: Connection, task_id: str, upload: str, position: int) -> bytes | N
 
 
 def usage_beside(db: Connection, task_id: str, attempt: int, name: str) -> tuple[int, int]:
-    """The attempt's other files and their bytes, counting the uploads under way."""
+    """The number and total size of the attempt's other files, including uploads in progress."""
     sql = """SELECT count(*), coalesce(sum(size), 0) FROM onward_artifacts
              WHERE task_id = ? AND attempt = ? AND name <> ? AND (sha256 IS NOT NULL OR at > ?)"""
     [(files, size)] = db.rows(sql, task_id, attempt, name, db.now - IDLE_LIMIT)
@@ -51,7 +51,7 @@ def usage_beside(db: Connection, task_id: str, attempt: int, name: str) -> tuple
 
 
 def begin(db: Connection, task_id: str, upload: str, attempt: int, name: str, size: int) -> None:
-    """It takes over from any unfinished upload of the same name."""
+    """Start an upload, and abandon any unfinished upload of the same name."""
     sql = "UPDATE onward_artifacts SET at = 0 WHERE task_id = ? AND attempt = ? AND name = ? AND sha256 IS NULL"
     db.run(sql, task_id, attempt, name)
     sql = "INSERT INTO onward_artifacts (task_id, upload, attempt, name, size, at) VALUES (?, ?, ?, ?, ?, ?)"
@@ -59,7 +59,7 @@ def begin(db: Connection, task_id: str, upload: str, attempt: int, name: str, si
 
 
 def append(db: Connection, task_id: str, upload: str, position: int, data: bytes, sha256: str | None) -> bool:
-    """`sha256` comes with the last chunk. False if the upload was abandoned."""
+    """Store a chunk. Pass `sha256` with the last one. Returns False if the upload was abandoned."""
     sql = f"UPDATE onward_artifacts SET at = ?, sha256 = ? WHERE {_ONE} AND sha256 IS NULL AND at > ?"
     if not db.changed(sql, db.now, sha256, task_id, upload, db.now - IDLE_LIMIT):
         return False
@@ -78,9 +78,9 @@ def first_abandoned(db: Connection) -> tuple[str, str] | None:
 
 
 def sweep(db: Connection) -> None:
-    """Deletes a few chunks of an abandoned upload, so that the writer is soon free again."""
+    """Delete a few chunks of one abandoned upload. Small steps keep the writer free for other work."""
     if key := first_abandoned(db):
-        abandon(db, *key)  # Or a clock that is set back could revive it, with chunks missing.
+        abandon(db, *key)  # Mark it, so that it cannot resume if the clock is set back.
         last = db.value(f"SELECT max(position) FROM onward_artifact_chunks WHERE {_ONE}", *key) or 0
         db.run(f"DELETE FROM onward_artifact_chunks WHERE {_ONE} AND position > ?", *key, last - _SWEPT_AT_ONCE)
         if last < _SWEPT_AT_ONCE:

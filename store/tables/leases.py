@@ -6,12 +6,12 @@ from typing import Literal, NamedTuple
 from ..database import Connection, replacing
 
 State = Literal["claimed", "running", "stopping", "told", "lapsed"]
-"""`stopping`: the attempt is over but its agent may not know; `told`: the agent has been sent word.
-`lapsed`: its task is in doubt because heartbeats stopped. Only that one holds no slot."""
+"""`stopping`: the attempt has ended, but its agent may not know. `told`: the agent has been told to stop it. `lapsed`:
+heartbeats stopped, and the task is in doubt. Every state except `lapsed` holds a slot."""
 
 
 UNSET = -1
-"""For `expires`: the lease begins when a server, which knows how long leases are, first sees it."""
+"""A value for `expires`. The first server that sees the lease sets the real expiry, from its lease setting."""
 
 
 class Lease(NamedTuple):
@@ -31,7 +31,7 @@ _REPLACING = replacing("attempt_id", Lease._fields)
 
 
 class LeaseChanges:
-    """Gathers a batch's changes. A lease only ever goes put, marked, dropped, so they are written so."""
+    """Collects the lease changes of one transaction. A lease is always put, then marked, then dropped."""
 
     def __init__(self) -> None:
         self._put: dict[str, Lease] = {}

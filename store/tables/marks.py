@@ -1,4 +1,4 @@
-"""Where long work on the database has got to, and what the scrubber has found."""
+"""The progress of long jobs, and the faults that the scrubber has found."""
 
 from collections.abc import Collection
 from typing import Literal, NamedTuple
@@ -7,7 +7,7 @@ from ..database import Connection
 
 
 def read(db: Connection, name: str) -> tuple[str, int] | None:
-    """Its value, and when it was written."""
+    """The mark's value, and when it was written."""
     return db.row("SELECT value, at FROM onward_marks WHERE name = ?", name)
 
 
@@ -39,7 +39,7 @@ def forget_faults(db: Connection, type: str, before: int) -> None:
 
 
 def faults(db: Connection, type: str, since: int, limit: int) -> tuple[int, list[Fault]]:
-    """How many there are, and the latest."""
+    """The number of faults, and the latest ones."""
     tail = "FROM onward_faults WHERE type = ? AND at >= ?"
     latest = db.rows(f"SELECT {', '.join(Fault._fields)} {tail} ORDER BY at DESC, subject LIMIT ?", type, since, limit)
     return db.value(f"SELECT count(*) {tail}", type, since), list(map(Fault._make, latest))

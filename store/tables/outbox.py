@@ -1,4 +1,4 @@
-"""The messages that webhooks have yet to take. It is not a view, so a rebuild sends nothing again."""
+"""Webhook messages that are not delivered yet. This is not a view, so a rebuild does not send them again."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -15,7 +15,7 @@ class Delivery(NamedTuple):
     attempts: int = 0
 
 
-# No wait is this long, so a time further ahead was written before the clock was set back.
+# No retry waits this long. A later time was written before the clock was set back, and counts as due.
 _TOO_FAR = int(2 * RETRY.max_backoff * SECOND)
 _SENDABLE = """
     FROM onward_outbox o
@@ -26,7 +26,7 @@ _SENDABLE = """
 
 
 def add(db: Connection, webhook: str, deliveries: Sequence[Delivery], at_most: int) -> int:
-    """Returns how many of the oldest were dropped to make room."""
+    """Queue the messages, and keep only the newest `at_most`. Returns the number that were dropped."""
     last = db.value("SELECT max(sequence) FROM onward_outbox WHERE webhook = ?", webhook) or 0
     rows = [(webhook, sequence, 0, *each) for sequence, each in enumerate(deliveries, last + 1)]
     db.insert("onward_outbox", ("webhook", "sequence", "due_at", *Delivery._fields), rows)
@@ -39,7 +39,7 @@ def add(db: Connection, webhook: str, deliveries: Sequence[Delivery], at_most: i
 
 
 def sendable(db: Connection, now: int) -> dict[str, int]:
-    """For each webhook that is neither leased nor resting, the sequence of the message to send next."""
+    """The sequence number of the next message for each webhook that is ready to send."""
     ahead = (now + 1, now + _TOO_FAR)
     found = db.rows(
         f"""SELECT w.name, (SELECT o.sequence {_SENDABLE} ORDER BY o.sequence LIMIT 1)

@@ -1,4 +1,4 @@
-"""What attempts send while they run: log text and progress. Neither is an event."""
+"""The log text and progress of attempts. These are not events."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -13,7 +13,7 @@ _PAGE_ROWS = 1000
 
 
 class Attached(NamedTuple):
-    """A table of what tasks have beside their events. It is exported with them, and purged with them."""
+    """A table of task data outside the log. It is exported and purged together with the task's events."""
 
     name: str
     columns: tuple[str, ...]
@@ -36,7 +36,7 @@ class Chunk(NamedTuple):
 
 
 def append_log(db: Connection, task_id: str, attempt: int, sequence: int | None, text: str, at: int) -> bool:
-    """Returns whether the attempt's log is full."""
+    """Append text to the attempt's log, and return whether the log is full."""
     last = "FROM onward_logs WHERE task_id = ? {} ORDER BY position DESC LIMIT 1"
     found = db.row("SELECT sequence, total " + last.format("AND attempt = ?"), task_id, attempt)
     last_sequence, total = found or (-1, 0)
@@ -68,7 +68,7 @@ def read_log(db: Connection, task_id: str, attempt: int | None, after: int) -> t
 
 
 def tail_start(db: Connection, task_id: str, size: int) -> int:
-    """The position after which about the last `size` bytes lie."""
+    """The position to read from, to get about the last `size` bytes."""
     rows = db.rows(
         "SELECT position, size FROM onward_logs WHERE task_id = ? ORDER BY position DESC LIMIT ?", task_id, _PAGE_ROWS
     )

@@ -11,7 +11,7 @@ _KEPT = 100
 def add(db: Connection, route: str, at: int, ok: bool, cause: Cause | None) -> None:
     db.run("DELETE FROM onward_probes WHERE route = ? AND at >= ?", route, at)  # In case the clock went back.
     db.run("INSERT INTO onward_probes (route, at, ok, cause) VALUES (?, ?, ?, ?)", route, at, int(ok), cause)
-    # Of a run of good probes the first marks the recovery, so the ones between it and the last are dropped.
+    # In a series of good probes, keep only the first (the recovery) and the last.
     last = db.rows("SELECT at, ok FROM onward_probes WHERE route = ? ORDER BY at DESC LIMIT ?", route, _KEPT)
     if len(last) >= 3 and all(good for _, good in last[:3]):
         db.run("DELETE FROM onward_probes WHERE route = ? AND at = ?", route, last[1][0])

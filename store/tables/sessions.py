@@ -1,4 +1,4 @@
-"""The console's sessions and sign-in links, of which only a hash is kept."""
+"""The console's sessions and sign-in links. Only their hashes are stored."""
 
 from ..database import Connection
 

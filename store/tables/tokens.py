@@ -1,4 +1,4 @@
-"""Tokens, of which only a hash is kept. A revoked one keeps its name, so an actor is never ambiguous."""
+"""Tokens. Only their hashes are stored. A revoked token keeps its name, so each actor's name means one token."""
 
 from hashlib import sha256
 from typing import NamedTuple

@@ -1,4 +1,4 @@
-"""Recent traffic: claims by queue for rate limits and by flow for the watchdog, and endings for charts."""
+"""Recent claims, for rate limits and the watchdog, and recently ended tasks, for charts."""
 
 from collections.abc import Collection, Mapping
 
@@ -9,8 +9,8 @@ MINUTE = 60 * SECOND
 
 
 def claims_between(db: Connection, queue: str, since: int, now: int) -> tuple[int, int | None]:
-    """How many there were after `since`, and when the first of them was."""
-    # Claims dated ahead of a clock that was set back are left out, or they would close the queue until then.
+    """The number of claims after `since`, and the time of the first."""
+    # Ignore claims far in the future. After the clock is set back, they would block the queue until then.
     total, first = db.rows(
         "SELECT sum(claims), min(at) FROM onward_claim_times WHERE queue = ? AND at > ? AND at <= ?",
         *(queue, since, 2 * now - since),
@@ -51,5 +51,5 @@ def note_ended(db: Connection, by_status: Mapping[str, int], now: int) -> None:
 
 
 def ended_since(db: Connection, since: int) -> list[tuple[int, str, int]]:
-    """A minute, a status, and how many tasks ended so in it."""
+    """Rows of a minute, a status, and the number of tasks that ended with that status in that minute."""
     return db.rows("SELECT minute, status, tasks FROM onward_throughput WHERE minute >= ?", since)

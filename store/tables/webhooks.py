@@ -12,13 +12,13 @@ class WebhookRow(NamedTuple):
     format: Format
     secret: str | None
     types: str
-    """Alert types, with spaces between. Empty for all."""
+    """Alert types, separated by spaces. Empty means all types."""
     set_at: int
     set_by: str
     lease: str | None = None
-    """Identifies the try that is under way."""
+    """Identifies the delivery that is in progress."""
     ready_at: int = 0
-    """When the lease ends, or the rest that follows a try."""
+    """When the next delivery may start: the end of the lease, or of the pause after a delivery."""
     last_success_at: int | None = None
     last_error_at: int | None = None
     last_error: str | None = None
