@@ -39,7 +39,7 @@ ONE, TWO = "2026-11-01T01:00:00Z", "2026-11-01T02:00:00Z"
             {"id": "etl|load|a\\|b|-1", "kind": "load", "status": "pending", "created_at": ONE},
         ),
         ("任务编号,任务类型,状态,创建时间", f"007,备份,执行中,{ONE}", {"id": "007", "status": "in_doubt"}),
-        ("WriteRequest ID,jobType,State,Finished At", f"1,x,Pending,{ONE}", {"kind": "x", "status": "in_doubt"}),
+        ("Job ID,jobType,State,Finished At", f"1,x,Pending,{ONE}", {"kind": "x", "status": "in_doubt"}),
     ],
     ids=["django-celery-results", "celery", "oban", "river", "airflow", "chinese", "pending but finished"],
 )
