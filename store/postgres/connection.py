@@ -1,64 +1,111 @@
 """One transaction on PostgreSQL, and its errors in our terms."""
 
+import re
 from collections.abc import Generator, Iterable, Sequence
-from contextlib import contextmanager
-from functools import cached_property, lru_cache
+from contextlib import ExitStack, contextmanager, suppress
+from functools import lru_cache
+from typing import cast
 
+import msgspec
 import psycopg
 
 from ..database import Connection, DatabaseUnavailable, Duplicate, Rejected, Row
 
+_CONTROL = re.compile(rb"\\(?:u00..|[bfnrt])")
+
 
 class PostgresConnection(Connection):
+    """In a pipeline it waits only for the answers that it needs, so an error can show at a later statement."""
+
     dialect = "postgres"
     types = {"key": 'TEXT COLLATE "C"', "int": "BIGINT", "bytes": "BYTEA"}
 
     def __init__(self, raw: psycopg.Connection[Row]) -> None:
         super().__init__(now=0)
         self._raw = raw
+        self._pipeline: psycopg.Pipeline | None = None
+        self._open = ExitStack()
+        self._committed = False
 
-    def begin(self, statements: Sequence[str]) -> None:
-        """The last of them selects the time."""
+    def begin(self, statements: Sequence[str], pipelined: bool) -> None:
+        """The last of them selects the time, and may select the log's head after it."""
         with translated():
-            self.now = self._cursor.execute("; ".join(statements).encode()).set_result(-1).fetchall()[0][0]
+            if pipelined:
+                self._pipeline = self._open.enter_context(self._raw.pipeline())
+                for sql in statements[:-1]:
+                    self.run(sql)
+                (found,) = self.rows(statements[-1])
+            else:
+                (found,) = self._raw.execute("; ".join(statements).encode()).set_result(-1).fetchall()
+        self.now, self.head = found[0], found[1:] or None
 
-    @cached_property
-    def _cursor(self) -> psycopg.Cursor[Row]:
-        return self._raw.cursor()
+    def run(self, sql: str, *parameters: object) -> None:
+        self._execute(sql, parameters, wait=False)
 
     def changed(self, sql: str, *parameters: object) -> int:
-        with translated():
-            return self._cursor.execute(_in_dialect(sql), parameters).rowcount
+        return self._execute(sql, parameters).rowcount
 
     def rows(self, sql: str, *parameters: object) -> list[Row]:
         with translated():
-            return self._cursor.execute(_in_dialect(sql), parameters).fetchall()
+            return self._execute(sql, parameters).fetchall()
 
     def insert(self, table: str, columns: Iterable[str], rows: Sequence[Row], on_conflict: str = "") -> None:
+        """Each column goes as one array, so that one prepared statement inserts any number of rows."""
         if not rows:
             return
-        target = f"{table} ({', '.join(columns)})"
-        with translated():
-            if on_conflict:
-                sql = f"INSERT INTO {target} VALUES ({', '.join('?' * len(rows[0]))}) {on_conflict}"
-                self._cursor.executemany(_in_dialect(sql), rows)
-            else:
-                with self._cursor.copy(f"COPY {target} FROM STDIN".encode()) as copy:
-                    for row in rows:
-                        copy.write_row(row)
+        arrays = dict(zip(columns, map(list[object], zip(*rows, strict=True)), strict=True))
+        sources = [
+            "decode(unnest(?::text[]), 'base64')"
+            if type(next(filter(None, values), None)) is bytes
+            else f"unnest(coalesce(?, ARRAY[(NULL::{table}).{column}]))"  # The coalesce gives it the column's type.
+            for column, values in arrays.items()
+        ]
+        sql = f"INSERT INTO {table} ({', '.join(arrays)}) SELECT {', '.join(sources)} {on_conflict}"
+        self.run(sql, *arrays.values())
 
     def script(self, sql: str) -> None:
         with translated():
-            self._cursor.execute(self.with_types(sql).encode())
+            self._raw.execute(self.with_types(sql).encode())
 
     def tables(self) -> set[str]:
         return set(self.column("SELECT tablename FROM pg_tables WHERE schemaname = current_schema()"))
 
     def commit(self) -> None:
+        # After an error that the caller swallowed, COMMIT succeeds and keeps nothing.
+        if self._execute("COMMIT", ()).statusmessage != "COMMIT":
+            raise Rejected("the transaction had already failed")
+        self._committed = True
+
+    def end(self) -> None:
+        """Undo whatever is not committed."""
+        if self._pipeline and not self._committed:
+            self._raw.close()  # Left half way, so nobody knows what it has prepared.
+        with suppress(psycopg.Error):
+            self._open.close()
+            self._raw.rollback()
+
+    def _execute(self, sql: str, parameters: Sequence[object], wait: bool = True) -> psycopg.Cursor[Row]:
+        given = [_array(cast("list[object]", each)) if isinstance(each, list) else each for each in parameters]
         with translated():
-            # After an error that the caller swallowed, COMMIT succeeds and keeps nothing.
-            if self._cursor.execute(b"COMMIT").statusmessage != "COMMIT":
-                raise Rejected("the transaction had already failed")
+            cursor = self._raw.execute(_in_dialect(sql), given)
+            if wait and self._pipeline:
+                self._pipeline.sync()
+                if cursor.statusmessage is None:
+                    raise DatabaseUnavailable("the database gave no answer")
+        return cursor
+
+
+def _array(values: list[object]) -> str:
+    """PostgreSQL's text for an array, with bytes in base64. psycopg would adapt each item in Python."""
+    # It is JSON's, but for its braces and for control characters, which stand for themselves.
+    items = msgspec.json.encode(values)[1:-1]
+    if _CONTROL.search(items):
+        items = _CONTROL.sub(_unescaped, items.replace(b"\\\\", b"\xff")).replace(b"\xff", b"\\\\")
+    return f"{{{items.decode()}}}"
+
+
+def _unescaped(escape: re.Match[bytes]) -> bytes:
+    return msgspec.json.decode(b'"%b"' % escape[0]).encode()
 
 
 @lru_cache(maxsize=512)
@@ -72,7 +119,7 @@ def translated() -> Generator[None]:
         yield
     except psycopg.errors.UniqueViolation as error:
         raise Duplicate(first_line(error)) from error
-    except psycopg.errors.ProgramLimitExceeded as error:
+    except (psycopg.errors.ProgramLimitExceeded, psycopg.errors.PipelineAborted) as error:
         raise Rejected(first_line(error)) from error
     except (psycopg.OperationalError, psycopg.InterfaceError, psycopg.errors.ReadOnlySqlTransaction) as error:
         raise DatabaseUnavailable(first_line(error)) from error

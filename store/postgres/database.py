@@ -4,7 +4,6 @@ import logging
 from collections.abc import Callable, Generator, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
 from typing import Any
-from weakref import WeakKeyDictionary
 
 import psycopg
 from psycopg.conninfo import conninfo_to_dict
@@ -14,7 +13,6 @@ from ..database import BadDatabase, Clock, Connection, Database, DatabaseUnavail
 from ..log import FROM_HEAD
 from .connection import PostgresConnection, first_line, translated
 from .notifier import Notifier
-from .pipeline import PipelinedConnection, Session
 
 log = logging.getLogger("onward.store")
 
@@ -58,7 +56,6 @@ class Postgres(Database):
             # The lock has a statement to itself: one that also read would miss the previous commit.
             f"SELECT pg_advisory_xact_lock({_LOCK_CLASS}, {self._schema}::oid::int)",
         )
-        self._sessions = WeakKeyDictionary[Raw, Session]()
         self._readers = self._pool(max_size=8)
         self._writers = self._pool(max_size=3)
         self._notifier = Notifier(self._connect, channel=f"onward_{self._schema}")
@@ -93,21 +90,25 @@ class Postgres(Database):
             yield db
             db.commit()
         finally:
-            _give_back(pool, raw)
+            db.end()
+            pool.putconn(raw)
 
     def _begin(
         self, pool: ConnectionPool[Raw], begin: Sequence[str], pipelined: bool, retry: bool = True
     ) -> tuple[Raw, PostgresConnection]:
         with translated():
             raw = pool.getconn()
-        db = PipelinedConnection(raw, self._session_of(raw)) if pipelined else PostgresConnection(raw)
+        # Behind a pooler a session is not ours to keep, so nothing is prepared in it.
+        raw.prepare_threshold = 0 if pipelined and not self._behind_pooler else None
+        db = PostgresConnection(raw)
         try:
-            db.begin(begin)
+            db.begin(begin, pipelined)
             return raw, db
         except StoreError as error:
             blocked = isinstance(error.__cause__, psycopg.errors.LockNotAvailable)
             lost = isinstance(error, DatabaseUnavailable) and not blocked
-            _give_back(pool, raw)
+            db.end()
+            pool.putconn(raw)
             if blocked:
                 self._evict_lock_holder()
             elif lost:
@@ -115,9 +116,6 @@ class Postgres(Database):
             if not (retry and (blocked or lost)):
                 raise
         return self._begin(pool, begin, pipelined, retry=False)
-
-    def _session_of(self, raw: Raw) -> Session:
-        return self._sessions.get(raw) or self._sessions.setdefault(raw, Session(prepares=not self._behind_pooler))
 
     def _evict_lock_holder(self) -> None:
         """No timeout of PostgreSQL's ends a holder that froze while sending or receiving."""
@@ -182,11 +180,3 @@ def _connection_options(url: str) -> dict[str, Any]:
         "autocommit": True,
         "prepare_threshold": None,
     }
-
-
-def _give_back(pool: ConnectionPool[Raw], raw: Raw) -> None:
-    if raw.closed or raw.pgconn.pipeline_status:
-        raw.close()  # Left half way, so nobody knows what it has prepared. Closing rolls it back.
-    with suppress(psycopg.Error):
-        raw.rollback()
-    pool.putconn(raw)
