@@ -44,7 +44,6 @@ _ROUTERS = (
     tokens.router,
     webhooks.router,
     monitoring.router,
-    monitoring.router,
 )
 
 

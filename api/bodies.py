@@ -1,13 +1,13 @@
 """Reads request bodies within a limit, and writes replies, leaving users' JSON as it was sent."""
 
 import asyncio
+import inspect
 from collections.abc import Callable, Coroutine
-from typing import Any, ClassVar
+from typing import Any, ClassVar, get_args
 
-from fastapi import Request, Response
+from fastapi import Request, Response, params
 from fastapi.routing import APIRoute
-from pydantic import BaseModel
-from starlette.datastructures import Headers
+from starlette.datastructures import MutableHeaders
 from starlette.types import Scope
 
 from ..domain.errors import Invalid
@@ -16,7 +16,6 @@ from ..protocol import limits, wire
 from ..protocol.fields import FieldError
 from .problems import HttpProblem
 
-_JSON = Headers({"content-type": "application/json"})
 _QUICK_TO_PARSE = 256 * limits.KIB
 
 
@@ -66,43 +65,48 @@ def _too_large(limit: int) -> HttpProblem:
 class _JsonRequest(Request):
     """Hands FastAPI a body that is already read. It is JSON whatever `curl -d` calls it."""
 
-    def __init__(self, request: Request, body: bytes) -> None:
+    def __init__(self, request: Request, content: bytes) -> None:
+        MutableHeaders(scope=request.scope)["content-type"] = "application/json"
         super().__init__(request.scope, request.receive)
-        self._body = body
-        self._headers = _JSON
+        self._content = content
+
+    async def body(self) -> bytes:
+        return self._content
 
     async def json(self) -> Any:
-        return await parsed(self._body)
+        return await parsed(self._content)
 
 
 class JsonRoute(APIRoute):
+    """Its function calls its body `body`. A model of its query is `query`, and refuses unknown names itself."""
+
     body_limit: ClassVar[int] = limits.MAX_BODY_BYTES
 
     def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
         handle = super().get_route_handler()
+        taken = inspect.signature(self.endpoint, eval_str=True).parameters
+        plain = [name for name, each in taken.items() if name != "body" and not _is_injected(each.annotation)]
 
         async def checked(request: Request) -> Response:
-            self.check_query(request)
-            if self.body_field:
+            if request.scope["query_string"] and "query" not in taken:
+                check_query(request, [name for name in plain if name not in request.path_params])
+            if "body" in taken:
                 request = _JsonRequest(request, await read_body(request, self.body_limit))
             return await handle(request)
 
         return checked
 
-    def check_query(self, request: Request) -> None:
-        """FastAPI ignores what a route does not name, so a `?preview=true` would write."""
-        taken = self.dependant.query_params
-        if not request.scope["query_string"] or any(_is_model(each.field_info.annotation) for each in taken):
-            return  # A model refuses its own.
-        known = [each.alias for each in taken]
-        for name in request.query_params:
-            if name not in known:
-                hint = f"this call takes {'only ' + ', '.join(known) if known else 'none'}"
-                raise Invalid(storable(name[: limits.MAX_NAME]), f"unknown query parameter; {hint}")
+
+def _is_injected(kind: object) -> bool:
+    return kind is Request or any(isinstance(each, params.Depends | params.Header) for each in get_args(kind))
 
 
-def _is_model(kind: object) -> bool:
-    return isinstance(kind, type) and issubclass(kind, BaseModel)
+def check_query(request: Request, known: list[str]) -> None:
+    """FastAPI ignores what a route does not name, so a `?preview=true` would write."""
+    for name in request.query_params:
+        if name not in known:
+            hint = f"this call takes {'only ' + ', '.join(known) if known else 'none'}"
+            raise Invalid(storable(name[: limits.MAX_NAME]), f"unknown query parameter; {hint}")
 
 
 def reply(document: object, status: int = 200) -> Response:

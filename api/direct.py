@@ -2,44 +2,51 @@
 
 They are FastAPI routes all the same: it describes them, and answers any other method on their paths."""
 
-from typing import Any
+from functools import cached_property
+from typing import Any, get_args, get_type_hints
 
 from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
+from pydantic import TypeAdapter, ValidationError
 from starlette.types import Receive, Scope, Send
 
 from ..protocol import limits
 from .auth import Authenticator
-from .bodies import JsonRoute, parsed, read_body
+from .bodies import JsonRoute, check_query, parsed, read_body
 from .problems import EXPECTED, response_for
 
 
 class DirectRoute(JsonRoute):
-    """A POST whose function takes a body, a context, any path parameters and nothing else, and makes its response."""
+    """A POST whose function takes `body`, `context`, any path parameters and nothing else, and makes its response."""
 
-    async def answer(self, request: Request, in_path: dict[str, str]) -> Response:
-        self.check_query(request)
-        wanted = self.dependant
-        (context,), (body,) = wanted.dependencies, wanted.body_params
-        assert context.name and context.call
-        arguments: dict[str, Any] = {context.name: await context.call(request)}
-        content = await read_body(request, self.body_limit)
-        given = await parsed(content) if content else None
+    @cached_property
+    def _checks(self) -> tuple[Any, dict[str, TypeAdapter[Any]]]:
+        kinds = get_type_hints(self.endpoint, include_extras=True)
+        _, depends = get_args(kinds.pop("context"))
+        return depends.dependency, {name: TypeAdapter(kind) for name, kind in kinds.items() if name != "return"}
+
+    async def answer(self, request: Request, given: dict[str, Any]) -> Response:
+        check_query(request, [])
+        authorize, adapters = self._checks
+        context, content = await authorize(request), await read_body(request, self.body_limit)
+        if content:
+            given["body"] = await parsed(content)
         errors: list[Any] = []
-        for field in wanted.path_params:
-            arguments[field.name], found = field.validate(in_path[field.name], loc=("path", field.name))
-            errors += found
-        arguments[body.name], found = body.validate(given, loc=("body",)) if content else (None, _NO_BODY)
-        if errors or found:
-            raise RequestValidationError([*errors, *found])
-        return await self.endpoint(**arguments)
+        for name, value in given.items():
+            try:
+                given[name] = adapters[name].validate_python(value)
+            except ValidationError as invalid:
+                place = ("body",) if name == "body" else ("path", name)
+                errors += ({**each, "loc": (*place, *each["loc"])} for each in invalid.errors())
+        if not content:
+            errors.append({"type": "missing", "loc": ("body",)})
+        if errors:
+            raise RequestValidationError(errors)
+        return await self.endpoint(context=context, **given)
 
 
 class DirectBulkRoute(DirectRoute):
     body_limit = limits.MAX_BULK_BODY_BYTES
-
-
-_NO_BODY = ({"type": "missing", "loc": ("body",)},)
 
 
 class Direct:
