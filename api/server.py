@@ -6,7 +6,6 @@ from collections.abc import Callable, Generator
 from contextlib import contextmanager
 
 import uvicorn
-from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from ..engine.engine import Engine
 from ..protocol.limits import MAX_HEAD_BYTES
@@ -27,26 +26,6 @@ def url_of(listener: socket.socket) -> str:
     return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
 
 
-class _BoundedHeads(HttpToolsProtocol):
-    """The parser would gather headers without end, and they come before any check of a token."""
-
-    _gathered = 0
-
-    def data_received(self, data: bytes) -> None:
-        self._gathered += len(data)
-        super().data_received(data)
-        if self._gathered > MAX_HEAD_BYTES and not self.transport.is_closing():
-            self.send_400_response(f"The URL and headers are over the limit of {MAX_HEAD_BYTES:,} bytes.")
-
-    def on_headers_complete(self) -> None:
-        self._gathered = 0
-        super().on_headers_complete()
-
-    def on_body(self, body: bytes) -> None:
-        self._gathered = 0
-        super().on_body(body)
-
-
 class Server(uvicorn.Server):
     def __init__(self, engine: Engine, admin_token: str, listener: socket.socket) -> None:
         config = uvicorn.Config(
@@ -55,7 +34,8 @@ class Server(uvicorn.Server):
             access_log=False,
             server_header=False,
             proxy_headers=False,
-            http=_BoundedHeads,
+            http="h11",  # httptools would gather headers without end, and they come before any check of a token.
+            h11_max_incomplete_event_size=MAX_HEAD_BYTES,
             ws="none",
             lifespan="on",
             timeout_keep_alive=75,  # Longer than clients keep a connection, so that they close first.
