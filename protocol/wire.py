@@ -89,6 +89,7 @@ def decode(text: str, *, bounded: bool = False) -> Any:
 
     A parsed value can take 25 times the memory of its text. With `bounded`, too many are refused unparsed."""
     # Each opaque value is cut out, and NaN, which JSON does not have, marks its place.
+    # msgspec.Raw cannot do this: it refuses lone surrogates, and builds a whole list before it can be counted.
     pieces: list[str] = []
     cut: list[RawJson] = []
     unplaced = iter(cut)
@@ -112,12 +113,11 @@ def decode(text: str, *, bounded: bool = False) -> Any:
             raise OversizedJson(field, f"it has over {limits.MAX_BODY_VALUES:,} values; send less at a time")
         try:
             return json.loads(rest, parse_constant=restore)
-        except ValueError:
-            # Fails at the position that the sender can find.
-            SKIMMER.decode(
-                "".join(piece + _blank(raw.text) for piece, raw in zip(pieces[:-1], cut, strict=True)) + pieces[-1]
-            )
-            raise
+        except json.JSONDecodeError as error:
+            # At the position that the sender can find.
+            passed = cut[: len(cut) - len(list(unplaced))]
+            position = error.pos + sum(len(each.text) - len("NaN") for each in passed)
+            raise json.JSONDecodeError(error.msg, text, position) from None
     except OversizedJson:
         raise
     except RecursionError:
@@ -140,16 +140,6 @@ def _bounded_end(text: str, start: int, field: str) -> int:
                 field, f"it is far over the limit of {limits.MAX_JSON_BYTES:,} bytes; send a reference instead"
             )
     return SKIMMER.raw_decode(text, start)[1]
-
-
-def _blank(value: str) -> str:
-    """A value that costs nothing to parse, and ends on the same line and column."""
-    above, line_break, last = value.rpartition("\n")
-    return (
-        ("0" + "\n" * above.count("\n")).ljust(len(above)) + "\n" + " " * len(last)
-        if line_break
-        else "0".ljust(len(last))
-    )
 
 
 def encode(document: object) -> bytes:
