@@ -32,7 +32,7 @@ class WithConsole:
         self._console = console = FastAPI(openapi_url=None)
         console.state = api.state
         console.state.api = api
-        for module in (sign_in, overview, tasks, tasks, actions, settings, system):
+        for module in (sign_in, overview, tasks, actions, settings, system):
             console.include_router(module.router, prefix=ROOT)
         console.mount(f"{ROOT}/static", StaticFiles(packages=[("onward.api.console", "static")]))
         for kind in (SignedOut, *problems.HANDLED):

@@ -23,7 +23,7 @@ def test_a_failed_start_is_a_json_line_too(tmp_path):
 def logged(form):
     source = f"""if True:
         import warnings
-        from onward.cli.server_log import LogFormat, log, start_logging
+        from onward.cli.serve import LogFormat, log, start_logging
         start_logging(LogFormat({form!r}))
         log.error("task %s", "a\\n\\x1b[2J\\u2028", exc_info=ValueError("why"))
         warnings.warn("old")"""

@@ -136,7 +136,7 @@ def test_a_later_rebuild_takes_over_from_an_earlier_one(bench):
 
 KILLED_AT = """
 import os, sys
-from onward.projections import rebuilding
+from onward.projections import rebuild as rebuilding
 from onward.store.database import open_database
 step = getattr(rebuilding, sys.argv[2])
 def step_then_die(*arguments):
