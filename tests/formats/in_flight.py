@@ -42,7 +42,7 @@ with temporary_server(sys.argv[1], Settings(lease=600)) as server, Client(server
     client.finish(*take("failed"), "failed"), client.resubmit("failed")
     shown = {
         "submissions": SUBMISSIONS,
-        "tasks": [each.model_dump(mode="json", exclude={"message", "reason"}) for each in client.tasks()],
+        "tasks": [each.model_dump(mode="json", exclude={"message", "reason", "version"}) for each in client.tasks()],
         "retry": client.queue("q").retry.model_dump(),
     }
     Path(sys.argv[2]).write_text(json.dumps(shown))
