@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 
 from ..client import AsyncClient, OnwardError, Unavailable
-from ..client.operation import refusing_invalid
+from ..client.connection import refusing_invalid
 from ..client.work_calls import OfferOptions
 from ..domain.json_text import deeper_than
 from ..domain.text import count, span

@@ -5,8 +5,7 @@ from typing import Any
 
 from ..domain.task.actions import ACTIONS, ActionName
 from ..domain.task.aggregate import Place
-from ..engine.commands.actions import Operate
-from ..engine.commands.submissions import Resubmit
+from ..engine.commands.tasks import Operate, Resubmit
 from ..engine.repository import Affected
 from ..engine.writer.unit_of_work import Command
 from ..protocol.operations import BulkAction, Note

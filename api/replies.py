@@ -17,8 +17,8 @@ from ..engine.queries.tasks import Upstream
 from ..engine.repository import Shown
 from ..protocol import tasks
 from ..protocol.wire import RawJson
-from ..store.codec import to_event
 from ..store.log import Record
+from ..store.recorder import to_event
 from ..store.streams import describe
 from ..store.times import instant
 

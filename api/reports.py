@@ -7,7 +7,7 @@ from ..domain.why.reasons import own_message
 from ..engine.queries import alerts, audit, pending
 from ..engine.queries import diagnosis as diagnose
 from ..engine.queries.dispatch_snapshot import DispatchSnapshot
-from ..engine.queries.routes import list_routes
+from ..engine.queries.settings import list_routes
 from ..engine.settings import Settings
 from ..protocol import diagnosis
 from ..protocol.routes import Route, Routes

@@ -6,7 +6,7 @@ from contextlib import closing
 from onward.domain.access import Caller
 from onward.domain.task import attempts
 from onward.engine.commands.attempts import Finish, Start
-from onward.engine.commands.submissions import Submit
+from onward.engine.commands.tasks import Submit
 from onward.engine.writer.committer import Committer
 from onward.engine.writer.unit_of_work import Batch, Command
 from onward.store.database import open_database

@@ -6,8 +6,7 @@ from ..domain.access import Role
 from ..domain.alerts.webhooks import Format
 from ..protocol.tokens import NewToken, SignInLink, Token, TokenRequest, Tokens
 from ..protocol.webhooks import SavedWebhook, Trial, Webhook, WebhookRequest, Webhooks
-from .connection import Call, segment
-from .operation import operation
+from .connection import Call, operation, segment
 
 
 class AdminCalls:

@@ -10,10 +10,9 @@ from typing import BinaryIO
 
 import httpx
 
-from ..protocol.artifacts import Artifact, ArtifactPage
-from .connection import Call, Connection, R, Stream, segment
+from ..protocol.tasks import Artifact, ArtifactPage
+from .connection import Call, Connection, R, Stream, operation, segment
 from .errors import OnwardError
-from .operation import operation
 from .task_calls import task_path
 
 _BLOCK = 256 * 1024

@@ -14,15 +14,12 @@ from ..protocol.problems import ItemResult
 from ..protocol.tasks import Task
 from .admin_calls import AdminCalls
 from .artifact_calls import AwaitingTransfers, BlockingTransfers
-from .batches import Submissions, batch_calls
-from .connection import Call, Connection, FixedCall, R, Stream
-from .decision_calls import DecisionCalls
+from .connection import Awaiting, Blocking, Call, Connection, FixedCall, R, Stream
 from .diagnosis_calls import DiagnosisCalls
 from .errors import Unavailable
-from .operation import Awaiting, Blocking
-from .operator_calls import OperatorCalls
+from .operator_calls import DecisionCalls, OperatorCalls
 from .schedule_calls import ScheduleCalls
-from .task_calls import ImportCalls, TaskCalls, TaskFilter
+from .task_calls import ImportCalls, Submissions, TaskCalls, TaskFilter, batch_calls
 from .work_calls import WorkCalls
 
 

@@ -2,20 +2,23 @@
 
 import os
 import re
-from collections.abc import AsyncIterator, Callable, Generator, Iterator, Mapping
+from abc import ABC, abstractmethod
+from collections.abc import AsyncIterator, Callable, Coroutine, Generator, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from datetime import datetime
-from functools import lru_cache
-from typing import Any, Generic, NamedTuple, TypeVar
+from functools import lru_cache, wraps
+from types import MethodType
+from typing import Any, Concatenate, Generic, NamedTuple, ParamSpec, TypeVar, overload
 from urllib.parse import quote
 from urllib.request import getproxies, proxy_bypass
 
 import httpx
-from pydantic import BaseModel
+from pydantic import BaseModel, ValidationError
 
 from ..domain.text import storable
 from ..protocol import wire
+from ..protocol.fields import field_errors
 from ..protocol.local import DEFAULT_URL, THIS_MACHINE, admin_token_file
 from ..protocol.problems import Problem
 from .errors import OnwardError, Refused, Unavailable
@@ -181,3 +184,48 @@ def _parameter(value: Any) -> Any:
     if isinstance(value, str):
         return storable(value)
     return value.isoformat() if isinstance(value, datetime) else value
+
+
+P = ParamSpec("P")
+
+
+class Blocking(ABC):
+    @abstractmethod
+    def send(self, call: Call[R]) -> R: ...
+
+
+class Awaiting(ABC):
+    @abstractmethod
+    async def send(self, call: Call[R]) -> R: ...
+
+
+@contextmanager
+def refusing_invalid() -> Generator[None]:
+    """A wrong argument raises the same error whether the client or the server notices it."""
+    try:
+        yield
+    except ValidationError as error:
+        raise Refused.invalid(field_errors(error)) from None
+
+
+class operation(Generic[P, R]):
+    """Decorates a method that returns a `Call`. On a client, calling the method sends it."""
+
+    def __init__(self, describe: Callable[Concatenate[Any, P], Call[R]]) -> None:
+        self._describe = describe
+
+    @overload
+    def __get__(self, client: Blocking, owner: type) -> Callable[P, R]: ...
+    @overload
+    def __get__(self, client: Awaiting, owner: type) -> Callable[P, Coroutine[Any, Any, R]]: ...
+    def __get__(self, client: Blocking | Awaiting | None, owner: type) -> Callable[..., Any]:
+        if client is None:
+            return self._describe
+        describe = MethodType(self._describe, client)
+
+        @wraps(describe)
+        def send(*args: Any, **kwargs: Any) -> Any:
+            with refusing_invalid():
+                return client.send(describe(*args, **kwargs))
+
+        return send

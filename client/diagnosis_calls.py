@@ -7,8 +7,7 @@ from ..protocol.diagnosis import Agents, Alert, Alerts, Checkup, Comparison, Pen
 from ..protocol.operations import Note
 from ..protocol.routes import BreakerChange, ProbeReport, Route, Routes
 from ..protocol.work import Error
-from .connection import Call, segment
-from .operation import operation
+from .connection import Call, operation, segment
 from .task_calls import task_path
 
 

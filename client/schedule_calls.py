@@ -7,8 +7,7 @@ from typing import Any
 from ..domain.schedules.schedule import Missed, Overlap
 from ..protocol.schedules import Note, Preview, PreviewRequest, RunRequest, Schedule, ScheduleRequest, Schedules
 from ..protocol.tasks import Task
-from .connection import Call, segment
-from .operation import operation
+from .connection import Call, operation, segment
 
 
 def _path(name: str, action: str = "") -> str:

@@ -1,17 +1,17 @@
 """Calls that submit, import and read tasks."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import datetime
 from typing import Any, TypedDict, Unpack
 
 from ..domain.task.spec import AfterMode
+from ..protocol import limits, wire
 from ..protocol.operations import Counts, Ids, Selection
 from ..protocol.problems import Results
 from ..protocol.submissions import Retry, Submission
 from ..protocol.tasks import EventPage, LogPage, Standings, Task, TaskPage
 from ..protocol.wire import RawJson
-from .connection import Call, segment
-from .operation import operation
+from .connection import Call, given, operation, segment
 
 
 class SubmitOptions(TypedDict, total=False):
@@ -138,3 +138,39 @@ class ImportCalls:
     ) -> Call[Results]:
         """Import up to 1,000 `ImportedTask` objects. Each result's `change` is created, updated or unchanged."""
         return Call("POST", "/v1/imports", Results, {"source": source, "tasks": tasks, "preview": preview})
+
+
+Submissions = Iterable[Submission | Mapping[str, Any]]
+
+
+def batch_calls(tasks: Submissions) -> Iterator[Call[Results]]:
+    return map(_call, in_batches(_encoded(given(task) if isinstance(task, Submission) else task) for task in tasks))
+
+
+def in_batches(items: Iterable[wire.RawJson]) -> Iterator[list[wire.RawJson]]:
+    batch: list[wire.RawJson] = []
+    size = values = 0
+    for item in items:
+        text = item.text.encode()
+        item_values = 1 + len(text) - len(text.translate(None, b",[{"))  # No fewer than the server counts.
+        size, values = size + len(text), values + item_values
+        too_much = size > limits.MAX_BULK_BODY_BYTES // 2 or values > limits.MAX_BODY_VALUES // 2
+        if batch and (too_much or len(batch) == limits.MAX_BATCH):
+            yield batch
+            batch, size, values = [], len(text), item_values
+        batch.append(item)
+    if batch:
+        yield batch
+
+
+def _encoded(task: Mapping[str, Any]) -> wire.RawJson:
+    payload = task.get("payload")
+    if not isinstance(payload, wire.RawJson):
+        return wire.RawJson.of(task)
+    # An exact payload is spliced in, where `of` would parse it.
+    rest = wire.RawJson.of({name: value for name, value in task.items() if name != "payload"}).text[1:-1]
+    return wire.RawJson(f'{{{rest}{"," if rest else ""}"payload":{payload.text}}}')
+
+
+def _call(batch: list[wire.RawJson]) -> Call[Results]:
+    return Call("POST", "/v1/tasks:batch", Results, {"tasks": batch})

@@ -24,8 +24,7 @@ from ..protocol.work import (
     TaskFinish,
     TaskStart,
 )
-from .connection import Call, given, segment
-from .operation import operation
+from .connection import Call, given, operation, segment
 from .task_calls import task_path
 
 

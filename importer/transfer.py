@@ -7,7 +7,7 @@ from datetime import datetime
 from typing import Any
 
 from ..client import Client, Refused, Task
-from ..client.batches import in_batches
+from ..client.task_calls import in_batches
 from ..domain.json_text import same_value
 from ..domain.task.events import FINAL
 from ..protocol.wire import JSON_NULL

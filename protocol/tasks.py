@@ -1,7 +1,7 @@
-"""Replies that describe a task and its history."""
+"""A task with its history, output and files, as they are read."""
 
 from datetime import datetime
-from typing import Any
+from typing import Annotated, Any
 
 from pydantic import Field
 
@@ -9,7 +9,8 @@ from ..domain.dispatch.lanes import Code
 from ..domain.task.aggregate import Ending
 from ..domain.task.events import SETTLED, Effects, ErrorKind, Status
 from ..domain.task.spec import AfterMode
-from .fields import Reply
+from . import limits
+from .fields import Name, Reply, Request
 from .wire import JSON_NULL, RawJson
 
 
@@ -213,3 +214,28 @@ class LogPage(Reply):
     """More output is stored already."""
     done: bool
     """The task is settled, and this is the end of its output."""
+
+
+class Artifact(Reply):
+    attempt: int
+    name: str
+    """A relative path, with `/` between folders."""
+    size: int
+    sha256: str
+    at: datetime
+
+
+class ArtifactPage(Reply):
+    items: list[Artifact]
+    next_cursor: str | None
+
+
+class UploadQuery(Request):
+    attempt_id: Name
+    name: str
+
+
+class ArtifactQuery(Request):
+    attempt: Annotated[int, Field(ge=1, lt=2**31)] | None = None
+    limit: Annotated[int, Field(ge=1, le=limits.MAX_PAGE)] = limits.MAX_PAGE
+    cursor: str | None = None

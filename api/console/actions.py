@@ -10,7 +10,7 @@ from ...domain.event import Event, Stamp
 from ...domain.task import decisions
 from ...domain.task.actions import ACTIONS
 from ...domain.task.aggregate import Place, Task
-from ...engine.commands.actions import Operate
+from ...engine.commands.tasks import Operate
 from ...engine.queries import tasks
 from ...engine.repository import Affected
 from ...engine.writer.unit_of_work import Command

@@ -9,7 +9,7 @@ from starlette.types import Message, Receive, Scope, Send
 
 from .. import problems
 from ..direct import Direct
-from . import actions, overview, settings, sign_in, system, tasks
+from . import actions, settings, sign_in, system, tasks
 from .pages import ROOT, page
 from .visitors import SignedOut
 
@@ -32,7 +32,7 @@ class WithConsole:
         self._console = console = FastAPI(openapi_url=None)
         console.state = api.state
         console.state.api = api
-        for module in (sign_in, overview, tasks, actions, settings, system):
+        for module in (sign_in, system, tasks, actions, settings):
             console.include_router(module.router, prefix=ROOT)
         console.mount(f"{ROOT}/static", StaticFiles(packages=[("onward.api.console", "static")]))
         for kind in (SignedOut, *problems.HANDLED):

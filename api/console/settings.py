@@ -10,7 +10,7 @@ from ...domain.dispatch.queues import LIMITS_STREAM, queue_stream
 from ...domain.errors import Invalid
 from ...domain.schedules.schedule import pause, resume
 from ...engine.commands.schedules import ChangeSchedule, RunSchedule
-from ...engine.queries.queues import would_expire
+from ...engine.queries.settings import would_expire
 from ...protocol.fields import Key, Name
 from ...protocol.operations import Note
 from ...protocol.queues import LimitChanges, QueueChanges

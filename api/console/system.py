@@ -1,19 +1,27 @@
-"""Pages that only show: agents, the audit search, the state of the log, and the API's reference."""
+"""Pages that only show: the overview, agents, the audit search, the log's state and the API's reference."""
 
 from typing import Any
 
 from fastapi import APIRouter, Response
 
 from ...domain.aggregates import EVENT_TYPES
+from ...domain.alerts.findings import worst_first
 from ...engine.maintenance.scrubber import CURSOR
+from ...engine.queries.dispatch_snapshot import DispatchSnapshot
+from ...engine.queries.pending import pending_groups
+from ...engine.queries.settings import queue_states
+from ...engine.queries.survey import survey
+from ...engine.settings import Settings
 from ...projections import rebuild, shape
+from ...projections.tasks import TaskFilter, newest
 from ...store import integrity, log, schema
 from ...store.database import Connection
-from ...store.tables import marks
+from ...store.tables import marks, traffic
 from ...store.times import instant
 from .. import reports
 from ..queries import AuditQuery
 from ..routes import events
+from . import charts
 from .pages import asked, page
 from .visitors import Viewer
 
@@ -65,4 +73,25 @@ def _state(db: Connection) -> dict[str, Any]:
         "scrubbed_at": scrubbed and instant(scrubbed[1]),
         "damage": marks.faults(db, "log_damaged", 0, _LISTED),
         "repairs": marks.faults(db, "projection_repaired", 0, _LISTED),
+    }
+
+
+@router.get("/")
+async def overview(context: Viewer) -> Response:
+    return page(context.request, "overview.html", **await context.engine.read(_facts, context.engine.settings))
+
+
+def _facts(db: Connection, settings: Settings) -> dict[str, Any]:
+    snapshot = DispatchSnapshot(db, settings)
+    groups, waiting = pending_groups(snapshot)
+    ended = traffic.ended_since(db, db.now - charts.MINUTES * traffic.MINUTE)
+    return {
+        "findings": sorted(survey(snapshot, impatient=True).findings, key=worst_first),
+        "waiting": waiting,
+        "groups": groups,
+        "running": len(snapshot.leases),
+        "online": sum(state != "offline" for _, state in snapshot.fleet),
+        "queues": queue_states(snapshot, groups),
+        "columns": charts.throughput(ended, db.now),
+        "is_new": not newest(db, TaskFilter(), None, 1),
     }

@@ -11,9 +11,9 @@ from starlette.requests import ClientDisconnect
 from ...domain.errors import Invalid
 from ...domain.task.artifacts import TooLarge, name_problem
 from ...engine.commands import artifacts
-from ...engine.queries.artifacts import content, listed, named
-from ...protocol.artifacts import Artifact, ArtifactPage, ArtifactQuery, UploadQuery
+from ...engine.queries.tasks import content, listed, named
 from ...protocol.fields import TaskId
+from ...protocol.tasks import Artifact, ArtifactPage, ArtifactQuery, UploadQuery
 from ...store.tables.artifacts import Stored
 from ...store.times import instant
 from ..auth import Context, Reader, Worker

@@ -7,7 +7,7 @@ from fastapi import APIRouter, Query, Response
 from ...domain.dispatch.queues import LIMITS_STREAM, QueueSettings, queue_stream
 from ...domain.task.policy import retry_policy
 from ...engine.commands import settings
-from ...engine.queries import queues
+from ...engine.queries import settings as queries
 from ...protocol.fields import Key
 from ...protocol.queues import Expiring, ExpiryQuery, LimitChanges, Limits, Queue, QueueChanges, QueueReply, Queues
 from ..auth import Context, Operator, Reader
@@ -39,12 +39,12 @@ async def set_queue(name: Key, body: QueueChanges, context: Operator) -> Respons
 async def count_expiring(name: Key, query: Annotated[ExpiryQuery, Query()], context: Reader) -> Response:
     """How many tasks would be reaped at once, were the queue to have this `expire_after`. Nothing is changed."""
     engine = context.engine
-    return reply(Expiring(tasks=await engine.read(queues.would_expire, engine.settings, name, query.expire_after)))
+    return reply(Expiring(tasks=await engine.read(queries.would_expire, engine.settings, name, query.expire_after)))
 
 
 @router.get("/v1/limits", response_model=Limits)
 async def get_limits(context: Reader) -> Response:
-    concurrency, running = await context.engine.read(queues.global_limit, context.engine.settings)
+    concurrency, running = await context.engine.read(queries.global_limit, context.engine.settings)
     return reply(Limits(concurrency=concurrency, running=running))
 
 
@@ -61,7 +61,7 @@ def configure(stream: str, body: LimitChanges, actor: str) -> settings.Configure
 
 
 async def read_queues(context: Context, only: str | None = None) -> Queues:
-    states, limit = await context.engine.read(queues.list_queues, context.engine.settings, only)
+    states, limit = await context.engine.read(queries.list_queues, context.engine.settings, only)
     items = [Queue.model_validate({**each._asdict(), **_settings(each.rules)}) for each in states]
     return Queues(items=items, concurrency=limit)
 

@@ -6,8 +6,8 @@ from fastapi import APIRouter, Response
 
 from ...domain.errors import Invalid
 from ...domain.task.dependencies import in_order
-from ...engine.commands import submissions
-from ...engine.commands.submissions import Submit
+from ...engine.commands import tasks
+from ...engine.commands.tasks import Submit
 from ...protocol.imports import Import, ImportedTask
 from ...protocol.problems import Results
 from ...protocol.submissions import Batch, Submission, edges, spec_fields
@@ -51,11 +51,11 @@ async def submit_batch(body: Batch, context: Submitter) -> Response:
 async def import_tasks(body: Import, context: Operator) -> Response:
     """Take in another system's tasks. Each result's `change` is created, updated or unchanged."""
 
-    def command(task: ImportedTask) -> submissions.Import:
+    def command(task: ImportedTask) -> tasks.Import:
         record = {**spec_fields(task), "stage": task.current_stage, "trigger": task.trigger, "source": body.source}
-        return submissions.Import(task.id, record, context.actor, body.preview)
+        return tasks.Import(task.id, record, context.actor, body.preview)
 
-    def taken(outcome: tuple[str, submissions.Change]) -> Result:
+    def taken(outcome: tuple[str, tasks.Change]) -> Result:
         task_id, change = outcome
         return {"id": task_id, "status": 201 if change == "created" else 200, "change": change}
 

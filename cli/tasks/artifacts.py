@@ -12,7 +12,7 @@ from ...client import Client, OnwardError, Unavailable
 from ...domain.errors import Invalid
 from ...domain.task.artifacts import local_parts
 from ...domain.text import count
-from ...protocol.artifacts import Artifact
+from ...protocol.tasks import Artifact
 from ..common import BadUse, TaskId, say, warn
 from ..option_groups import ServerOptions, with_groups
 from ..output import print_json, print_table, progress_bar, when

@@ -26,7 +26,7 @@ from ...domain.task.aggregate import Task, task_stream
 from ..queries import schedules
 from ..repository import Affected
 from ..writer.unit_of_work import Command, UnitOfWork
-from .submissions import Submit
+from .tasks import Submit
 
 Change = Callable[[Schedule, Stamp, str | None], list[Event]]
 

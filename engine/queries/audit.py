@@ -9,9 +9,9 @@ from ...domain.errors import IllegalHistory
 from ...domain.task.aggregate import task_stream
 from ...domain.why.diff import what_changed
 from ...store import log
-from ...store.codec import to_event
 from ...store.database import Connection, Where
 from ...store.log import Record
+from ...store.recorder import to_event
 from ..repository import no_such_task
 
 SEARCHED_AT_ONCE = 200_000

@@ -29,7 +29,7 @@ from ...projections import alerts, lanes, waits
 from ...projections.lanes import LaneRow
 from ...store.tables import marks, traffic
 from ...store.times import SECOND, instant, maybe_instant, maybe_micros, micros
-from . import routes, schedules
+from . import schedules, settings
 from .dispatch_snapshot import DispatchSnapshot
 
 _SLICE = 200
@@ -75,12 +75,12 @@ def survey(snapshot: DispatchSnapshot, *, impatient: bool = False) -> Survey:
     ]
     found += [not_claiming_finding(each, snapshot.now) for each, state in snapshot.fleet if state == "not_claiming"]
     found += schedules.findings(snapshot.db, snapshot.now)
-    healths = routes.troubled(snapshot)
+    healths = settings.troubled(snapshot)
     found += filter(None, map(route_health.finding, healths))
     outages = {each.route for each in healths if each.verdict == "outage"}
     breakers = {
         route: route in outages
-        for route, breaker in routes.all_breakers(snapshot.db).items()
+        for route, breaker in settings.all_breakers(snapshot.db).items()
         if breaker.enabled and (route in outages) != bool(breaker.held_since)
     }
     return Survey(snapshot.now, sorted(found, key=worst_first), chores, breakers, bool(alerts.open_ids(snapshot.db)))

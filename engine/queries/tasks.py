@@ -1,12 +1,13 @@
 """Reads of tasks. The views say which; what is shown is always folded from the log."""
 
-from collections.abc import Sequence
+from collections.abc import AsyncIterator, Sequence
 from datetime import datetime
 from typing import NamedTuple
 
 from ...domain.dispatch.lanes import Code
 from ...domain.errors import NotFound
 from ...domain.task.aggregate import Task, task_stream
+from ...domain.task.artifacts import name_problem
 from ...domain.task.events import Status
 from ...domain.text import count, moment
 from ...projections import lanes
@@ -14,7 +15,9 @@ from ...projections import tasks as task_view
 from ...projections.tasks import Cursor, InLanes, TaskFilter
 from ...store import streams
 from ...store.database import Connection
-from ...store.tables import output
+from ...store.tables import artifacts, output
+from ...store.tables.artifacts import Stored
+from ..engine import Engine
 from ..repository import Shown, as_task, load_task, load_tasks
 from ..settings import Settings
 from .dispatch_snapshot import DispatchSnapshot
@@ -117,3 +120,27 @@ def upstream_of(db: Connection, task: Task) -> list[Upstream]:
 
 def upstream_of_each(db: Connection, tasks: Sequence[Task]) -> dict[str, list[Upstream]]:
     return {task.id: upstream_of(db, task) for task in tasks if task.plan.after}
+
+
+def listed(db: Connection, task_id: str, attempt: int | None, after: tuple[int, str], limit: int) -> list[Stored]:
+    load_task(db, task_id)
+    return artifacts.page(db, task_id, attempt, after, limit)
+
+
+def named(db: Connection, task_id: str, attempt: int, name: str) -> Stored:
+    task = load_task(db, task_id)
+    possible = 0 < attempt <= len(task.attempts) and not name_problem(name)
+    if possible and (stored := artifacts.find(db, task_id, attempt, name)):
+        return stored
+    raise NotFound(f"Attempt {attempt} of task {task_id} has no such file. `onward artifacts` lists what it has.")
+
+
+async def content(engine: Engine, task_id: str, file: Stored) -> AsyncIterator[bytes]:
+    """A snapshot for each chunk, so that a slow reader holds no connection to the database."""
+    position = sent = 0
+    while sent < file.size:
+        data = await engine.read(artifacts.chunk, task_id, file.upload, position)
+        if not data:
+            raise NotFound(f"{file.name} of task {task_id} was purged while it was being read, or is damaged.")
+        yield data
+        position, sent = position + 1, sent + len(data)

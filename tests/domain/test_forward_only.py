@@ -13,7 +13,7 @@ from onward.domain.event import Stamp
 from onward.domain.task import actions, attempts, decisions, dependencies, submission
 from onward.domain.task.events import FINAL, Failure, Finished, Resolved, Started
 from onward.domain.task.policy import NO_DEFAULTS
-from onward.store.codec import to_draft, to_event
+from onward.store.recorder import to_draft, to_event
 
 STAGES = [{"name": "dev"}, {"name": "test", "on_failure": "dev"}, {"name": "review", "manual": True}]
 requests = st.fixed_dictionaries(

@@ -11,7 +11,7 @@ from onward.domain.task.actions import cancel, hold
 from onward.engine import setup
 from onward.engine.commands import attempts
 from onward.engine.commands.purge import purge_all
-from onward.engine.commands.submissions import Resubmit
+from onward.engine.commands.tasks import Resubmit
 from onward.engine.maintenance import restore
 from onward.projections.tasks import TaskFilter, find
 from onward.store import export, schema

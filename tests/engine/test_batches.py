@@ -1,5 +1,5 @@
 from onward.domain.errors import TaskExists
-from onward.engine.commands.submissions import Submit
+from onward.engine.commands.tasks import Submit
 from onward.engine.writer.unit_of_work import Command
 from onward.store.database import Rejected
 from support.sql import sql

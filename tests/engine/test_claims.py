@@ -1,7 +1,7 @@
 from contextlib import closing
 from datetime import timedelta
 
-from onward.engine.commands.submissions import Submit
+from onward.engine.commands.tasks import Submit
 from onward.store.times import instant
 from support.sql import sql
 from support.workbench import Workbench

@@ -4,7 +4,7 @@ from onward.domain.errors import Conflict, Invalid, VersionConflict
 from onward.domain.task.actions import hold
 from onward.domain.task.aggregate import Place
 from onward.domain.task.decisions import resolve, review
-from onward.engine.commands.actions import Operate
+from onward.engine.commands.tasks import Operate
 
 GATES = [{"name": "legal", "manual": True}, {"name": "finance", "manual": True}]
 

@@ -4,7 +4,7 @@ from onward.domain.errors import Invalid
 from onward.domain.task.actions import cancel
 from onward.domain.task.dependencies import in_order
 from onward.engine.commands.purge import purge_all
-from onward.engine.commands.submissions import Resubmit
+from onward.engine.commands.tasks import Resubmit
 from onward.engine.dispatch import dependents
 from onward.engine.maintenance import rebuild
 from onward.engine.queries.tasks import upstream_of

@@ -8,7 +8,7 @@ from onward.domain.errors import Conflict, Invalid, StaleAttempt, TaskExists
 from onward.domain.task.actions import cancel, hold
 from onward.domain.task.decisions import resolve
 from onward.domain.task.effects import stage_key
-from onward.engine.commands.submissions import Import
+from onward.engine.commands.tasks import Import
 from onward.engine.maintenance import restore
 
 VERIFY = {"verify": True, "verify_delay": 0}

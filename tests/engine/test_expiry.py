@@ -9,9 +9,9 @@ from hypothesis import strategies as st
 from onward.domain.dispatch.queues import open_time, rewound
 from onward.domain.task.actions import hold
 from onward.domain.task.decisions import review
-from onward.engine.commands.submissions import Import
+from onward.engine.commands.tasks import Import
 from onward.engine.maintenance import restore, watchdog
-from onward.engine.queries import queues
+from onward.engine.queries import settings
 from onward.store.times import instant
 
 STEPS = {
@@ -85,7 +85,7 @@ def test_tasks_that_were_held_do_not_hide_one_that_has_expired(bench, monkeypatc
     bench.clock.advance(1), bench.release("t"), bench.clock.advance(90)
     for name in "abc":
         bench.release(name)
-    assert bench.read(queues.would_expire, bench.settings, "default", 50) == 1
+    assert bench.read(settings.would_expire, bench.settings, "default", 50) == 1
     assert (status_after(bench, 11), bench.task("a").status) == ("reaped", "pending")
 
 

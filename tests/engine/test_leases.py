@@ -3,7 +3,7 @@ import pytest
 from onward.domain.errors import Conflict, StaleAttempt
 from onward.domain.task.actions import cancel
 from onward.domain.task.decisions import resolve
-from onward.engine.maintenance.reaper import Reap
+from onward.engine.maintenance.jobs import Reap
 
 
 def test_a_claim_that_never_starts_is_offered_again_then_given_up(bench):

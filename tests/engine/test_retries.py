@@ -3,7 +3,7 @@ from contextlib import closing
 import pytest
 
 from onward.domain.errors import Conflict
-from onward.engine.commands.submissions import Resubmit
+from onward.engine.commands.tasks import Resubmit
 from support.workbench import Workbench
 
 CAN_VERIFY = {"verifies": ["job"]}

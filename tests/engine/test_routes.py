@@ -1,5 +1,5 @@
 from onward.engine.commands.settings import RecordProbe, SetBreaker
-from onward.engine.queries.routes import list_routes
+from onward.engine.queries.settings import list_routes
 
 QUICK = {"idempotent": True, "retry": {"backoff": 0, "max_attempts": 99}}
 

@@ -3,7 +3,7 @@ import pytest
 from onward.domain.errors import Conflict, Invalid, StaleAttempt
 from onward.domain.task.actions import cancel
 from onward.domain.task.decisions import resolve, review
-from onward.engine.commands.submissions import Resubmit
+from onward.engine.commands.tasks import Resubmit
 from onward.engine.queries import pending
 
 STAGES = [

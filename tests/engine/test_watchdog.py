@@ -4,7 +4,7 @@ from onward.domain.task.actions import cancel
 from onward.domain.task.decisions import resolve
 from onward.engine.commands import attempts
 from onward.engine.commands.alerts import Acknowledge, ReconcileAlerts
-from onward.engine.commands.submissions import Resubmit, Submit
+from onward.engine.commands.tasks import Resubmit, Submit
 from onward.engine.maintenance import watchdog
 from onward.engine.queries import diagnosis
 from onward.engine.queries.alerts import list_alerts

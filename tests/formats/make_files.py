@@ -13,12 +13,11 @@ from onward.domain.schedules import schedule
 from onward.domain.task import actions, decisions
 from onward.domain.task.aggregate import Task
 from onward.domain.task.events import FINAL, SetAside
-from onward.engine.commands.actions import Operate
 from onward.engine.commands.alerts import Acknowledge
 from onward.engine.commands.purge import Purge
 from onward.engine.commands.schedules import ChangeSchedule
 from onward.engine.commands.settings import SetBreaker
-from onward.engine.commands.submissions import Import, Resubmit
+from onward.engine.commands.tasks import Import, Operate, Resubmit
 from onward.engine.maintenance import restore
 from onward.store import export as store_export
 from onward.store import schema, streams

@@ -10,8 +10,8 @@ from onward.client import Client, Unavailable
 from onward.domain.errors import StaleAttempt
 from onward.domain.task import actions, attempts
 from onward.engine.commands.attempts import Finish, Heartbeat, Start
-from onward.engine.commands.submissions import Submit
-from onward.engine.maintenance.reaper import Reap
+from onward.engine.commands.tasks import Submit
+from onward.engine.maintenance.jobs import Reap
 from onward.engine.writer.unit_of_work import Command
 from onward.store.times import instant
 from support.pooler import pooler

@@ -5,7 +5,7 @@ from contextlib import closing
 import psycopg
 import pytest
 
-from onward.engine.commands.submissions import Submit
+from onward.engine.commands.tasks import Submit
 from onward.engine.maintenance import rebuild
 from onward.engine.queries import diagnosis
 from onward.projections import comparer

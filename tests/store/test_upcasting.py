@@ -2,8 +2,8 @@ import pytest
 
 from onward.domain.aggregates import EVENT_TYPES
 from onward.domain.event import Event
-from onward.store.codec import to_event
 from onward.store.log import Draft
+from onward.store.recorder import to_event
 
 
 class Moved(Event):

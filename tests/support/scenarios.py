@@ -11,7 +11,7 @@ from onward.domain.task.decisions import review
 from onward.engine.commands.purge import Purge
 from onward.engine.commands.schedules import ChangeSchedule, RunSchedule
 from onward.engine.commands.settings import SetBreaker
-from onward.engine.commands.submissions import Resubmit
+from onward.engine.commands.tasks import Resubmit
 
 from .schedules import fire, set_schedule
 

@@ -13,10 +13,10 @@ from onward.domain.task.events import FINAL
 from onward.engine.application import Dispatcher
 from onward.engine.commands.schedules import ChangeSchedule, Fire, RunSchedule, SetSchedule
 from onward.engine.commands.settings import SetBreaker
-from onward.engine.commands.submissions import Submit
+from onward.engine.commands.tasks import Submit
 from onward.engine.dispatch import dependents
 from onward.engine.maintenance import restore
-from onward.engine.maintenance.reaper import Reap
+from onward.engine.maintenance.jobs import Reap
 from onward.engine.queries import tasks
 from onward.engine.writer.committer import Committer
 from onward.protocol.operations import BulkAction

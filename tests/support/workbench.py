@@ -13,14 +13,13 @@ from onward.domain.task.policy import Declaration
 from onward.engine import repository
 from onward.engine.application import Dispatcher
 from onward.engine.commands import attempts
-from onward.engine.commands.actions import Operate
 from onward.engine.commands.alerts import ReconcileAlerts
 from onward.engine.commands.attempts import Heartbeat
 from onward.engine.commands.settings import Configure, FollowVerdicts
-from onward.engine.commands.submissions import Resubmit, Submit
+from onward.engine.commands.tasks import Operate, Resubmit, Submit
 from onward.engine.dispatch.claims import Claim
 from onward.engine.maintenance import scrubber
-from onward.engine.maintenance.reaper import Reap
+from onward.engine.maintenance.jobs import Reap
 from onward.engine.maintenance.watchdog import DoChores, look
 from onward.engine.queries import audit, diagnosis
 from onward.engine.queries.alerts import list_alerts
