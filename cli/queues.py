@@ -1,3 +1,4 @@
+import math
 from typing import Annotated, Any
 
 import typer
@@ -57,11 +58,13 @@ def set_queue(
     own = {"concurrency": concurrency, "rate": rate and _parse_rate(rate), "stall_after": stall_after, "mute": mute}
     changes = cleared(clear, QueueChanges.model_fields) | defaults.given()
     changes |= {field: value for field, value in own.items() if value is not None}
-    if expire_after := changes.get("expire_after"):
-        reaped, tell = server.client.count_expiring(name, expire_after).tasks, warn if server.as_json else say
-        tell(f"An expire_after of {span(expire_after)} would reap {count(reaped, 'task')} at once.")
+    limit, agreed, tell = changes.get("expire_after"), -1, warn if server.as_json else say
+    # More tasks may pass the limit while a person thinks it over.
+    while limit and (reaped := server.client.count_expiring(name, limit).tasks) > agreed:
+        tell(f"An expire_after of {span(limit)} would reap {count(reaped, 'task')} at once.")
         if reaped and not agrees(yes, tell):
             raise typer.Exit(1)
+        agreed = math.inf if yes else reaped
     _print(server.client.set_queue(name, **{**changes, "reason": reason}), server.as_json)
 
 

@@ -17,13 +17,13 @@ from .artifact_calls import AwaitingTransfers, BlockingTransfers
 from .connection import Awaiting, Blocking, Call, Connection, FixedCall, R, Stream
 from .diagnosis_calls import DiagnosisCalls
 from .errors import Unavailable
-from .operator_calls import DecisionCalls, OperatorCalls
+from .operator_calls import OperatorCalls
 from .schedule_calls import ScheduleCalls
 from .task_calls import ImportCalls, Submissions, TaskCalls, TaskFilter, batch_calls
 from .work_calls import WorkCalls
 
 
-class Calls(TaskCalls, OperatorCalls, DecisionCalls, ScheduleCalls, DiagnosisCalls, WorkCalls, AdminCalls, ImportCalls):
+class Calls(TaskCalls, OperatorCalls, ScheduleCalls, DiagnosisCalls, WorkCalls, AdminCalls, ImportCalls):
     pass
 
 

@@ -1,7 +1,7 @@
 """Calls that operators make, on tasks and queues."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, TypedDict, Unpack
 
 from ..domain.task.actions import ActionName
 from ..protocol.operations import (
@@ -21,6 +21,14 @@ from .connection import Call, FixedCall, operation, segment
 from .task_calls import task_path
 
 
+class About(TypedDict, total=False):
+    """What a decision is about. What is left out is read from the task, before the first try."""
+
+    stage: str | None
+    round: int | None
+    expected_version: int | None
+
+
 def _intervene(id: str | int, action: str, reason: str | None, expected_version: int | None) -> Call[Task]:
     return Call("POST", task_path(id, action), Task, Intervention.of(reason=reason, expected_version=expected_version))
 
@@ -37,6 +45,33 @@ class OperatorCalls:
     @operation
     def release(self, id: str | int, reason: str | None = None, *, expected_version: int | None = None) -> Call[Task]:
         return _intervene(id, "/release", reason, expected_version)
+
+    @operation
+    def approve(self, id: str | int, reason: str | None = None, **about: Unpack[About]) -> Call[Task]:
+        """Pass a manual stage, or grant one more round. A task with several manual stages needs `stage`."""
+        return _decision(id, "/approve", Review.of(reason=reason, **about))
+
+    @operation
+    def reject(
+        self, id: str | int, reason: str | None = None, *, redo: str | None = None, **about: Unpack[About]
+    ) -> Call[Task]:
+        """Turn down a manual stage. With `redo`, the task goes back to that stage."""
+        return _decision(id, "/reject", Rejection.of(redo=redo, reason=reason, **about))
+
+    @operation
+    def resolve(
+        self,
+        id: str | int,
+        outcome: ResolvedAs,
+        reason: str | None = None,
+        *,
+        attempt: int | None = None,
+        redo: str | None = None,
+        **about: Unpack[About],
+    ) -> Call[Task]:
+        """Settle a task that is in doubt. `failed` is final, unless `redo` names a stage to go back to."""
+        body = Resolution.of(outcome=outcome, attempt=attempt, redo=redo, reason=reason, **about)
+        return _decision(id, "/resolve", body)
 
     @operation
     def amend(
@@ -115,52 +150,3 @@ def _decision(id: str | int, action: str, body: Review) -> Call[Task]:
 
     # With a version, a repeat would be refused because of the very change that the first try made.
     return FixedCall("GET", task_path(id), Task, fix=fixed, tries=1 if body.expected_version else 3)
-
-
-class DecisionCalls:
-    @operation
-    def approve(
-        self,
-        id: str | int,
-        reason: str | None = None,
-        *,
-        stage: str | None = None,
-        round: int | None = None,
-        expected_version: int | None = None,
-    ) -> Call[Task]:
-        """Pass a manual stage, or grant one more round. A task with several manual stages needs `stage`."""
-        body = Review.of(stage=stage, round=round, reason=reason, expected_version=expected_version)
-        return _decision(id, "/approve", body)
-
-    @operation
-    def reject(
-        self,
-        id: str | int,
-        reason: str | None = None,
-        *,
-        redo: str | None = None,
-        stage: str | None = None,
-        round: int | None = None,
-        expected_version: int | None = None,
-    ) -> Call[Task]:
-        """Turn down a manual stage. With `redo`, the task goes back to that stage."""
-        body = Rejection.of(redo=redo, stage=stage, round=round, reason=reason, expected_version=expected_version)
-        return _decision(id, "/reject", body)
-
-    @operation
-    def resolve(
-        self,
-        id: str | int,
-        outcome: ResolvedAs,
-        reason: str | None = None,
-        *,
-        attempt: int | None = None,
-        redo: str | None = None,
-        stage: str | None = None,
-        round: int | None = None,
-        expected_version: int | None = None,
-    ) -> Call[Task]:
-        """Settle a task that is in doubt. `failed` is final, unless `redo` names a stage to go back to."""
-        about = {"attempt": attempt, "stage": stage, "round": round}
-        body = Resolution.of(outcome=outcome, redo=redo, **about, reason=reason, expected_version=expected_version)
-        return _decision(id, "/resolve", body)

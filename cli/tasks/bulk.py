@@ -10,7 +10,8 @@ from ...client.task_calls import TaskFilter
 from ...domain.task.actions import ACTIONS, ActionName
 from ...domain.text import count
 from ...protocol.problems import ItemResult
-from ..common import AsJson, BadUse, Reason, Token, Url, agrees, say, warn
+from ..common import BadUse, Reason, agrees, say, warn
+from ..option_groups import ServerOptions
 from ..output import print_json, progress_bar
 from .show import print_tasks
 
@@ -19,24 +20,20 @@ _PREVIEWED = 10
 
 
 @dataclass(frozen=True)
-class Acting:
+class Acting(ServerOptions):
     id: Annotated[str | None, typer.Argument(metavar="[ID]", help="The task. Leave it out to use a filter.")] = None
     reason: Reason = None
     expected_version: Annotated[int | None, typer.Option(help="Refuse if the task has changed since.")] = None
     yes: Annotated[bool, typer.Option("--yes", "-y", help="With a filter: act without asking.")] = False
-    as_json: AsJson = False
-    url: Url = None
-    token: Token = None
 
     def carry_out(self, action: ActionName, wanted: TaskFilter, **details: Any) -> None:
         if (self.id is None) == (not wanted):
             raise BadUse(f"Give either a task's id or a filter, to say what to {action}.")
-        with Client(self.url, self.token) as client:
-            if self.id is None:
-                self._on_many(client, action, {"status": sorted(ACTIONS[action].statuses), **wanted}, details)
-            else:
-                act = getattr(client, action)
-                self._report(act(self.id, reason=self.reason, expected_version=self.expected_version, **details))
+        if self.id is None:
+            self._on_many(action, {"status": sorted(ACTIONS[action].statuses), **wanted}, details)
+        else:
+            act = getattr(self.client, action)
+            self._report(act(self.id, reason=self.reason, expected_version=self.expected_version, **details))
 
     def _report(self, task: Task) -> None:
         if self.as_json:
@@ -45,13 +42,13 @@ class Acting:
             stage = f" at stage {task.stage}" if task.stage else ""
             say(f"{task.id} is {task.status}{stage}{', and on hold' if task.held else ''}.")
 
-    def _on_many(self, client: Client, action: ActionName, wanted: TaskFilter, details: dict[str, Any]) -> None:
+    def _on_many(self, action: ActionName, wanted: TaskFilter, details: dict[str, Any]) -> None:
         if self.expected_version is not None or details.pop("new_id", None):
             raise BadUse("--expected-version and --new-id go only with one task's id.")
         # The ids are fixed before the preview, so a task that arrives after it is not touched.
-        versions = _matching(client, wanted)
+        versions = _matching(self.client, wanted)
         ids = list(versions)
-        if not self._confirmed(client, action, wanted, ids):
+        if not self._confirmed(action, wanted, ids):
             return
         results: list[ItemResult] = []
         with progress_bar(action, len(ids)) as advance:
@@ -59,7 +56,7 @@ class Acting:
                 some = ids[start : start + _AT_ONCE]
                 # A decision is about the task as it was previewed. The other actions hold for it wherever it is.
                 seen = {each: versions[each] for each in some} if action in ("approve", "reject", "resolve") else None
-                results += client.act(action, some, self.reason, expected_versions=seen, **details).results
+                results += self.client.act(action, some, self.reason, expected_versions=seen, **details).results
                 advance(len(results))
         refused = [each for each in results if not each.ok]
         if self.as_json:
@@ -73,12 +70,12 @@ class Acting:
             )
         raise typer.Exit(1 if refused else 0)
 
-    def _confirmed(self, client: Client, action: ActionName, wanted: TaskFilter, ids: list[str]) -> bool:
+    def _confirmed(self, action: ActionName, wanted: TaskFilter, ids: list[str]) -> bool:
         if self.as_json:
             if not self.yes:
                 print_json({"count": len(ids), "applied": False, "ids": ids})
             return self.yes
-        print_tasks(client.list_tasks(limit=_PREVIEWED, **wanted).items)
+        print_tasks(self.client.list_tasks(limit=_PREVIEWED, **wanted).items)
         if not ids:
             return False
         say(f"\nThis will {action} {count(len(ids), 'task')}.")

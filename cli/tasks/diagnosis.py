@@ -5,25 +5,23 @@ from typing import Annotated, Any
 import typer
 from rich.text import Text
 
-from ...client import Client
 from ...domain.text import count, listing, span
 from ...domain.why.ages import BUCKETS
 from ...protocol.diagnosis import Difference, Finding
-from ..common import AsJson, TaskId, Token, Url, say
+from ..common import TaskId, say
+from ..option_groups import ServerOptions, with_groups
 from ..output import age, print_json, print_line, print_table, status
 
 
+@with_groups
 def why(
     id: TaskId,
+    server: ServerOptions,
     agent: Annotated[str | None, typer.Option(help="Ask why this agent does not take it.")] = None,
-    as_json: AsJson = False,
-    url: Url = None,
-    token: Token = None,
 ) -> None:
     """Say why a task waits, whether waiting will help, and what would free it."""
-    with Client(url, token) as client:
-        found = client.why(id, agent=agent)
-    if as_json:
+    found = server.client.why(id, agent=agent)
+    if server.as_json:
         return print_json(found)
     if not found.reasons:
         return print_line(f"{found.id} is ", status(found.status or "set aside"), f", not waiting. {found.message}")
@@ -37,18 +35,16 @@ def why(
     return None
 
 
+@with_groups
 def diff(
     id: TaskId,
+    server: ServerOptions,
     other: Annotated[str | None, typer.Argument(help="Default: the latest tasks like it that ran.")] = None,
-    as_json: AsJson = False,
-    url: Url = None,
-    token: Token = None,
 ) -> None:
     """Compare a task, field by field, with another or with similar ones that ran."""
-    with Client(url, token) as client:
-        found = client.diff(id, other)
+    found = server.client.diff(id, other)
     others = found.compared_with
-    if as_json:
+    if server.as_json:
         print_json(found)
     elif not others:
         say("No task has run yet, so there is none to compare it with.")
@@ -66,16 +62,14 @@ def _theirs(difference: Difference, total: int) -> str:
     return ", ".join(shown(each.value, each.count) for each in difference.others)
 
 
+@with_groups
 def pending(
+    server: ServerOptions,
     queue: Annotated[str | None, typer.Option(help="Only this queue.")] = None,
-    as_json: AsJson = False,
-    url: Url = None,
-    token: Token = None,
 ) -> None:
     """Show how long tasks have waited since they were due, by queue, kind and reason."""
-    with Client(url, token) as client:
-        found = client.pending(queue)
-    if as_json:
+    found = server.client.pending(queue)
+    if server.as_json:
         return print_json(found)
     print_table(
         ["QUEUE", "KIND", "REASON", "CLAIMED", "COUNT", "OLDEST", "P50", "P95"],
@@ -102,11 +96,13 @@ def pending(
     return None
 
 
-def agents(as_json: AsJson = False, url: Url = None, token: Token = None) -> None:
+@with_groups
+def agents(
+    server: ServerOptions,
+) -> None:
     """List the agents heard from in the last day."""
-    with Client(url, token) as client:
-        found = client.agents()
-    if as_json:
+    found = server.client.agents()
+    if server.as_json:
         return print_json(found)
     return print_table(
         ["NAME", "STATE", "SLOTS", "KINDS", "QUEUES", "LABELS", "SEEN", "HOST"],
@@ -138,11 +134,13 @@ def _host(host: dict[str, Any]) -> str:
     return ", ".join(part for part in parts if part)
 
 
-def doctor(as_json: AsJson = False, url: Url = None, token: Token = None) -> None:
+@with_groups
+def doctor(
+    server: ServerOptions,
+) -> None:
     """Walk the whole checklist, and group what is wrong by cause. Exits 1 on a finding."""
-    with Client(url, token) as client:
-        found = client.doctor()
-    if as_json:
+    found = server.client.doctor()
+    if server.as_json:
         print_json(found)
     else:
         for check in found.checks:

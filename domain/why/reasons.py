@@ -75,7 +75,11 @@ REASONS: dict[Code, Record] = {}
 def explain(case: Case) -> list[Reason]:
     """Every reason that applies, the decisive one first. Never empty."""
     codes = obstacles(case.lane, case.due_at, case.load, case.now)
-    if "needs_approval" in codes or not case.lane.kind or (case.task and case.task.impasse):
+    if (
+        "needs_approval" in codes
+        or not case.lane.kind
+        or ((task := case.task) and (task.impasse or task.awaits_approval))
+    ):
         return _worded(case, case.lane.gates)  # No agent or limit has a say in these.
     found = _worded(case, [*codes, *(code for code, record in REASONS.items() if record.of_agents)])
     return sorted(found, key=lambda reason: RANK[reason.code]) or _worded(case, ["ready"])

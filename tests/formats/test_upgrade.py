@@ -83,7 +83,7 @@ def test_the_released_agent_and_commands_work_with_this_server(released, sqlite_
     program = """
 from onward.client import Client
 with Client() as client:
-    assert "stage" not in Client.approve.__code__.co_varnames
+    assert not hasattr(client, "count_expiring"), "this is not the released client"
     client.approve("t")
     assert client.wait("t", 60).status == "succeeded"
     assert client.why("blind").reasons and client.route("blind").failures and client.doctor().findings
