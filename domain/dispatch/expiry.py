@@ -62,7 +62,7 @@ def age(task: Task, pauses: Pauses, now: datetime) -> timedelta:
     return open_time(since, aging_until(task, now), pauses)
 
 
-def expires_if_aging_by(lane: Lane, rules: QueueSettings, pauses: Pauses, now: datetime) -> datetime | None:
+def expiry_cutoff(lane: Lane, rules: QueueSettings, pauses: Pauses, now: datetime) -> datetime | None:
     """The latest `aging_from` of a task of this lane that has expired."""
     limit = lane.expire_after or rules.expire_after
     # Never expire work that may have had its effect, or that waits for a person.

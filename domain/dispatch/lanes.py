@@ -177,7 +177,7 @@ def _gates(task: Task) -> tuple[Code, ...]:
     gates: list[Code] = ["damaged_record"] if task.damaged else []
     if task.hold:
         gates.append("on_hold")
-    if task.status == "in_doubt" or task.impasse:
+    if task.status == "in_doubt" or task.extra_round:
         gates.append("needs_decision")
     if task.blocked:
         gates.append(task.blocked)

@@ -106,7 +106,7 @@ class Task(Struct, frozen=True):
     finished_at: datetime | None = None
     attempts: tuple[Attempt, ...] = ()
     runs: tuple[Run, ...] = ()
-    impasse: NextStage | None = None
+    extra_round: NextStage | None = None
     """Set when `max_rounds` is used up: the round that a person may still grant."""
     blocked: Blocked | None = None
     budget: Budget = Budget()
@@ -186,7 +186,7 @@ class Task(Struct, frozen=True):
 
     @property
     def awaits_approval(self) -> bool:
-        if not self.runs or self.impasse or self.status not in CLAIMABLE:
+        if not self.runs or self.extra_round or self.status not in CLAIMABLE:
             return False
         return any(stage.manual and stage.name == self.stage for stage in self.plan.stages)
 

@@ -23,7 +23,7 @@ from .events import (
     ReportRefused,
     Started,
 )
-from .policy import NO_DECLARATION, Declaration, Policy
+from .policy import Declaration, Policy
 from .retries import after_failure, after_loss, after_success
 from .stages import carried_on, rejection
 
@@ -49,7 +49,7 @@ class Finish(NamedTuple):
 
 def claim(task: Task, agent: str, attempt_id: str, stamp: Stamp, declared: Declaration | None = None) -> list[Event]:
     """`declared` is what the agent says of this kind of task. If that makes a repeat unsafe, a person is asked."""
-    if task.status not in CLAIMABLE or task.blocked or task.impasse or task.awaits_approval:
+    if task.status not in CLAIMABLE or task.blocked or task.extra_round or task.awaits_approval:
         raise Conflict(f"Task {task.id} is {task.status}, and cannot be claimed.")
     header, declared = following(task, stamp), _applied(task, declared)
     policy = task.policy if declared is task.effect.declared else task.policy_for(task.spec, declared)
@@ -140,7 +140,7 @@ def _applied(task: Task, declared: Declaration | None) -> Declaration | None:
     if effect.may_have_happened and effect.verify and task.spec.verify is None:
         delay = (declared and declared.verify_delay) or (effect.declared and effect.declared.verify_delay)
         kept = {"verify": True} if declared and declared.verify else {"verify": True, "verify_delay": delay}
-        return (declared or NO_DECLARATION).model_copy(update=kept)
+        return (declared or Declaration()).model_copy(update=kept)
     if declared and declared.verify and effect.may_have_happened and task.submitted.rounds_before + task.round > 1:
         # It began under the key of earlier rounds, whose writes a read-back would take for its own.
         return declared.model_copy(update={"verify": None})

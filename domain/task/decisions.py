@@ -22,17 +22,17 @@ def review(
         raise Invalid(
             "stage", f"is required, since task {task.id} has the manual stages {names}; it is at {task.stage}"
         )
-    is_waiting = bool(task.impasse) or (task.awaits_approval and not task.blocked)
+    is_waiting = bool(task.extra_round) or (task.awaits_approval and not task.blocked)
     stage = about.stage or (task.stage if is_waiting or not manual else manual[0])
     if _is_repeat(task, Place(stage, about.round or task.round), "approved" if approved else "rejected", redo):
         return []
     if not is_waiting:
         raise Conflict(f"Task {task.id} is not waiting for approval. `onward why` says what it waits for.")
     _check_place(task, about)
-    if task.impasse and redo is not None:
-        raise Invalid("redo", f"task {task.id} has used its rounds; approve it to go back to {task.impasse.name}")
-    if task.impasse:
-        move = Move(status="pending", next_stage=task.impasse) if approved else Move(status="failed")
+    if task.extra_round and redo is not None:
+        raise Invalid("redo", f"task {task.id} has used its rounds; approve it to go back to {task.extra_round.name}")
+    if task.extra_round:
+        move = Move(status="pending", next_stage=task.extra_round) if approved else Move(status="failed")
     else:
         move = _asked_for(after_stage(task, "succeeded" if approved else "rejected", redo))
     return [Reviewed(**following(task, stamp), approved=approved, redo=redo, reason=reason, **vars(move))]
@@ -53,13 +53,13 @@ def resolve(
         about = Place(about.stage or task.stage, about.round or task.round, len(task.attempts))
     if _is_repeat(task, about, outcome, redo):
         return []
-    if task.status != "in_doubt" and not task.impasse:
+    if task.status != "in_doubt" and not task.extra_round:
         raise Conflict(f"Task {task.id} is {task.status}. Only a task that is in_doubt can be resolved.")
     _check_place(task, about)
     if redo is not None:
         move = _asked_for(after_stage(task, "failed", redo))
     elif outcome == "retry":
-        move = Move(status="pending", next_stage=task.impasse) if task.impasse else Move(status="retrying")
+        move = Move(status="pending", next_stage=task.extra_round) if task.extra_round else Move(status="retrying")
     else:
         move = Move(status="failed") if outcome == "failed" else after_stage(task, outcome)
     return [Resolved(**following(task, stamp), outcome=outcome, redo=redo, reason=reason, **vars(move))]

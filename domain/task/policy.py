@@ -53,8 +53,6 @@ class Declaration(Defaults):
     verify_delay: float | None = None
 
 
-NO_DEFAULTS = Defaults()
-NO_DECLARATION = Declaration()
 _FIELDS = tuple(Declaration.model_fields)
 _values = attrgetter(*_FIELDS)
 

@@ -59,7 +59,7 @@ def stages_ahead(task: Task) -> list[str | None]:
     if not task.stage:
         return [None]
     names, stages = task.plan.stage_names, task.plan.stages
-    start = names.index(task.impasse.name if task.impasse else task.stage)
+    start = names.index(task.extra_round.name if task.extra_round else task.stage)
     for index in reversed(range(len(stages))):
         if index >= start and (back_to := stages[index].on_failure):
             start = min(start, names.index(back_to))
@@ -67,10 +67,9 @@ def stages_ahead(task: Task) -> list[str | None]:
 
 
 def rounds_used(task: Task) -> str:
-    assert task.run and task.impasse
-    return (
-        f"Stage {task.run.name} sent it back to {task.impasse.name}, and it has had {count(task.run.round, 'round')}."
-    )
+    assert task.run and task.extra_round
+    rounds = count(task.run.round, "round")
+    return f"Stage {task.run.name} sent it back to {task.extra_round.name}, and it has had {rounds}."
 
 
 def _check_redo(task: Task, redo: str) -> None:

@@ -19,7 +19,7 @@ from .policy import Declaration, policy_of
 
 E = TypeVar("E", bound=Event)
 SAME = None
-_NOT_CANCELLED: frozenset[Status] = frozenset({*WAITING, "succeeded", "failed", "reaped"})
+_AFTER_FINISH: frozenset[Status] = frozenset({*WAITING, "succeeded", "failed", "reaped"})
 
 # fmt: off
 TRANSITIONS: dict[type[Event], tuple[Collection[Status], Collection[Status] | None]] = {
@@ -31,7 +31,7 @@ TRANSITIONS: dict[type[Event], tuple[Collection[Status], Collection[Status] | No
     # An attempt. `attempts.py` makes these events, and `retries.py` decides which status follows.
     events.Claimed:             (CLAIMABLE,                   {"claimed"}),
     events.Started:             ({"claimed"},                 {"running"}),
-    events.Finished:            ({"running", "in_doubt"},     _NOT_CANCELLED),
+    events.Finished:            ({"running", "in_doubt"},     _AFTER_FINISH),
     events.Reaped:              (HELD_BY_AGENT | CLAIMABLE,   {"retrying", "in_doubt", "reaped"}),
     events.Doubted:             (CLAIMABLE,                   {"in_doubt"}),
     events.ReportRefused:       (STATUSES,                    SAME),
@@ -136,7 +136,7 @@ def _declaring(task: Task, declared: Declaration | None) -> Task:
 
 @_applies
 def _claimed(task: Task, event: events.Claimed) -> Task:
-    if task.blocked or task.impasse or task.awaits_approval:
+    if task.blocked or task.extra_round or task.awaits_approval:
         raise IllegalHistory("the task was claimed while it waited for other tasks or for a person")
     if event.declared or task.effect.declared:
         task = _declaring(task, event.declared)
@@ -269,12 +269,12 @@ def _cancelled(task: Task, event: events.Cancelled) -> Task:
 
 @_applies
 def _resolved(task: Task, event: events.Resolved) -> Task:
-    if task.status != "in_doubt" and not task.impasse:
+    if task.status != "in_doubt" and not task.extra_round:
         raise IllegalHistory("the task needed no decision")
     note = _signed(f"Resolved as {event.outcome}", event.actor, event.reason)
     task = replace(task, decisions=(*task.decisions, Decided(task.place, event.outcome, event.redo, event.actor)))
     if event.outcome == "retry" and not event.redo:
-        effect = task.effect if task.impasse else effects.cleared(task.effect)
+        effect = task.effect if task.extra_round else effects.cleared(task.effect)
         return _hand_on(
             replace(task, budget=Budget(), effect=effect, if_absent=None, unproven_result=None), event, note
         )
@@ -287,7 +287,7 @@ def _resolved(task: Task, event: events.Resolved) -> Task:
 
 @_applies
 def _reviewed(task: Task, event: events.Reviewed) -> Task:
-    if not (task.impasse or task.awaits_approval):
+    if not (task.extra_round or task.awaits_approval):
         raise IllegalHistory("the task was not waiting for approval")
     verdict = "approved" if event.approved else "rejected"
     task = replace(task, decisions=(*task.decisions, Decided(task.place, verdict, event.redo, event.actor)))
@@ -297,7 +297,7 @@ def _reviewed(task: Task, event: events.Reviewed) -> Task:
 
 @_applies
 def _dependencies_changed(task: Task, event: events.DependenciesChanged) -> Task:
-    # It has no age while others must end first, so its wait begins when that changes.
+    # Time spent blocked by dependencies does not count as waiting.
     due_at = max(task.due_at, event.at) if task.blocked and event.blocked != task.blocked else task.due_at
     return replace(task, blocked=event.blocked, followed=event.followed, due_at=due_at)
 
@@ -361,7 +361,7 @@ def _end_run(
 def _hand_on(task: Task, move: Move, note: str | None) -> Task:
     task, entering = _move(task, move.status, note), move.next_stage
     if entering is None or move.out_of_rounds:
-        return replace(task, impasse=entering)
+        return replace(task, extra_round=entering)
     names, run = task.plan.stage_names, task.runs[-1]
     if entering.name not in names or (entering.round, names.index(entering.name)) <= (run.round, names.index(run.name)):
         raise IllegalHistory(f"stage {entering.name} of round {entering.round} does not follow {run.name}")
@@ -372,7 +372,7 @@ def _hand_on(task: Task, move: Move, note: str | None) -> Task:
         runs=(*task.runs, Run(entering.name, entering.round)),
         spec=task.plan.at_stage(entering.name),
         budget=Budget(),
-        impasse=None,
+        extra_round=None,
         flag=None,
         effect=effect,
         stage_effects=stage_effects,
@@ -385,7 +385,7 @@ def _hand_on(task: Task, move: Move, note: str | None) -> Task:
 def _move(task: Task, status: Status, note: str | None, retry_at: datetime | None = None) -> Task:
     if status in FINAL:
         task = _end_run(task, cast(Ending, status))
-        return replace(task, status=status, note=note, finished_at=task.updated_at, impasse=None)
+        return replace(task, status=status, note=note, finished_at=task.updated_at, extra_round=None)
     return replace(task, status=status, note=note, due_at=retry_at or task.updated_at)
 
 

@@ -65,8 +65,8 @@ class Record(NamedTuple):
     """Whether `expire_after` can end a task that waits for it."""
     in_line: bool = False
     """Nothing is wrong with the task: its turn has not come."""
-    of_agents: bool = False
-    """The lane does not show it, so its words are always asked for, and are empty if it does not apply."""
+    depends_on_agents: bool = False
+    """It is checked for every waiting task, and gives no reason if it does not apply."""
 
 
 REASONS: dict[Code, Record] = {}
@@ -78,10 +78,10 @@ def explain(case: Case) -> list[Reason]:
     if (
         "needs_approval" in codes
         or not case.lane.kind
-        or ((task := case.task) and (task.impasse or task.awaits_approval))
+        or ((task := case.task) and (task.extra_round or task.awaits_approval))
     ):
         return _worded(case, case.lane.gates)  # No agent or limit has a say in these.
-    found = _worded(case, [*codes, *(code for code, record in REASONS.items() if record.of_agents)])
+    found = _worded(case, [*codes, *(code for code, record in REASONS.items() if record.depends_on_agents)])
     return sorted(found, key=lambda reason: RANK[reason.code]) or _worded(case, ["ready"])
 
 
@@ -129,9 +129,9 @@ def _needs_decision(case: Case) -> Iterator[Reason]:
     if (task := case.task) is None:
         message = "An attempt may have had an effect and did not say, or the rounds of rework are used up."
         yield Reason(message, False, _on_all(case, "list", "needs_decision"))
-    elif task.impasse:
+    elif task.extra_round:
         message = f"{rounds_used(task)} Approve one more, or resolve it as succeeded or failed."
-        yield Reason(message, False, _approve(task), vars(task.impasse))
+        yield Reason(message, False, _approve(task), vars(task.extra_round))
     else:
         message = f"{own_message(task)} Check whether it had its effect, then resolve it as succeeded, failed or retry."
         message += f" Its key is {task.effect.key}." if task.stage and task.effect.key else ""
@@ -226,13 +226,13 @@ def _route_held(case: Case) -> Iterator[Reason]:
     yield Reason(message, True, fix, {"route": route, "held_since": since, "due_at": moment(due)}, route)
 
 
-@_reason("no_agents", "Agents are connected", of_agents=True)
+@_reason("no_agents", "Agents are connected", depends_on_agents=True)
 def _no_agents(case: Case) -> Iterator[Reason]:
     if not case.matches.total:
         yield _of_agents(case, "No agent is connected to this server.")
 
 
-@_reason("no_matching_agent", "Labels, kinds, queues and assignees match an agent", of_agents=True)
+@_reason("no_matching_agent", "Labels, kinds, queues and assignees match an agent", depends_on_agents=True)
 def _no_matching_agent(case: Case) -> Iterator[Reason]:
     lane, matches = case.lane, case.matches
     if matches.matching or not matches.total:
@@ -251,7 +251,7 @@ def _no_matching_agent(case: Case) -> Iterator[Reason]:
     yield reason._replace(cause=closest_lack(lane, matches))
 
 
-@_reason("agents_offline", "Agents are connected", of_agents=True)
+@_reason("agents_offline", "Agents are connected", depends_on_agents=True)
 def _agents_offline(case: Case) -> Iterator[Reason]:
     if set(case.matches.matching) == {"offline"}:
         offline = case.matches.matching["offline"]
@@ -261,7 +261,7 @@ def _agents_offline(case: Case) -> Iterator[Reason]:
         yield _of_agents(case, message, last_seen={agent.name: moment(agent.seen_at) for agent in offline[:NAMED]})
 
 
-@_reason("agents_not_claiming", "Agents are claiming", of_agents=True)
+@_reason("agents_not_claiming", "Agents are claiming", depends_on_agents=True)
 def _agents_not_claiming(case: Case) -> Iterator[Reason]:
     if "free" not in case.matches.matching and (idle := case.matches.matching.get("not_claiming")):
         quiet = span((case.now - max(agent.engaged_at for agent in idle)).total_seconds())
@@ -288,14 +288,14 @@ def _rate_limit(case: Case) -> Iterator[Reason]:
     yield Reason(message, True, fix, {"queue": queue, "rate": vars(rate), "due_at": moment(frees_at)}, queue)
 
 
-@_reason("agents_busy", "Agents keep up", in_line=True, of_agents=True)
+@_reason("agents_busy", "Agents keep up", in_line=True, depends_on_agents=True)
 def _agents_busy(case: Case) -> Iterator[Reason]:
     if "free" not in case.matches.matching and (busy := case.matches.matching.get("busy")):
         message = f"Every slot is taken on {_listed(busy)} ({case.matches})."
         yield _of_agents(case, message, names=_names(busy))._replace(waiting_helps=True)
 
 
-@_reason("behind_others", "Agents keep up", in_line=True, of_agents=True)
+@_reason("behind_others", "Agents keep up", in_line=True, depends_on_agents=True)
 def _behind_others(case: Case) -> Iterator[Reason]:
     if (ahead := case.ahead).tasks:
         number = ("At least " if ahead.or_more else "") + count(ahead.tasks, "task")
@@ -325,7 +325,7 @@ def own_message(task: Task) -> str:
         return (
             "Waiting for other tasks." if task.blocked == "dependency_pending" else "A task that it needs has failed."
         )
-    if task.impasse or task.awaits_approval:
+    if task.extra_round or task.awaits_approval:
         return f"Waiting for a person, at stage {task.stage}."
     if task.status == "pending" and task.due_at > task.updated_at:
         return f"Waiting until {moment(task.due_at)}."

@@ -1,6 +1,6 @@
 """Commands by which an agent reports on its attempts, and renews their leases."""
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any, TypeVar
@@ -9,23 +9,19 @@ from ...domain.access import Caller
 from ...domain.dispatch import agents
 from ...domain.errors import StaleAttempt
 from ...domain.task import attempts
-from ...domain.task.aggregate import Task, task_stream
+from ...domain.task.aggregate import Task
 from ...store.tables import agents as agent_rows
 from ...store.tables import leases, output
 from ..repository import Shown
-from ..writer.unit_of_work import Command, UnitOfWork
+from ..writer.unit_of_work import Command, TaskCommand, UnitOfWork
 
 T = TypeVar("T")
 
 
 @dataclass(slots=True)
-class _OnAttempt(Command[T]):
-    task_id: str
+class _OnAttempt(TaskCommand[T]):
     attempt_id: str
     caller: Caller
-
-    def streams(self) -> Iterable[str]:
-        return (task_stream(self.task_id),)
 
     def task(self, uow: UnitOfWork) -> Task:
         task = uow.task(self.task_id)
@@ -66,7 +62,7 @@ class Finish(_OnAttempt[Shown]):
             if stale.notes:
                 uow.record(stale.notes)
                 uow.leases.drop(self.attempt_id)  # The agent has let go.
-                for successor in uow.sound_tasks([task.successor] if task.successor else []):
+                for successor in uow.undamaged_tasks([task.successor] if task.successor else []):
                     uow.record(attempts.stop_repeat(uow.task(self.task_id), successor, stamp))
             raise
         uow.record(events)

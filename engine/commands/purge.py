@@ -1,12 +1,11 @@
 """Erases what users wrote in finished tasks. Their identities, times and digests stay."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from datetime import datetime
 
 from ...domain.errors import Conflict
 from ...domain.task.actions import purge
-from ...domain.task.aggregate import task_stream
 from ...domain.task.events import FINAL
 from ...projections import dependencies
 from ...store import log
@@ -14,27 +13,23 @@ from ...store.database import Database
 from ...store.tables import output
 from ...store.times import micros
 from ..writer.committer import Committer, unwrapped
-from ..writer.unit_of_work import Command, UnitOfWork
+from ..writer.unit_of_work import TaskCommand, UnitOfWork
 
 _SLICE = 200
 _NAMED = 10
 
 
 @dataclass(slots=True)
-class Purge(Command[bool]):
+class Purge(TaskCommand[bool]):
     """Returns whether there was anything to erase. With `preview` it only checks."""
 
     reads_tables = True
 
-    task_id: str
     reason: str | None
     actor: str
     preview: bool = False
     finished_before: datetime | None = None
     """The view that proposed the task may be wrong about this."""
-
-    def streams(self) -> Iterable[str]:
-        return (task_stream(self.task_id),)
 
     def run(self, uow: UnitOfWork) -> bool:
         task = uow.task(self.task_id)

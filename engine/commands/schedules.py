@@ -173,7 +173,7 @@ def _submit(uow: UnitOfWork, schedule: Schedule, tick: datetime, actor: str) -> 
 
 
 def _busy(uow: UnitOfWork, state: ScheduleState) -> list[str]:
-    return due_ticks.still_busy(uow.sound_tasks(state.tally.tasks))
+    return due_ticks.still_busy(uow.undamaged_tasks(state.tally.tasks))
 
 
 def _stamp(uow: UnitOfWork) -> Stamp:

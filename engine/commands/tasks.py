@@ -13,20 +13,16 @@ from ...domain.task.actions import check_version
 from ...domain.task.aggregate import Task, task_stream
 from ...domain.task.imports import import_task
 from ..repository import Affected, Shown
-from ..writer.unit_of_work import Command, UnitOfWork
+from ..writer.unit_of_work import Command, TaskCommand, UnitOfWork
 
 
 @dataclass(slots=True)
-class Operate(Command[Affected]):
-    task_id: str
+class Operate(TaskCommand[Affected]):
     rule: Callable[..., list[Event]]
     """It is given the task, a stamp, and those of `fields` and of the look-ups that it names."""
     actor: str
     expected_version: int | None = None
     fields: dict[str, Any] = field(default_factory=dict[str, Any])
-
-    def streams(self) -> Iterable[str]:
-        return (task_stream(self.task_id),)
 
     def run(self, uow: UnitOfWork) -> Affected:
         task, wanted = uow.task(self.task_id), signature(self.rule).parameters
@@ -60,17 +56,13 @@ class Submit(Command[Affected]):
 
 
 @dataclass(slots=True)
-class Resubmit(Command[Affected]):
-    task_id: str
+class Resubmit(TaskCommand[Affected]):
     new_id: str | None
     changes: Mapping[str, Any]
     force: bool
     reason: str | None
     actor: str
     expected_version: int | None = None
-
-    def streams(self) -> Iterable[str]:
-        return (task_stream(self.task_id),)
 
     def run(self, uow: UnitOfWork) -> Affected:
         task = uow.task(self.task_id)
@@ -98,21 +90,17 @@ Change = Literal["created", "updated", "unchanged"]
 
 
 @dataclass(slots=True)
-class Import(Command[tuple[str, Change]]):
-    id: str
+class Import(TaskCommand[tuple[str, Change]]):
     record: Mapping[str, Any]
     actor: str
     preview: bool = False
 
-    def streams(self) -> Iterable[str]:
-        return (task_stream(self.id),)
-
     def run(self, uow: UnitOfWork) -> tuple[str, Change]:
-        existing = uow.find(Task, task_stream(self.id))
+        existing = uow.find(Task, task_stream(self.task_id))
         queue = uow.find(Queue, queue_stream(self.record.get("queue") or "default"))
         events = import_task(
-            existing, self.id, self.record, queue.rules if queue else DEFAULT_SETTINGS, uow.clock.stamp(self.actor)
+            existing, self.task_id, self.record, queue.rules if queue else DEFAULT_SETTINGS, uow.clock.stamp(self.actor)
         )
         if not self.preview:
             uow.record(events)
-        return self.id, "created" if existing is None else "updated" if events else "unchanged"
+        return self.task_id, "created" if existing is None else "updated" if events else "unchanged"

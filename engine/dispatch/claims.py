@@ -79,11 +79,11 @@ class Claim(Command[list[Task]]):
 
     def _claim(self, uow: UnitOfWork, usage: LimitUsage, candidates: Sequence[Candidate], taken: _Taken) -> set[str]:
         """Returns the ids of those that have left their lanes."""
-        claimed: set[str] = set()
+        left_lane: set[str] = set()
         served: set[Lane] = set()
         now = uow.clock.time
         versions = {each.id: each.version for each in candidates}
-        tasks = uow.sound_tasks(list(versions))
+        tasks = uow.undamaged_tasks(list(versions))
         uow.send_ahead()
         for task in tasks:
             lane = lane_of(task)
@@ -91,14 +91,14 @@ class Claim(Command[list[Task]]):
             if lane is None or versions[task.id] != task.version:
                 continue
             load = usage.load(lane)
-            expired_if = usage.expires_if_aging_by(lane, now)  # The watchdog may not have reached it yet.
+            expiry_cutoff = usage.expiry_cutoff(lane, now)  # The watchdog may not have reached it yet.
             if mismatches(lane, self.offer) or obstacles(lane, task.due_at, load, now):
                 continue
-            if expired_if and aging_from(task) <= expired_if:
+            if expiry_cutoff and aging_from(task) <= expiry_cutoff:
                 continue
             attempt_id, stamp = taken.refills[-1] if taken.refills else uow.ids.attempt(), uow.clock.stamp(self.actor)
             uow.record(attempts.claim(task, self.offer.agent, attempt_id, stamp, self.declared.get(lane.kind)))
-            claimed.add(task.id)
+            left_lane.add(task.id)
             if (task := uow.task(task.id)).status == "in_doubt":
                 taken.doubts += 1
                 continue
@@ -117,7 +117,7 @@ class Claim(Command[list[Task]]):
         traffic.note_served(
             uow.db, list(filter(uow.traffic.is_due, {lanes.lane_id(lane.flow) for lane in served})), uow.clock.now
         )
-        return claimed
+        return left_lane
 
 
 def _reply_size(task: Task) -> int:
@@ -188,6 +188,6 @@ class Refill(Command[list[Task]]):
         holders = {(each, self.agent) for each in attempt_ids}
         return [
             task
-            for task in uow.sound_tasks(sorted(set(leases.tasks_of(uow.db, attempt_ids))))
+            for task in uow.undamaged_tasks(sorted(set(leases.tasks_of(uow.db, attempt_ids))))
             if task.status == "running" and (task.attempts[-1].attempt_id, task.attempts[-1].agent) in holders
         ]

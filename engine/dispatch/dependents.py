@@ -49,5 +49,5 @@ def _follow(uow: UnitOfWork, waiting: Sequence[str]) -> None:
     if not waiting:
         return
     uow.flush()
-    for task in uow.sound_tasks(dependencies.decidable(uow.db, waiting)):
+    for task in uow.undamaged_tasks(dependencies.decidable(uow.db, waiting)):
         uow.record(follow(task, uow.dependencies, uow.clock.stamp(SYSTEM_ACTOR)))

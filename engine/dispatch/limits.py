@@ -7,7 +7,7 @@ from functools import cached_property
 
 from ...domain.aggregates import Aggregate
 from ...domain.dispatch.breakers import Breaker, holds, route_stream
-from ...domain.dispatch.expiry import expires_if_aging_by
+from ...domain.dispatch.expiry import expiry_cutoff
 from ...domain.dispatch.lanes import Lane, Load
 from ...domain.dispatch.queues import DEFAULT_SETTINGS, LIMITS_STREAM, Queue, QueueSettings, Rate, queue_stream
 from ...store.database import Connection
@@ -34,9 +34,9 @@ class LimitUsage:
         queue = self.queue(name)
         return queue.rules if queue else DEFAULT_SETTINGS
 
-    def expires_if_aging_by(self, lane: Lane, now: datetime) -> datetime | None:
+    def expiry_cutoff(self, lane: Lane, now: datetime) -> datetime | None:
         queue = self.queue(lane.queue)
-        return expires_if_aging_by(lane, queue.rules if queue else DEFAULT_SETTINGS, queue.pauses if queue else (), now)
+        return expiry_cutoff(lane, queue.rules if queue else DEFAULT_SETTINGS, queue.pauses if queue else (), now)
 
     @cached_property
     def global_limit(self) -> int | None:

@@ -29,7 +29,7 @@ class Reap(Command[bool]):
         overdue = leases.overdue(uow.db, uow.clock.uptime, _REAP_AT_ONCE)
         leases.renew(uow.db, [each.attempt_id for each in overdue if each.expires == leases.UNSET], uow.clock.lease_end)
         more, overdue = len(overdue) == _REAP_AT_ONCE, [each for each in overdue if each.expires != leases.UNSET]
-        tasks = {task.id: task for task in uow.sound_tasks([lease.task_id for lease in overdue])}
+        tasks = {task.id: task for task in uow.undamaged_tasks([lease.task_id for lease in overdue])}
         for lease in overdue:
             events = []
             if lease.task_id in tasks:

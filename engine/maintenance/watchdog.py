@@ -78,11 +78,11 @@ def _do(uow: UnitOfWork, snapshot: DispatchSnapshot, chore: Chore, task_ids: Seq
     lane, rules = chore.lane, snapshot.usage.rules(chore.lane.queue)
     if chore.flag and snapshot.of_lane(lane)[0].code != chore.flag:
         return 0
-    tasks = [each for each in uow.sound_tasks(task_ids) if lane_of(each) == lane]
+    tasks = [each for each in uow.undamaged_tasks(task_ids) if lane_of(each) == lane]
     if chore.flag:
         tasks = [each for each in tasks if each.due_at <= instant(chore.due_by)]
     else:
-        aging_by = snapshot.usage.expires_if_aging_by(lane, uow.clock.time)
+        aging_by = snapshot.usage.expiry_cutoff(lane, uow.clock.time)
         tasks = [each for each in tasks if aging_by and expiry.aging_from(each) <= aging_by]
     for task in tasks:
         reasons, stamp = snapshot.why_briefly(task), uow.clock.stamp(SYSTEM_ACTOR)

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from ...domain.dispatch.breakers import ROUTE_PREFIX, Breaker
-from ...domain.dispatch.expiry import expires_if_aging_by
+from ...domain.dispatch.expiry import expiry_cutoff
 from ...domain.dispatch.queues import QUEUE_PREFIX, QueueSettings
 from ...domain.dispatch.route_health import MEMORY, Health, judge
 from ...projections import lanes, routes, waits
@@ -54,7 +54,7 @@ def would_expire(db: Connection, settings: Settings, name: str, expire_after: fl
     snapshot, total = DispatchSnapshot(db, settings), 0
     queue, rules = snapshot.usage.queue(name), QueueSettings(expire_after=expire_after)
     for row in lanes.every(db, name):
-        aging_by = expires_if_aging_by(row.lane, rules, queue.pauses if queue else (), snapshot.now)
+        aging_by = expiry_cutoff(row.lane, rules, queue.pauses if queue else (), snapshot.now)
         if aging_by and not row.lane.expire_after:
             total += waits.count_expired(db, row.lane, micros(aging_by))
     return total

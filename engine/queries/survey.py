@@ -95,9 +95,9 @@ def _look_at_lanes(
     late: dict[int, list[tuple[LaneRow, Reason]]] = {}
     for row in rows:
         lane, rules = row.lane, snapshot.usage.rules(row.lane.queue)
-        expired_if = maybe_micros(snapshot.usage.expires_if_aging_by(lane, now))
-        if expired_if and row.next_due <= expired_if and lanes.first_expired(snapshot.db, lane, expired_if, 1):
-            chores.insert(0, Chore(row.id, lane, expired_if, None))
+        expiry_cutoff = maybe_micros(snapshot.usage.expiry_cutoff(lane, now))
+        if expiry_cutoff and row.next_due <= expiry_cutoff and lanes.first_expired(snapshot.db, lane, expiry_cutoff, 1):
+            chores.insert(0, Chore(row.id, lane, expiry_cutoff, None))
         least = 0 if impatient else expiry.patience(lane, rules, backlog=False)
         if expiry.has_no_age(lane) or row.next_due > micros(expiry.aged_if_due_by(lane, least, now)):
             continue

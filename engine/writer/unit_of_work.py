@@ -3,6 +3,7 @@
 import logging
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from typing import ClassVar, Generic, TypeVar, cast
 
 from ...domain.aggregates import Aggregate, apply
@@ -97,7 +98,7 @@ class UnitOfWork:
         found = usable_queue(self.look_up(queue_stream(queue)))
         return found.pauses if found else ()
 
-    def sound_tasks(self, task_ids: Sequence[str]) -> list[Task]:
+    def undamaged_tasks(self, task_ids: Sequence[str]) -> list[Task]:
         """Those of the tasks that exist and can be replayed. A view may name others."""
         wanted = [task_stream(task_id) for task_id in task_ids]
         self.load(wanted)
@@ -202,3 +203,11 @@ class Command(ABC, Generic[T_co]):
     def run(self, uow: UnitOfWork) -> T_co:
         """It may run again if its batch is rolled back, so all its effects go through `uow`.
         What it recorded before raising a `Refusal` is kept."""
+
+
+@dataclass(slots=True)
+class TaskCommand(Command[T_co]):
+    task_id: str
+
+    def streams(self) -> Iterable[str]:
+        return (task_stream(self.task_id),)

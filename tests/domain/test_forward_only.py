@@ -12,7 +12,7 @@ from onward.domain.errors import Refusal, StaleAttempt
 from onward.domain.event import Stamp
 from onward.domain.task import actions, attempts, decisions, dependencies, submission
 from onward.domain.task.events import FINAL, Failure, Finished, Resolved, Started
-from onward.domain.task.policy import NO_DEFAULTS
+from onward.domain.task.policy import Defaults
 from onward.store.recorder import to_draft, to_event
 
 STAGES = [{"name": "dev"}, {"name": "test", "on_failure": "dev"}, {"name": "review", "manual": True}]
@@ -97,7 +97,7 @@ class OneTask(RuleBasedStateMachine):
 
     @rule(asked=requests)
     def submit_again(self, asked):
-        self.do(lambda stamp: submission.submit(self.task, "t", asked, NO_DEFAULTS, stamp, self.look_up))
+        self.do(lambda stamp: submission.submit(self.task, "t", asked, Defaults(), stamp, self.look_up))
 
     @rule(seconds=st.sampled_from([-3600, -1, 1, 60]))
     def the_clock_moves(self, seconds):

@@ -56,7 +56,7 @@ def test_giving_up_is_final_and_redo_asks_for_another_round(bench, redo, place):
     with pytest.raises(Invalid, match="redo"):
         bench.operate("t", resolve, outcome="succeeded", redo="quote")
     task = bench.operate("t", resolve, outcome="failed", redo=redo)
-    assert (task.status, task.stage, task.round, task.impasse) == (*place, None)
+    assert (task.status, task.stage, task.round, task.extra_round) == (*place, None)
 
 
 def test_the_watchdogs_notes_are_no_change(bench):
