@@ -1,5 +1,6 @@
 """Registers the commands, and turns each failure into one line and an exit status."""
 
+import gc
 import io
 import os
 import re
@@ -78,6 +79,7 @@ def onward(
 
 
 def main() -> None:
+    gc.freeze()  # What is imported stays, so no collection need look at it, not even those at the exit.
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")  # A legacy console cannot show every script.
