@@ -14,6 +14,7 @@ import psycopg
 import pytest
 
 URL_VARIABLE = "ONWARD_TEST_POSTGRES"
+_FLEETING = "fsync = off\nfull_page_writes = off\nwal_init_zero = off\nwal_level = minimal\nmax_wal_senders = 0\n"
 
 
 def missing(what):
@@ -61,7 +62,7 @@ class Cluster:
         with (self.folder / "data/postgresql.conf").open("a") as settings:
             settings.write(f"port = {self.port}\nlisten_addresses = '127.0.0.1'\nunix_socket_directories = ''\n")
             # No test cuts the machine's power, so only benchmarks need the disk to be synced.
-            settings.write("" if durable else "fsync = off\n")
+            settings.write("" if durable else _FLEETING)
 
     def start(self):
         self._run("pg_ctl", "start", "-w", "-D", "data", "-l", "log")

@@ -3,10 +3,11 @@ import time
 
 def until(look, timeout=30, what=None):
     """Wait until `look()` is true, and return its value."""
-    deadline = time.monotonic() + timeout
+    start = time.monotonic()
     while not (seen := look()):
-        assert time.monotonic() < deadline, f"gave up waiting for {what or look}"
-        time.sleep(0.02)
+        waited = time.monotonic() - start
+        assert waited < timeout, f"gave up waiting for {what or look}"
+        time.sleep(min(0.02 + waited / 10, 0.1))  # Each look takes time from what it waits for.
     return seen
 
 
