@@ -1,4 +1,7 @@
+import gc
 import os
+import shutil
+import tempfile
 from contextlib import ExitStack, closing
 from itertools import count
 
@@ -15,6 +18,21 @@ settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
+
+MEMORY = "/dev/shm"
+
+
+def pytest_configure():
+    gc.set_threshold(50_000, 20, 100)  # As `onward serve` does.
+    # No test cuts the machine's power, so temporary files need not wait for a disk.
+    if "TMPDIR" not in os.environ and os.access(MEMORY, os.W_OK):
+        runs_programs = not os.statvfs(MEMORY).f_flag & os.ST_NOEXEC
+        if runs_programs and shutil.disk_usage(MEMORY).free > 4 * 2**30:
+            os.environ["TMPDIR"] = tempfile.tempdir = MEMORY
+
+
+def pytest_collection_finish():
+    gc.freeze()  # Modules and tests last for the whole run, so no collection need look at them.
 
 
 @pytest.fixture(scope="session")
@@ -88,7 +106,7 @@ def start_process(new_database, tmp_path, cleanup):
     """Starts `onward serve` in a process, which can be killed and started again."""
 
     def start(database_url=None, **options):
-        process = ServerProcess(database_url or new_database("sqlite"), tmp_path, **options)
+        process = ServerProcess(database_url or new_database("sqlite"), tmp_path, forked=True, **options)
         return cleanup.enter_context(closing(process)).start()
 
     return start

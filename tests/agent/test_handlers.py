@@ -252,9 +252,10 @@ def test_the_command_runs_a_module_beside_scripts(sqlite_server, start_agent, tm
         ("def broken(", ["jobs:agent"], "(jobs.py, line 1)"),
     ],
 )
-def test_a_bad_reference_is_one_line(sqlite_server, start_agent, tmp_path, source, arguments, problem):
+def test_a_bad_reference_is_one_line(sqlite_server, monkeypatch, tmp_path, source, arguments, problem):
     (tmp_path / "jobs.py").write_text(source)
-    agent = start_agent(sqlite_server, *arguments)
-    assert agent.wait(30) == 2
-    [line] = agent.said.splitlines()
+    monkeypatch.chdir(tmp_path)
+    done = sqlite_server.onward("agent", *arguments)
+    assert done.returncode == 2
+    [line] = (done.stdout + done.stderr).splitlines()
     assert problem in line

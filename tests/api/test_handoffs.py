@@ -1,11 +1,10 @@
 import json
-import subprocess
 
 import pytest
 
 from onward.client import RawJson
 from onward.engine.queries import tasks as task_queries
-from support.servers import ONWARD
+from support.forking import Forked
 
 
 def test_an_agent_gets_earlier_results_and_the_rejections_note(server):
@@ -49,10 +48,7 @@ def test_a_bad_stage_list_is_refused_by_name(sqlite_server, stages, expected):
 
 
 def test_a_file_of_tasks_is_waited_for_and_summed_up(sqlite_server, tmp_path, cleanup):
-    agent = subprocess.Popen(
-        [*ONWARD, "agent", "--run", "ok=true", "--run", "red=false"], env=sqlite_server.environment
-    )
-    cleanup.callback(agent.wait), cleanup.callback(agent.terminate)
+    cleanup.enter_context(Forked(["agent", "--run", "ok=true", "--run", "red=false"], sqlite_server.environment))
     tasks = [
         {"id": "report", "after": ["unit", "ui"], "after_mode": "finished"},
         {"id": "announce", "after": ["deploy"]},

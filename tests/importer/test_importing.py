@@ -1,13 +1,12 @@
 import json
 import shlex
-import subprocess
 from collections import Counter
 from datetime import datetime
 
 import pytest
 
+from support.forking import Forked
 from support.postgres import free_port
-from support.servers import ONWARD
 from support.task_tables import PLATFORM, database, table
 from support.waiting import until
 
@@ -112,7 +111,7 @@ def test_a_namesake_in_another_source_does_not_end_a_task(sqlite_server, tmp_pat
 
 def test_a_killed_import_resumes(server, tmp_path):
     path = table(tmp_path, "id,kind,status", *(f"{n},x,done" for n in range(3500)))
-    with subprocess.Popen([*ONWARD, "import", path, "--apply"], env=server.environment) as process:
+    with Forked(["import", path, "--apply"], server.environment) as process:
         until(lambda: server.client.count().total)
         process.kill()
     changes = run_import(server, path, "--apply")["changes"]

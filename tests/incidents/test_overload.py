@@ -1,6 +1,5 @@
 """The overload that was not an outage, played against a blog that counts its writes."""
 
-import subprocess
 from datetime import datetime, timedelta
 from urllib.request import ProxyHandler, build_opener
 
@@ -9,7 +8,7 @@ import pytest
 from onward.agent import Agent
 from onward.cli.demo.blog import Blog, Refusal
 from onward.testing import serving
-from support.servers import ONWARD
+from support.forking import Forked
 from support.waiting import until
 
 JOBS = """
@@ -85,10 +84,7 @@ def test_an_agent_killed_just_after_its_write_leaves_one(start_server, blog, tmp
     (tmp_path / "jobs.py").write_text(JOBS)
 
     def start_agent():
-        command = [*ONWARD, "agent", "jobs:agent", "--quiet"]
-        agent = cleanup.enter_context(subprocess.Popen(command, cwd=tmp_path, env=server.environment))
-        cleanup.callback(agent.kill)
-        return agent
+        return cleanup.enter_context(Forked(["agent", "jobs:agent", "--quiet"], server.environment, cwd=tmp_path))
 
     blog.answering.clear()
     doomed = start_agent()

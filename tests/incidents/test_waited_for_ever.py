@@ -2,13 +2,12 @@
 
 import json
 import shlex
-import subprocess
 import threading
 from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from support.servers import ONWARD
+from support.forking import Forked
 from support.waiting import until, until_status
 
 LEASE = 2
@@ -26,10 +25,7 @@ class Site:
             done = self.server.onward(*arguments)
             assert done.returncode == 0, done.stderr
             return None
-        agent = subprocess.Popen([*ONWARD, *arguments], env=self.server.environment, stdout=subprocess.DEVNULL)
-        self.cleanup.callback(agent.wait)
-        self.cleanup.callback(agent.kill)
-        return agent
+        return self.cleanup.enter_context(Forked(arguments, self.server.environment))
 
     def reason(self, task_id, code):
         def look():

@@ -8,7 +8,7 @@ import httpx
 
 from onward.client import Client
 
-from .forking import run_onward
+from .forking import Forked, run_onward
 from .postgres import free_port
 from .waiting import until
 
@@ -61,7 +61,7 @@ class Served:
 class ServerProcess(Served):
     """`onward serve`, on a port that it keeps across restarts."""
 
-    def __init__(self, database_url, folder, lease=30, options=()):
+    def __init__(self, database_url, folder, lease=30, options=(), forked=False):
         self.port = free_port()
         super().__init__(f"http://127.0.0.1:{self.port}", "admin-secret", database_url)
         self.log = folder / f"server-{self.port}.log"
@@ -74,16 +74,16 @@ class ServerProcess(Served):
             str(lease),
             *options,
         ]
+        self._forked = forked
         self.process = None
 
     def start(self):
+        arguments, environment = ["serve", *self._arguments], clean_environment(ONWARD_ADMIN_TOKEN=self.token)
         with self.log.open("a") as log:
-            self.process = subprocess.Popen(
-                [*ONWARD, "serve", *self._arguments],
-                env=clean_environment(ONWARD_ADMIN_TOKEN=self.token),
-                stdout=log,
-                stderr=log,
-            )
+            if self._forked:
+                self.process = Forked(arguments, environment, stdout=self.log, stderr=self.log)
+            else:
+                self.process = subprocess.Popen([*ONWARD, *arguments], env=environment, stdout=log, stderr=log)
         until(self.is_healthy, what="the server to start")
         return self
 
