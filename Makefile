@@ -10,8 +10,9 @@ unexport PYTHONDONTWRITEBYTECODE
 demo: .venv/.runtime
 	$(BIN)/onward demo
 
+# Tests often wait for a lease or a page, so even two cores keep four workers going.
 test: .venv/.test
-	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist worksteal -m "not slow" $(ARGS)
+	$(BIN)/pytest --numprocesses 4 --dist worksteal -m "not slow" $(ARGS)
 
 test-slow: .venv/.test
 	$(BIN)/pytest --numprocesses 2 --dist worksteal -m slow $(ARGS)
