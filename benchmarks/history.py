@@ -8,7 +8,7 @@ from onward.domain.task import attempts
 from onward.engine.commands.attempts import Finish, Start
 from onward.engine.commands.tasks import Submit
 from onward.engine.writer.committer import Committer
-from onward.engine.writer.unit_of_work import Batch, Command
+from onward.engine.writer.unit_of_work import Command, UnitOfWork
 from onward.store.database import open_database
 
 from .harness import BATCH, payload
@@ -20,11 +20,11 @@ class _RunOne(Command[None]):
     def __init__(self, number: int) -> None:
         self._asked = {"kind": "noop", "payload": json.dumps(payload(number))}
 
-    def run(self, batch: Batch) -> None:
-        task, attempt_id = Submit(None, self._asked, "submitter").run(batch).shown.task, batch.new_attempt_id()
-        batch.record(attempts.claim(task, "earlier", attempt_id, batch.stamp(_AGENT.name)))
-        Start(task.id, attempt_id, _AGENT).run(batch)
-        Finish(task.id, attempt_id, _AGENT, attempts.Finish(attempt_id, "succeeded")).run(batch)
+    def run(self, uow: UnitOfWork) -> None:
+        task, attempt_id = Submit(None, self._asked, "submitter").run(uow).shown.task, uow.ids.attempt()
+        uow.record(attempts.claim(task, "earlier", attempt_id, uow.clock.stamp(_AGENT.name)))
+        Start(task.id, attempt_id, _AGENT).run(uow)
+        Finish(task.id, attempt_id, _AGENT, attempts.Finish(attempt_id, "succeeded")).run(uow)
 
 
 def add_finished(url: str, tasks: int) -> None:
