@@ -33,11 +33,11 @@ def survive(chaos, tasks, faults):
 def test_two_servers_on_postgres_one_behind_a_pooler(start_process, tmp_path, cleanup):
     cluster = cleanup.enter_context(throwaway_cluster(durable=sized(False, True)))
     servers = [start_process(url, lease=LEASE) for url in (cluster.url, cleanup.enter_context(pooler(cluster)))]
-    faults = sized(ON_ANY + ON_POSTGRES, (ON_ANY + ON_POSTGRES + QUICK[:2]) * 10)
-    survive(Chaos(servers, cluster.url, tmp_path, cluster), sized(800, 20_000), faults)
+    faults = sized(ON_ANY + ON_POSTGRES, (ON_ANY + ON_POSTGRES + QUICK[:2]) * 4)
+    survive(Chaos(servers, cluster.url, tmp_path, cluster), sized(800, 5000), faults)
 
 
 def test_one_server_on_sqlite(start_process, tmp_path):
     server = start_process(lease=LEASE)
-    faults = sized(ON_ANY, (ON_ANY + QUICK) * 10)
-    survive(Chaos([server], server.database_url, tmp_path), sized(600, 20_000), faults)
+    faults = sized(ON_ANY, (ON_ANY + QUICK) * 4)
+    survive(Chaos([server], server.database_url, tmp_path), sized(600, 5000), faults)

@@ -198,6 +198,9 @@ class Chaos:
         for task_id, order in sent:
             self.evidence.note_order(task_id, order)
             client.act(ids=[task_id], **order)
+        # A restore can hold thousands of tasks, and nobody releases so many one by one.
+        if crowd := self._ids("held_by IS NOT NULL")[300:600]:
+            client.act(ids=crowd, action="release")
 
     def _note_the_end(self):
         client = self.servers[0].client
