@@ -49,7 +49,7 @@ class RememberRefusals:
         if issued and problem_of(*issued, agent) and secret_hash not in self._noted:
             self._noted[secret_hash] = True
             token = issued[0]
-            await self._engine.run(note_refusal(token.name, agent or token.agent))
+            await self._engine.run(note_refusal(token.name, token.agent_name(agent) if agent else token.agent))
 
 
 def _valid(name: str | None) -> str | None:

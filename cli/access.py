@@ -26,7 +26,9 @@ def create(
     queue: Annotated[list[str] | None, typer.Option(help="Limit it to this queue. Repeatable.")] = None,
     kind: Annotated[list[str] | None, typer.Option(help="Limit it to this kind. Repeatable.")] = None,
     group: Annotated[str | None, typer.Option(help="Limit it to this group, which its tasks then get.")] = None,
-    id_prefix: Annotated[str | None, typer.Option(help="Limit it to the ids that begin so.")] = None,
+    id_prefix: Annotated[
+        str | None, typer.Option(help="Limit it to the ids that begin so. With --group, the default is GROUP:")
+    ] = None,
     expires: Annotated[datetime | None, time_option("When it stops working: a time, or a delay such as 30d.")] = None,
 ) -> None:
     """Make a token, and print it this once."""
@@ -42,6 +44,8 @@ def create(
     )
     server.exit_if_json(made)
     warn("Give this to its user as ONWARD_TOKEN. It cannot be shown again.")
+    if made.id_prefix and not id_prefix:
+        warn(f"The ids of its tasks begin with {made.id_prefix}")
     say(made.token)
 
 

@@ -56,6 +56,12 @@ class Caller(NamedTuple):
     def may(self, permission: Permission) -> bool:
         return self.role != "attempt" and permission in GRANTS[self.role]
 
-    def require_agent(self, agent: str) -> None:
+    def agent_name(self, given: str) -> str:
+        """Leases, presence and pacing go by an agent's name, so a scoped token has a set of names of its own."""
+        return f"{given}@{self.name}" if self.scope and not self.agent else given
+
+    def acting_as(self, agent: str) -> str:
+        """The name by which the server knows the agent."""
         if self.agent not in (None, agent):
             raise Forbidden(f"Token {self.name} is bound to agent {self.agent}, and cannot act as {agent}.")
+        return self.agent_name(agent)

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Collection, Mapping
+from hashlib import sha256
 from typing import Any, NamedTuple
 
 from .errors import Forbidden, TaskExists
@@ -10,6 +11,7 @@ from .task.spec import Spec
 
 _RANDOM_ID = re.compile(r"[0-9a-f]{23}|[0-9a-f]{32}|[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 """What a client or the table of a relay makes, neither of which knows the token's prefix."""
+_PLAIN_GROUP = re.compile(r"[\w.@-]{1,64}")
 
 
 class Placement(NamedTuple):
@@ -63,6 +65,12 @@ class Scope(Reply):
         if why := self.breach(task_id, place):
             raise outside(why)
 
+    def shares_ids_with(self, other: "Scope") -> bool:
+        """Whether they belong to two tenants, and one could take an id of the other."""
+        if not (self.group and other.group and self.id_prefix and other.id_prefix) or self.group == other.group:
+            return False
+        return self.id_prefix.startswith(other.id_prefix) or other.id_prefix.startswith(self.id_prefix)
+
     def has_whole_queue(self, queue: str | None) -> bool:
         return queue in self.queues and not (self.kinds or self.group or self.id_prefix)
 
@@ -91,6 +99,11 @@ class Scope(Reply):
         return {**offered} | {
             name: _within(name, offered.get(name), getattr(self, name)) for name in ("queues", "kinds")
         }
+
+
+def prefix_for(group: str) -> str:
+    """Its only colon is at its end, so no group's prefix begins with that of another."""
+    return f"{group}:" if _PLAIN_GROUP.fullmatch(group) else f"={sha256(group.encode()).hexdigest()[:24]}:"
 
 
 def outside(why: str) -> Forbidden:

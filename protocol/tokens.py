@@ -5,9 +5,9 @@ from typing import Annotated, Self
 
 from pydantic import Field, model_validator
 
-from ..domain.access import Role
+from ..domain.access import GRANTS, Role
 from ..domain.reply import Reply
-from ..domain.scopes import Scope
+from ..domain.scopes import Scope, prefix_for
 from . import limits
 from .fields import Instant, Key, Name, Request
 
@@ -26,6 +26,8 @@ class TokenRequest(Request):
     @property
     def scope(self) -> Scope | None:
         given = self.model_dump(include=set(Scope.model_fields), exclude_none=True)
+        if self.group and "submit" in GRANTS[self.role]:  # Otherwise tenants would share one set of ids.
+            given.setdefault("id_prefix", prefix_for(self.group))
         return Scope(**given) if given else None
 
     @model_validator(mode="after")
@@ -34,6 +36,8 @@ class TokenRequest(Request):
             raise ValueError("agent goes only with the role agent")
         if self.role == "agent" and (self.group or self.id_prefix):
             raise ValueError("an agent's token can have queues and kinds, but no group or id_prefix")
+        if self.role == "agent" and self.scope and not self.agent and "@" in self.name:
+            raise ValueError("name must have no @, because the names of this token's agents end in @NAME")
         if self.role == "admin" and (self.scope or self.expires_at):
             raise ValueError("an admin can make itself any other token, so limits would not hold; use operator")
         return self

@@ -31,7 +31,7 @@ router = APIRouter(route_class=_SchemaRoute, tags=["Kinds"])
 @router.put("/v1/agents/{name}/kinds", response_model=Accepted)
 async def publish(name: Key, body: Publication, context: Worker) -> Response:
     """Say what its kinds do, take and give. A kind whose queue is outside the token's scope is left out."""
-    context.caller.require_agent(name)
+    context.caller.acting_as(name)
     own = [each for each in body.kinds if _reaches(context.caller, each.kind, each.queue)]
     rows = [(each.kind, each.queue, json.dumps(each.model_dump(exclude={"kind", "queue"}))) for each in own]
     return reply(Accepted(at=await context.engine.run(publish_kinds(rows))))

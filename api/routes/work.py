@@ -36,9 +36,8 @@ exchange_router = APIRouter(route_class=DirectBulkRoute, tags=["Working"])
 async def claim(body: work.Claim, context: Worker) -> Response:
     """Take up to `limit` tasks, waiting up to `wait` seconds for the first."""
     context.request.scope["agent"] = body.agent  # For `RememberRefusals`.
-    context.caller.require_agent(body.agent)
     claimed: Sequence[DomainTask] = ()
-    asking = _claim(body.agent, body, context.caller)
+    asking = _claim(context.caller.acting_as(body.agent), body, context.caller)
     try:
         # A task given to an agent that has hung up would sit out a whole lease.
         async with asyncio.timeout(None) as patience:
@@ -69,7 +68,7 @@ async def finish(id: TaskId, body: work.Finish, context: Worker) -> Response:
 async def exchange(name: Key, body: work.Exchange, context: Worker) -> Response:
     """Many finishes and starts, and a claim that does not wait, in one commit."""
     caller = context.caller
-    caller.require_agent(name)
+    name = caller.acting_as(name)
     finishes = await checked(body.finishes, work.TaskFinish, lambda each: _finish(each.id, each, caller))
     starts = await checked(body.starts, work.TaskStart, lambda each: attempts.Start(each.id, each.attempt_id, caller))
     commands: list[Command[Any]] = [*finishes.commands, *starts.commands]
@@ -92,7 +91,7 @@ async def exchange(name: Key, body: work.Exchange, context: Worker) -> Response:
 @router.post("/v1/agents/{name}/heartbeat", response_model=work.Pulse)
 async def heartbeat(name: Key, body: work.Heartbeat, context: Worker) -> Response:
     """Renew the leases of the listed attempts, and learn which of them to stop."""
-    context.caller.require_agent(name)
+    name = context.caller.acting_as(name)
     host = work.Host(name=body.host) if isinstance(body.host, str) else body.host
     command = attempts.Heartbeat(
         name,

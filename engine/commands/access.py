@@ -31,10 +31,21 @@ def create_token(
         raise AlreadyExists(f"The name {name} is taken. Histories name tokens, so choose another.")
     if expires_at and expires_at <= uow.clock.time:
         raise Invalid("expires_at", "must be in the future")
+    if scope and scope.group:
+        _check_own_ids(uow, scope)
     limits = scope and scope.model_dump_json(), maybe_micros(expires_at)
     token, secret = TokenRow(name, role, agent, uow.clock.now, actor, None, *limits), new_secret()
     tokens.add(uow.db, token, secret)
     return token, secret
+
+
+def _check_own_ids(uow: UnitOfWork, scope: Scope) -> None:
+    for other in tokens.every(uow.db):
+        if not other.ended_by(uow.clock.now) and (theirs := other.caller().scope) and scope.shares_ids_with(theirs):
+            raise Conflict(
+                f"Token {other.name} of group {theirs.group} has the ids that begin with {theirs.id_prefix}, "
+                "so the two groups would share ids. Give another id prefix, or revoke that token."
+            )
 
 
 @command

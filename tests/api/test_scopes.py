@@ -4,13 +4,15 @@ import io
 import json
 import re
 from datetime import UTC, datetime, timedelta
-from itertools import product
+from itertools import permutations, product
 
 import httpx
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from onward.client import Client, Refused
-from onward.domain.scopes import Placement, Scope
+from onward.domain.scopes import Placement, Scope, prefix_for
 from onward.projections.scopes import visible
 from support.routes import declared
 from support.sql import sql
@@ -104,6 +106,8 @@ def test_no_route_shows_or_changes_what_is_outside_the_scope(start_server, datab
     server, (scope, theirs) = start_server(database_url, lease=300), SCOPES[limit]
     attempt_id = populate(server, theirs)
     secret, before = server.client.create_token("ours", role, **scope).token, state_of_theirs(server)
+    # With no default prefix, so that each limit has to hold alone.
+    sql(database_url, f"UPDATE onward_tokens SET scope = '{json.dumps(scope)}'")
     subjects = [*TASKS, "alien-schedule", *filter(None, [theirs.get("queue")])]
     routes = [
         *declared("onward.api.routes"),
@@ -187,6 +191,63 @@ def test_a_tenants_token_fixes_the_group_and_the_prefix(sqlite_server, with_toke
     ).replace("unborn", "other")
     for fields in ({"group": "rival"}, {"stages": [{"name": "a", "kind": "pay"}]}):
         assert refusal(tenant.submit, "job", **fields).status == 403
+
+
+@pytest.mark.parametrize("role", ["submitter", "operator"])
+def test_tenants_share_no_ids_by_default(server, cleanup, role):
+    made = [server.client.create_token(str(n), role, group=group) for n, group in enumerate(["a", "a-b", "a:b", "a/b"])]
+    tenants = [cleanup.enter_context(Client(server.url, each.token, retry_for=0)) for each in made]
+    assert [each.id_prefix for each in made[:2]] == ["a:", "a-b:"]
+    for token, tenant in zip(made, tenants, strict=True):
+        assert tenant.get(tenant.submit("job", id=f"{token.id_prefix}1").id).group == token.group
+        assert tenant.submit("job").id.startswith(token.id_prefix)
+        assert refusal(tenant.submit, "job", id="plain").status == 409
+    for (token, _), (_, other) in permutations(zip(made, tenants, strict=True), 2):
+        taken, free = (str(refusal(other.submit, "job", id=token.id_prefix + end)) for end in "12")
+        assert taken.replace(":1", ":2") == free
+
+
+@given(st.text(min_size=1, max_size=200), st.text(min_size=1, max_size=3))
+def test_no_groups_prefix_begins_with_that_of_another(group, more):
+    assert not any(prefix_for(group + each).startswith(prefix_for(group)) for each in (more, ":", f":{more}"))
+
+
+def test_two_groups_cannot_have_prefixes_that_overlap(server):
+    create = server.client.create_token
+    create("a", "submitter", group="acme", id_prefix="acme-"), create("b", "operator", group="acme", id_prefix="acme-")
+    for prefix in ("acme-eu-", "acme-", "ac"):
+        assert refusal(create, "c", "submitter", group="eu", id_prefix=prefix).status == 409
+    server.client.revoke_token("a"), server.client.revoke_token("b")
+    create("c", "submitter", group="eu", id_prefix="acme-eu-")
+
+
+def test_what_a_handler_submits_for_one_tenant_is_hidden_from_another(sqlite_server, with_token, cleanup):
+    ours, theirs = with_token("submitter", "a", group="a"), with_token("operator", "b", group="b")
+    ours.submit("job", id="a:1")
+    attempt = cleanup.enter_context(Client(sqlite_server.url, sqlite_server.start_one("worker").token))
+    made = [attempt.submit("job", id=each).id for each in (None, "plain", "b:1")]
+    assert [refusal(theirs.get, each).status for each in made] == [404] * 3
+    assert (list(theirs.tasks()), theirs.events().items) == ([], [])
+    assert {each.id for each in with_token("viewer", group="a").tasks()} == {"a:1", *made}
+
+
+def test_a_scoped_agent_cannot_speak_for_another(server, cleanup):
+    admin = server.client
+    other = cleanup.enter_context(Client(server.url, admin.create_token("other", "agent", queues=["theirs"]).token))
+    admin.submit("job", id="t")
+    other.heartbeat("worker")  # It comes first, so that its queues would be taken for those of the real one.
+    item = server.start_one("worker")
+    assert cleanup.enter_context(Client(server.url, item.token)).submit("job").queue == "default"
+    admin.cancel("t")
+    assert admin.heartbeat("worker", [item.attempt_id]).stop == [item.attempt_id]
+    other.heartbeat("worker")  # From the real one, this would say that the work has stopped.
+    assert sql(server.database_url, "SELECT agent, state FROM onward_leases") == [("worker", "told")]
+    assert {each.name for each in admin.agents().items} == {"worker", "worker@other"}
+
+    admin.submit("job", id="assigned", queue="theirs", assignee="worker@other")
+    [own] = other.claim("worker").items
+    other.start(own.id, own.attempt_id)
+    assert other.heartbeat("worker", [own.attempt_id]).stop == []
 
 
 def test_an_operator_cannot_move_a_task_out_of_its_scope(sqlite_server, with_token):
