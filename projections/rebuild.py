@@ -15,6 +15,7 @@ from ..store.database import Connection, Database, DatabaseUnavailable, Rejected
 from ..store.integrity import Damage
 from ..store.tables import marks
 from ..store.times import SECOND
+from . import additions
 from .projector import TABLES, create_views, fill, replace
 
 logger = logging.getLogger("onward.projections")
@@ -54,6 +55,8 @@ class Rebuild:
         self._position = 0
         self.damage: list[Damage] = []
         self.restored_guards: list[str] = []
+        self.left_behind: list[str] = []
+        """What users had added to the old tables, and the new ones lack."""
 
     def run(self) -> None:
         self._begin()
@@ -72,6 +75,8 @@ class Rebuild:
                         "End any long transaction that reads them, and rebuild again."
                     ) from error
                 time.sleep(0.5)
+        for each in self.left_behind:
+            logger.warning("The rebuild has not carried over %s.", each)
         self._drop_leftovers()
 
     def _begin(self) -> None:
@@ -122,9 +127,17 @@ class Rebuild:
     def _switch(self, db: Connection, head: log.Head) -> None:
         # Use a short lock timeout. An open reader blocks the switch, and the waiting switch blocks every writer.
         db.run("SET LOCAL lock_timeout = 200" if db.dialect == "postgres" else "PRAGMA legacy_alter_table = ON")
+        added = additions.read(db)
+        additions.release(db, added)
+        old: list[str] = []
         for table in TABLES:
-            _retire(db, table.name)
+            additions.reset_rights(db, table.name, self._suffix)
+            old += _retire(db, table.name)
             db.script(f"ALTER TABLE {table.name}{self._suffix} RENAME TO {table.name};")
+        self.left_behind = additions.restore(db, added)
+        for name in old:
+            if why := additions.attempt(db, f"DROP TABLE IF EXISTS {name}"):
+                self.left_behind.append(f"what still uses the old table, which is kept as {name} ({why})")
         if missing := integrity.missing_guards(db):
             integrity.install_guards(db)
             self.restored_guards = missing
@@ -150,19 +163,14 @@ def _delete_some(db: Connection, table: str) -> bool:
         return False  # Somebody had replaced it with a table of another shape.
 
 
-def _retire(db: Connection, name: str) -> None:
+def _retire(db: Connection, name: str) -> list[str]:
+    """Free the name. Returns the table to drop in this commit, if there is one."""
     if db.dialect == "sqlite":
         for trigger in db.column("SELECT name FROM sqlite_master WHERE type = 'trigger' AND tbl_name = ?", name):
             db.run('DROP TRIGGER "{}"'.format(trigger.replace('"', '""')))  # Emptying the table must not fire it.
         if name in db.tables():
             db.script(f"ALTER TABLE {name} RENAME TO {name}__{secrets.token_hex(4)};")
-        return
-    db.run("SAVEPOINT retiring")
-    try:
-        db.script(f"DROP TABLE IF EXISTS {name};")
-    except Rejected as error:
-        # A user's view or foreign key depends on the table, so rename it instead.
-        kept = f"{name}_replaced_{secrets.token_hex(3)}"
-        db.run("ROLLBACK TO retiring")
-        db.script(f"ALTER TABLE {name} RENAME TO {kept};")
-        logger.warning("The old %s is kept as %s (%s). Point what uses it at the new table.", name, kept, error)
+        return []
+    kept = f"{name}_replaced_{secrets.token_hex(3)}"
+    db.script(f"ALTER TABLE IF EXISTS {name} RENAME TO {kept};")
+    return [kept]

@@ -67,7 +67,10 @@ def rebuild(
         with progress_bar("replaying", events) as advance:
             done = maintenance_rebuild.rebuild(store, advance)
     if as_json:
-        print_json({"events": events, "set_aside": [d._asdict() for d in done.damage], "guards": done.restored_guards})
+        set_aside = [each._asdict() for each in done.damage]
+        print_json(
+            {"events": events, "set_aside": set_aside, "guards": done.restored_guards, "left_behind": done.left_behind}
+        )
     else:
         say(f"The views are rebuilt from {count(events, 'event')}.")
         for guard in done.restored_guards:

@@ -13,7 +13,7 @@ from onward.projections import comparer
 from onward.projections import rebuild as projection_rebuild
 from onward.projections.rebuild import Rebuild, Superseded
 from onward.store.database import DatabaseUnavailable
-from support.sql import sql
+from support.sql import reading_role, sql
 
 ROWS = [
     "UPDATE onward_tasks SET kind = NULL, lane = NULL WHERE id = 'waiting'",
@@ -169,7 +169,44 @@ def test_a_killed_rebuild_leaves_the_old_state_and_can_be_run_again(bench):
 def test_a_users_own_view_survives_a_rebuild(bench):
     sql(bench.url, "CREATE VIEW mine AS SELECT id FROM onward_tasks")
     rebuild.rebuild(bench.database)
-    assert bench.verify().ok and len(sql(bench.url, "SELECT * FROM mine")) == 2
+    bench.submit("later")
+    assert bench.verify().ok and len(sql(bench.url, "SELECT * FROM mine")) == 3
+    assert not [name for name in bench.read(lambda db: db.tables()) if "_replaced_" in name]
+
+
+def test_a_users_own_indexes_are_carried_over_and_what_is_not_is_named(bench, dialect):
+    listing = {
+        "sqlite": "SELECT name FROM sqlite_master WHERE type = 'index' AND sql LIKE '%{key}?%'",
+        "postgres": "SELECT indexname FROM pg_indexes WHERE schemaname = current_schema() AND indexdef LIKE '%{key}?%'",
+    }[dialect]
+    sql(bench.url, """CREATE INDEX "My index" ON onward_tasks (lower(kind)) WHERE queue <> '{key}?'""")
+    sql(bench.url, "CREATE INDEX onward_task_tags_202701 ON onward_task_tags (tag) WHERE tag <> '{key}?'")
+    sql(bench.url, "ALTER TABLE onward_tasks ADD COLUMN note TEXT")
+    sql(bench.url, "CREATE INDEX by_note ON onward_tasks (note)")
+    left = rebuild.rebuild(bench.database).left_behind
+    assert [each.partition(" on ")[0] for each in left] == ["the index by_note", "the column note"]
+    assert rebuild.rebuild(bench.database).left_behind == []
+    assert sorted(sql(bench.url, listing)) == [("My index",), ("onward_task_tags_202701",)]
+    assert bench.verify().ok
+
+
+@pytest.mark.parametrize("dialect", ["postgres"])
+def test_a_reader_may_read_after_a_rebuild_exactly_what_it_could_before(bench):
+    with reading_role(bench.url) as (role, read):
+        for statement in (
+            f"GRANT SELECT (id, status) ON onward_tasks TO {role}",
+            f"GRANT SELECT ON onward_task_tags TO {role}",
+            "ALTER TABLE onward_tasks ENABLE ROW LEVEL SECURITY",
+            f"CREATE POLICY tagged ON onward_tasks FOR SELECT TO {role} "
+            "USING (id IN (SELECT task_id FROM onward_task_tags))",
+            f"ALTER DEFAULT PRIVILEGES GRANT SELECT ON TABLES TO {role}",
+        ):
+            sql(bench.url, statement)
+        assert rebuild.rebuild(bench.database).left_behind == []
+        assert read("SELECT id, status FROM onward_tasks") == [("done", "succeeded")]
+        for hidden in ("SELECT kind FROM onward_tasks", "SELECT * FROM onward_lanes"):
+            with pytest.raises(psycopg.errors.InsufficientPrivilege):
+                read(hidden)
 
 
 @pytest.mark.parametrize("dialect", ["postgres"])
