@@ -180,7 +180,7 @@ class Where:
 
 def open_database(url: str, clock: Clock | None = None, *, create: bool = True) -> Database:
     if url.startswith("sqlite:///"):
-        from .sqlite import Sqlite
+        from .sqlite import Sqlite, keep_private
 
         name = url.removeprefix("sqlite:///")
         if name in ("", ":memory:"):
@@ -188,6 +188,8 @@ def open_database(url: str, clock: Clock | None = None, *, create: bool = True) 
         path = Path(name).expanduser().absolute()
         if not create and not path.exists():
             raise BadDatabase(f"There is no database at {path}. Name yours with --database.")
+        if create:
+            keep_private(path)
         return Sqlite(path, clock)
     if url.startswith(("postgresql://", "postgres://")) or ("=" in url and "://" not in url):
         from .postgres.database import Postgres

@@ -89,6 +89,15 @@ def scratch(now: int) -> SqliteConnection:
     return db
 
 
+def keep_private(path: Path) -> None:
+    """A file that was copied or made by hand may be open to every user, and it holds credentials."""
+    for ending in ("", "-wal", "-shm"):
+        with suppress(OSError):
+            file = Path(f"{path.resolve()}{ending}")
+            if file.is_file() and (mode := file.stat().st_mode) & 0o007:
+                file.chmod(mode & 0o770)
+
+
 class Sqlite(Database):
     def __init__(self, path: Path, clock: Clock | None = None) -> None:
         if sqlite3.sqlite_version_info < _OLDEST:
