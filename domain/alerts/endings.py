@@ -46,7 +46,7 @@ def failing_webhook(name: str, error: str) -> Finding:
         type="task_overdue",
         cause=f"webhook_failing {name}",
         count=1,
-        message=f"Webhook {name} is not told of tasks that end. {error}",
+        message=f"Webhook {name} is not getting its messages. {error}",
         fix=command("webhook list"),
         reason="webhook_failing",
     )

@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Sequence
 from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
 from ipaddress import IPv4Address, IPv6Address, ip_address, ip_network
@@ -16,8 +17,11 @@ Format = Literal["standard", "slack", "feishu", "dingtalk"]
 
 MAX_WEBHOOKS = 50
 MAX_PENDING = 1000
-"""For each webhook. Past it, the oldest message is dropped."""
-RETRY = RetryPolicy(max_attempts=16, backoff=5, max_backoff=3600)
+"""For each webhook. Past it, the messages of alerts that came and went unheard are dropped."""
+RETRY = RetryPolicy(backoff=5, max_backoff=3600)
+"""Only its waits apply. A message is tried until it is accepted."""
+OPENED = '{"type":"alert.opened"'
+"""How a message about an alert that has opened begins."""
 TIMEOUT = 20
 """Seconds for one try. Standard Webhooks asks for 15 to 30."""
 
@@ -39,6 +43,31 @@ class DeliveryResult(NamedTuple):
     """The receiver wants no more messages."""
 
 
+class Pending(NamedTuple):
+    id: str
+    alert: str
+    opens: bool
+    attempts: int
+
+
+def dispensable(pending: Sequence[Pending]) -> list[str]:
+    """The messages to drop from a full outbox. The receiver still ends up with the right state of every alert.
+
+    An opening goes only together with its closing. Those that were tried go last, since they may have arrived."""
+    unclosed: dict[str, list[Pending]] = {}
+    unheard: list[list[Pending]] = []
+    for each in pending:
+        if each.opens:
+            unclosed.setdefault(each.alert, []).append(each)
+        elif each.alert in unclosed:
+            unheard.append([*unclosed.pop(each.alert), each])
+    dropped: list[str] = []
+    for messages in sorted(unheard, key=lambda messages: messages[0].attempts > 0):
+        if len(pending) - len(dropped) > MAX_PENDING:
+            dropped += (each.id for each in messages)
+    return dropped
+
+
 def check_host(host: str) -> None:
     """Raises ValueError. It judges the host as written, and looks nothing up."""
     name = host.lower().rstrip(".")
@@ -58,14 +87,14 @@ def check_host(host: str) -> None:
 
 
 def alert_message(alert: Alert) -> str:
-    """The standard body for an alert that has just opened or closed. Bots' bodies are made from it."""
+    """The standard body for an alert that is open, or has just closed. Bots' bodies are made from it."""
     data = {
         "id": alert.id,
         **alert.finding.model_dump(exclude={"cause"}),
         "opened_at": moment(alert.opened_at),
         "closed_at": alert.closed_at and moment(alert.closed_at),
     }
-    return message("alert.opened" if alert.is_open else "alert.closed", alert.updated_at, data)
+    return message("alert.opened" if alert.is_open else "alert.closed", alert.closed_at or alert.opened_at, data)
 
 
 def trial_message(now: datetime) -> str:
@@ -89,10 +118,8 @@ def asked_wait(retry_after: str, now: datetime) -> float:
     return min(max(seconds, 0), RETRY.max_backoff)
 
 
-def retry_in(result: DeliveryResult, attempts: int, jitter: float, *, persists: bool = False) -> float | None:
-    """Seconds until a message is tried again, or None if it is done with."""
-    if result.error is None or result.final or (attempts >= RETRY.max_attempts and not persists):
-        return None
+def retry_in(result: DeliveryResult, attempts: int, jitter: float) -> float:
+    """Seconds until a message that failed is tried again."""
     return max(backoff(RETRY, attempts, jitter), result.retry_after)
 
 

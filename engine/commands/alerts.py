@@ -14,15 +14,18 @@ from ...domain.alerts.alert import (
 )
 from ...domain.alerts.endings import TaskSelection
 from ...domain.alerts.webhook_formats import SECRET_PREFIX
-from ...domain.alerts.webhooks import MAX_PENDING, MAX_WEBHOOKS, Format, alert_message
+from ...domain.alerts.webhooks import MAX_PENDING, MAX_WEBHOOKS, Format, alert_message, dispensable
 from ...domain.errors import Conflict, NotFound
 from ...domain.event import Event
+from ...projections.alerts import open_ids
 from ...store.database import Connection
 from ...store.tables import outbox, webhooks
 from ...store.tables.outbox import Delivery
 from ...store.tables.webhooks import WebhookRow
 from ..queries.alerts import Listed, find_webhook
+from ..repository import load_sound
 from ..writer.unit_of_work import UnitOfWork, command
+from ..writer.writer import Overloaded
 
 
 @command
@@ -61,9 +64,10 @@ def set_webhook(
     webhook = WebhookRow(name, url, format, secret, " ".join(sorted(set(types))), uow.clock.now, actor)
     if tasks is not None:
         uow.append()
-        goes_on = known and known.tasks and not known.disabled_reason
-        position = known.position if known and goes_on else uow.head.position
+        position = known.position if known and known.tasks else uow.head.position
         webhook = webhook._replace(tasks=tasks.model_dump_json(), position=position)
+    else:
+        _tell_of_open_alerts(uow, webhook, known)
     if known and known.lease:
         webhook = webhook._replace(lease=known.lease, ready_at=known.ready_at)
     webhooks.put(uow.db, webhook)
@@ -84,20 +88,42 @@ def announce(uow: UnitOfWork, recorded: Iterable[Event]) -> None:
     streams = [event.originator_id for event in recorded if isinstance(event, AlertOpened | AlertClosed)]
     if not streams:
         return
-    messages = [(alert, alert_message(alert)) for stream in streams if (alert := uow.find(Alert, stream))]
-    for webhook in (each for each in webhooks.every(uow.db) if not each.tasks):
-        uow.spend(30 + len(messages))
-        types = webhook.types.split()
-        wanted = [
-            Delivery(f"msg_{uow.ids.sortable()}", alert.id, message)
-            for alert, message in messages
-            if not types or alert.finding.type in types
-        ]
-        if not wanted:
-            continue
-        dropped = len(wanted) if webhook.disabled_reason else outbox.add(uow.db, webhook.name, wanted, MAX_PENDING)
-        if dropped:
-            webhooks.put(uow.db, webhook._replace(dropped=webhook.dropped + dropped))
+    changed = [alert for stream in streams if (alert := uow.find(Alert, stream))]
+    for webhook in webhooks.every(uow.db):
+        if _tell(uow, webhook, changed) and (shorter := trimmed(uow, webhook)) != webhook:
+            webhooks.put(uow.db, shorter)
+
+
+def trimmed(uow: UnitOfWork, webhook: WebhookRow) -> WebhookRow:
+    """Keep its outbox bounded. Not during a try, whose message the receiver may be about to accept."""
+    if webhook.tasks or webhook.lease or outbox.count(uow.db, webhook.name) <= MAX_PENDING:
+        return webhook
+    dropped = outbox.remove(uow.db, dispensable(outbox.waiting(uow.db, webhook.name)))
+    return webhook._replace(dropped=webhook.dropped + dropped)
+
+
+def _tell(uow: UnitOfWork, webhook: WebhookRow, alerts: Iterable[Alert]) -> bool:
+    """Returns whether it wanted any of them."""
+    wanted = [
+        Delivery(f"msg_{uow.ids.sortable()}", each.id, alert_message(each)) for each in alerts if webhook.wants(each)
+    ]
+    if wanted:
+        uow.spend(30 + len(wanted))
+        outbox.add(uow.db, webhook.name, wanted)
+    return bool(wanted)
+
+
+def _tell_of_open_alerts(uow: UnitOfWork, webhook: WebhookRow, known: WebhookRow | None) -> None:
+    """Those that its receiver has not heard of, and has no message waiting for."""
+    uow.flush()
+    if not uow.views_work:
+        raise Overloaded("The views are being rebuilt from the log.")
+    waiting = {each.alert for each in outbox.waiting(uow.db, webhook.name)}
+    found = load_sound(uow.db, Alert, [ALERT_PREFIX + each for each in open_ids(uow.db) if each not in waiting])
+    unheard = [
+        each for each in found if each.is_open and not (known and known.url == webhook.url and known.wants(each))
+    ]
+    _tell(uow, webhook, sorted(unheard, key=lambda each: each.opened_at))
 
 
 def _listed(db: Connection, name: str) -> Listed:

@@ -30,6 +30,7 @@ from ...store.tables.outbox import Delivery
 from ...store.tables.webhooks import WebhookRow
 from ...store.times import SECOND, instant
 from ..application import Outcome
+from ..commands.alerts import trimmed
 from ..engine import Engine
 from ..queries.alerts import find_webhook
 from ..writer.unit_of_work import UnitOfWork, command
@@ -134,24 +135,18 @@ def settle_deliveries(uow: UnitOfWork, taken: Taken, results: Sequence[DeliveryR
         results = [each._replace(final=False) for each in results]
     pause = max(rest(webhook.format, each) for each in results)
     webhook, outcomes = webhook._replace(lease=None, ready_at=now + int(pause * SECOND)), list[Outcome]()
-    # An application relies on hearing of each task, so those messages are never given up.
-    persists = bool(webhook.tasks)
     for delivery, result in zip(taken.deliveries, results, strict=True):
-        wait = retry_in(result, delivery.attempts, uow.settings.random.random(), persists=persists)
         if result.error is None:
-            outbox.remove(uow.db, delivery.id)
+            outbox.remove(uow.db, [delivery.id])
             webhook = webhook._replace(last_success_at=now)
         else:
             webhook = webhook._replace(last_error_at=now, last_error=result.error)
-            if wait is None:
-                webhook = webhook._replace(dropped=webhook.dropped + outbox.remove(uow.db, delivery.id))
-            else:
-                outbox.postpone(uow.db, delivery.id, now + int(wait * SECOND))
-        outcomes.append("delivered" if result.error is None else "given_up" if wait is None else "failed")
+            wait = retry_in(result, delivery.attempts, uow.settings.random.random())
+            outbox.postpone(uow.db, delivery.id, now + int(wait * SECOND))
+        outcomes.append("delivered" if result.error is None else "given_up" if result.final else "failed")
     if reason := next((each.error for each in results if each.final), None):
-        dropped = webhook.dropped + outbox.clear(uow.db, webhook.name)
-        webhook = webhook._replace(disabled_reason=reason, last_error=disabled_error(reason), dropped=dropped)
-    webhooks.put(uow.db, webhook)
+        webhook = webhook._replace(disabled_reason=reason, last_error=disabled_error(reason))
+    webhooks.put(uow.db, trimmed(uow, webhook))
     return outcomes
 
 
@@ -199,9 +194,7 @@ async def _send_next(engine: Engine, name: str) -> None:
     posts = (post(taken.webhook, each.id, each.message, instant(taken.at)) for each in taken.deliveries)
     results = await asyncio.gather(*posts)
     outcomes = await engine.run(settle_deliveries(taken, results))
-    for delivery, result, outcome in zip(taken.deliveries, results, outcomes, strict=True):
+    for result, outcome in zip(results, outcomes, strict=True):
         engine.application.instruments.deliveries.labels(outcome).inc()
-        if outcome == "given_up" and result.final:
+        if outcome == "given_up":
             log.warning("Webhook %s: %s", name, disabled_error(result.error or ""))
-        elif outcome == "given_up":
-            log.warning("Webhook %s: gave up a message on %s. %s", name, delivery.alert, result.error)

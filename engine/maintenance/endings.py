@@ -61,7 +61,7 @@ def queue_news(uow: UnitOfWork, news: News) -> None:
     webhook, read = webhooks.named(uow.db, news.webhook.name), news.webhook
     if webhook and (webhook.position, webhook.tasks, webhook.disabled_reason) == (read.position, read.tasks, None):
         messages = [Delivery(f"msg_{uow.ids.sortable()}", each.stream, each.message) for each in news.endings]
-        outbox.add(uow.db, webhook.name, messages, None)
+        outbox.add(uow.db, webhook.name, messages)
         webhooks.put(uow.db, webhook._replace(position=news.position))
         uow.spend(len(messages))
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from ...domain.alerts.endings import FAILING_AFTER
-from ...domain.alerts.webhooks import RETRY
+from ...domain.alerts.webhooks import OPENED, RETRY, Pending
 from ..database import Connection
 from ..times import SECOND
 
@@ -27,19 +27,20 @@ _SENDABLE = """
     )"""
 
 
-def add(db: Connection, webhook: str, deliveries: Sequence[Delivery], at_most: int | None) -> int:
-    """Queue the messages, and keep only the newest `at_most`. Returns the number that were dropped."""
+def add(db: Connection, webhook: str, deliveries: Sequence[Delivery]) -> None:
     last = db.value("SELECT max(sequence) FROM onward_outbox WHERE webhook = ?", webhook) or 0
     rows = [(webhook, sequence, 0, *each) for sequence, each in enumerate(deliveries, last + 1)]
     db.insert("onward_outbox", ("webhook", "sequence", "due_at", *Delivery._fields), rows)
-    if at_most is None:
-        return 0
-    return db.changed(
-        """DELETE FROM onward_outbox WHERE webhook = ? AND sequence <= (
-               SELECT sequence FROM onward_outbox WHERE webhook = ? ORDER BY sequence DESC LIMIT 1 OFFSET ?
-           )""",
-        *(webhook, webhook, at_most),
-    )
+
+
+def waiting(db: Connection, webhook: str) -> list[Pending]:
+    """In order."""
+    sql = "SELECT id, alert, message LIKE ?, attempts FROM onward_outbox WHERE webhook = ? ORDER BY sequence"
+    return list(map(Pending._make, db.rows(sql, f"{OPENED}%", webhook)))
+
+
+def count(db: Connection, webhook: str) -> int:
+    return db.value("SELECT count(*) FROM onward_outbox WHERE webhook = ?", webhook)
 
 
 def sendable(db: Connection, now: int) -> dict[str, int]:
@@ -47,7 +48,7 @@ def sendable(db: Connection, now: int) -> dict[str, int]:
     ahead = (now + 1, now + _TOO_FAR)
     found = db.rows(
         f"""SELECT w.name, (SELECT o.sequence {_SENDABLE} ORDER BY o.sequence LIMIT 1)
-            FROM onward_webhooks w WHERE w.ready_at NOT BETWEEN ? AND ?""",
+            FROM onward_webhooks w WHERE w.disabled_reason IS NULL AND w.ready_at NOT BETWEEN ? AND ?""",
         *ahead,
         *ahead,
     )
@@ -68,9 +69,9 @@ def untried(db: Connection, webhook: str) -> int:
 
 
 def failing(db: Connection) -> list[tuple[str, str]]:
-    """The webhooks for tasks that are disabled, or keep failing to take a message, each with its last error."""
+    """The webhooks that are disabled, or keep failing to take a message, each with its last error."""
     return db.rows(
-        """SELECT name, last_error FROM onward_webhooks w WHERE tasks IS NOT NULL AND last_error IS NOT NULL AND (
+        """SELECT name, last_error FROM onward_webhooks w WHERE last_error IS NOT NULL AND (
                disabled_reason IS NOT NULL
                OR EXISTS (SELECT 1 FROM onward_outbox WHERE webhook = w.name AND attempts >= ?)
            )""",
@@ -82,8 +83,8 @@ def postpone(db: Connection, delivery_id: str, due_at: int) -> None:
     db.run("UPDATE onward_outbox SET due_at = ? WHERE id = ?", due_at, delivery_id)
 
 
-def remove(db: Connection, delivery_id: str) -> int:
-    return db.changed("DELETE FROM onward_outbox WHERE id = ?", delivery_id)
+def remove(db: Connection, delivery_ids: list[str]) -> int:
+    return db.changed("DELETE FROM onward_outbox WHERE id = ANY(?)", delivery_ids) if delivery_ids else 0
 
 
 def start_afresh(db: Connection, webhook: str) -> None:

@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from ...domain.alerts.alert import Alert
 from ...domain.alerts.webhooks import Format
 from ..database import Connection
 
@@ -24,11 +25,14 @@ class WebhookRow(NamedTuple):
     last_error: str | None = None
     dropped: int = 0
     disabled_reason: str | None = None
-    """While this is set, the webhook has no messages in the outbox."""
+    """While this is set, its messages wait in the outbox."""
     tasks: str | None = None
     """A `TaskSelection` as JSON, if it hears of tasks that end, and not of alerts."""
     position: int = 0
     """The place in the log up to which those messages have been made."""
+
+    def wants(self, alert: Alert) -> bool:
+        return not self.tasks and (not self.types or alert.finding.type in self.types.split())
 
     def __repr__(self) -> str:
         return f"WebhookRow({self.name!r})"

@@ -15,7 +15,7 @@ from onward.client import Client, Refused
 from onward.engine.maintenance.deliveries import post
 from onward.store.tables.webhooks import WebhookRow
 from support.receivers import URL_TOKEN, Receiver
-from support.sql import sql
+from support.sql import reading_role, sql
 from support.waiting import until
 
 
@@ -103,16 +103,16 @@ def test_a_receiver_that_is_gone_disables_its_webhook_until_it_is_set_again(star
     open_alert(one)
     until(lambda: state(two).disabled)
     two.client.cancel("stuck")
-    until(lambda: state(two).dropped == 2)
-    assert (state(one).pending, state(one).disabled_reason) == (0, "The receiver answered HTTP 410.")
+    until(lambda: [each.reason for each in two.client.alerts().items] == ["webhook_failing"])
+    assert (state(one).pending, state(one).disabled_reason) == (3, "The receiver answered HTTP 410.")
     assert "disabled" in two.client.test_webhook("ops").error
     assert "onward_webhooks_disabled 1.0" in two.http.get("/metrics").text
     listed = two.onward("webhook", "list").stdout
     assert (listed.splitlines()[1].split()[:2], "410" in listed, len(gone.received)) == (["ops", "disabled"], True, 1)
     gone.status = 200
     assert not two.client.set_webhook("ops", gone.url).disabled
-    open_alert(one, "next")
-    assert gone.wait_for(2)[1].json["data"]["tasks"] == ["next"]
+    missed = [each.json["type"] for each in gone.wait_for(5)[1:] if each.json["data"]["tasks"] == ["stuck"]]
+    assert missed == ["alert.opened", "alert.closed"]
 
 
 def signature(key, text):
@@ -207,3 +207,29 @@ def test_the_commands(sqlite_server, receiver):
     assert "task_failed" in listed and URL_TOKEN not in listed
     assert onward("webhook", "remove", "ops").returncode == 0
     assert sqlite_server.http.delete("/v1/webhooks/ops").status_code == 404
+
+
+def test_no_reader_gets_a_webhooks_credentials(start_server, database_url, dialect, receiver):
+    server, ops = start_server(database_url, lease=1), receiver(500)
+    secret = server.client.set_webhook("ops", ops.url).secret
+    open_alert(server)
+    until(lambda: state(server).last_error)
+    exported = server.onward("export", "-", "--database", database_url).stdout
+    shown = [exported, *(server.http.get(path).text for path in ("/v1/webhooks", "/v1/events", "/v1/alerts"))]
+    if dialect == "postgres":
+        with reading_role(database_url) as (role, read):
+            [(schema,)] = sql(database_url, "SELECT current_schema()")
+            sql(database_url, f"GRANT SELECT ON ALL TABLES IN SCHEMA {schema} TO {role}")
+            tables = read("SELECT tablename FROM pg_tables WHERE schemaname = current_schema()")
+            shown += [str(read(f"SELECT * FROM {name}")) for (name,) in tables]
+            assert read("SELECT * FROM onward_keys") == []
+            sql(database_url, f"GRANT INSERT ON onward_webhooks TO {role}")  # As a server under another role has.
+            assert read("SELECT secret FROM onward_webhooks") == [(secret,)]
+    assert "AlertOpened" in exported and not any(secret in each or URL_TOKEN in each for each in shown)
+
+
+def test_a_server_closes_a_copied_file_to_other_users(start_server, tmp_path):
+    (copy := tmp_path / "copy.db").touch()
+    copy.chmod(0o644)
+    start_server(f"sqlite:///{copy}")
+    assert [each.stat().st_mode & 0o777 for each in tmp_path.glob("copy.db*")] == [0o640] * 3

@@ -80,7 +80,7 @@ def test_retry_after(header, seconds):
 
 
 def test_only_a_receiver_that_is_gone_is_given_up_at_once():
-    assert retry_in(judge("standard", 410, b"", 0), 1, 0) is None
+    assert [judge("standard", status, b"", 0).final for status in (410, 404)] == [True, False]
     assert [retry_in(judge("standard", 401, b"", 0), 2, jitter) for jitter in (0, 1)] == [5, 10]
     assert retry_in(judge("dingtalk", 200, b'{"errcode":130101}', 0), 1, 0) == 600
     assert retry_in(judge("dingtalk", 200, b'{"errcode":410100}', 0), 1, 0) == 600

@@ -21,8 +21,8 @@ from onward.store.times import instant
 DOWN = DeliveryResult("It is down.")
 
 
-def set_webhook(bench, name="ops"):
-    bench.run(alerts.set_webhook(name, "http://receiver.invalid/", "standard", None, (), "admin"))
+def set_webhook(bench, name="ops", url="http://receiver.invalid/"):
+    bench.run(alerts.set_webhook(name, url, "standard", None, (), "admin"))
 
 
 @pytest.fixture(autouse=True)
@@ -47,6 +47,10 @@ def send(bench, result=DeliveryResult()):  # noqa: B008
         message = json.loads(taken.deliveries[0].message)
         return f"{message['data']['message']} {message['type']}"
     return None
+
+
+def drain(bench):
+    return list(iter(lambda: send(bench), None))
 
 
 def tally(bench):
@@ -75,13 +79,13 @@ def test_retry_after_rests_the_whole_webhook_until_it_is_set_again(bench):
     assert send(bench) == "a alert.opened"
 
 
-def test_retries_are_bounded(bench):
+def test_a_message_is_never_given_up_and_its_failure_raises_an_alert(bench):
     alerting(bench, "a")
-    tries = 0
-    while send(bench, DOWN):
-        tries += 1
+    for _ in range(40):
+        assert send(bench, DOWN)
         bench.clock.advance(RETRY.max_backoff + 1)
-    assert (tries, tally(bench)) == (RETRY.max_attempts, (0, 1))
+    assert (send(bench, DOWN), tally(bench)) == ("a alert.opened", (1, 0))
+    assert [each.reason for each in bench.watch()] == ["webhook_failing"]
 
 
 def test_a_lease_keeps_others_off_until_it_lapses(bench):
@@ -95,13 +99,28 @@ def test_a_lease_keeps_others_off_until_it_lapses(bench):
     assert (bench.run(take_deliveries("ops")), tally(bench)) == (None, (2, 0))
 
 
-def test_disabling_counts_waiting_and_later_messages(bench):
-    alerting(bench, "a", "b", "c")
-    send(bench, DeliveryResult("Gone.", final=True))
-    assert tally(bench) == (0, 3)
+def test_a_disabled_webhook_gets_what_it_missed_when_it_is_set_again(bench):
     alerting(bench, "a")
+    send(bench)
+    alerting(bench, "a", "b")
+    send(bench, DeliveryResult("Gone.", final=True))
+    alerting(bench, "b")
     bench.clock.advance(RETRY.max_backoff)
-    assert (send(bench), tally(bench)) == (None, (0, 5))
+    assert (send(bench), tally(bench)) == (None, (2, 0))
+    set_webhook(bench)
+    assert drain(bench) == ["b alert.opened", "a alert.closed"]
+
+
+def test_a_new_receiver_is_told_once_of_what_is_open(bench):
+    bench.run(remove_webhook("ops"))
+    alerting(bench, "over", "a")
+    alerting(bench, "a")
+    set_webhook(bench), set_webhook(bench, url="http://second.invalid/")
+    assert drain(bench) == ["a alert.opened"]
+    set_webhook(bench, url="http://second.invalid/")
+    assert drain(bench) == []
+    set_webhook(bench)
+    assert drain(bench) == ["a alert.opened"]
 
 
 def test_a_webhook_that_is_set_again_in_mid_try_is_not_disabled_by_that_try(bench):
@@ -120,10 +139,23 @@ def test_a_clock_set_far_back_strands_no_message(bench):
     assert send(bench) == "a alert.opened"
 
 
-def test_a_full_outbox_drops_its_oldest(bench):
+def test_a_full_outbox_drops_only_alerts_that_came_and_went_unheard(bench):
+    alerting(bench, "told")
+    send(bench)
+    alerting(bench, "open")
+    for outage in range(3):
+        alerting(bench, "open", *(f"{outage} {number}" for number in range(MAX_PENDING // 2)))
+        alerting(bench, "open")
+    assert tally(bench) == (MAX_PENDING, 2 * MAX_PENDING + 2)
+    assert [send(bench), send(bench)] == ["open alert.opened", "told alert.closed"]
+
+
+def test_a_full_outbox_keeps_every_open_alert_and_the_end_of_one_that_is_on_its_way(bench):
+    alerting(bench, "on its way")
+    taken = bench.run(take_deliveries("ops"))
     alerting(bench, *map(str, range(MAX_PENDING + 2)))
-    assert tally(bench) == (MAX_PENDING, 2)
-    assert send(bench) == "2 alert.opened"
+    bench.run(settle_deliveries(taken, [DeliveryResult()]))
+    assert tally(bench) == (MAX_PENDING + 3, 0)
 
 
 def test_a_message_commits_with_its_alert_or_not_at_all(bench):
@@ -152,6 +184,7 @@ def test_removing_a_webhook_drops_its_messages_even_in_mid_try(bench):
     assert bench.run(remove_webhook("ops")).pending == 1
     bench.run(settle_deliveries(taken, [DOWN]))
     assert bench.read(list_webhooks) == []
+    alerting(bench)
     set_webhook(bench)
     assert tally(bench) == (0, 0)
 

@@ -56,7 +56,7 @@ def test_a_long_outage_raises_an_alert_and_loses_nothing(bench):
     ):
         for start in range(0, len(ids), 20):
             bench.committer.commit(commands[start : start + 20])
-    for _ in range(2 * RETRY.max_attempts):
+    for _ in range(32):
         heard(bench, DeliveryResult("It is down.")), bench.clock.advance(1.5 * RETRY.max_backoff)
     assert [each.reason for each in bench.watch()] == ["webhook_failing"]
     assert bench.read(list_webhooks)[0].pending <= 300
