@@ -21,16 +21,20 @@ class Placement(NamedTuple):
     group: str | None
     kind: str
     stage_kinds: frozenset[str] = frozenset()
+    priority: int = 0
+    """It limits where a token may put a task, and not what it may see."""
 
     @classmethod
     def of(cls, plan: Spec) -> "Placement":
-        return cls(plan.queue, plan.group, plan.kind, frozenset(each.kind for each in plan.stages))
+        return cls(plan.queue, plan.group, plan.kind, frozenset(each.kind for each in plan.stages), plan.priority)
 
     @classmethod
     def asked(cls, fields: Mapping[str, Any]) -> "Placement":
         """From the fields of a submission."""
         kinds = frozenset(each.get("kind") or fields["kind"] for each in fields.get("stages") or ())
-        return cls(fields.get("queue") or "default", fields.get("group"), fields["kind"], kinds)
+        return cls(
+            fields.get("queue") or "default", fields.get("group"), fields["kind"], kinds, fields.get("priority") or 0
+        )
 
 
 class Scope(Reply):
@@ -64,6 +68,8 @@ class Scope(Reply):
     def require(self, task_id: str, place: Placement) -> None:
         if why := self.breach(task_id, place):
             raise outside(why)
+        if self.group and place.priority > 0:
+            raise outside("a priority above 0 would go before the turns of other groups")
 
     def shares_ids_with(self, other: "Scope") -> bool:
         """Whether they belong to two tenants, and one could take an id of the other."""

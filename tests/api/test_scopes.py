@@ -212,6 +212,18 @@ def test_no_groups_prefix_begins_with_that_of_another(group, more):
     assert not any(prefix_for(group + each).startswith(prefix_for(group)) for each in (more, ":", f":{more}"))
 
 
+def test_a_tenant_cannot_go_before_the_turns_of_others(sqlite_server, with_token):
+    tenant = with_token("operator", group="a")
+    tenant.submit("job", id="a:1", priority=-1)
+    assert refusal(tenant.submit, "job", priority=1).status == 403
+    assert refusal(tenant.amend, "a:1", {"priority": 1}).status == 403
+    assert refusal(tenant.set_schedule, "a:s", "@daily", {"kind": "job", "priority": 1}).status == 403
+    tenant.cancel("a:1")
+    assert refusal(tenant.resubmit, "a:1", changes={"priority": 1}).status == 403
+    sqlite_server.client.submit("job", id="a:urgent", group="a", priority=5)
+    assert tenant.cancel("a:urgent").priority == 5
+
+
 def test_two_groups_cannot_have_prefixes_that_overlap(server):
     create = server.client.create_token
     create("a", "submitter", group="acme", id_prefix="acme-"), create("b", "operator", group="acme", id_prefix="acme-")
