@@ -19,8 +19,8 @@ from .findings import Finding, Progress, counted, short
 from .mapping import Layout
 from .sources.grids import check_ids
 from .sources.source import Cell, Row, Source, SourceError, as_bytes, as_json, as_plain, as_text, column_form
-from .times import CLOCK_SKEW, TimeReaders, has_two_instants
-from .unmapped import LOOKS_LIKE, fields_for
+from .times import CLOCK_SKEW, TimeReader, TimeReaders, has_two_instants
+from .unmapped import LOOKS_LIKE, fields_for, values_inside
 from .vocabulary import TIMES, State
 
 _WORDS_KEPT = 50
@@ -163,7 +163,10 @@ class RecordReader:
         matters = {"payload": "payload" in layout.fields, "not_before": True, "started_at": is_fresh, "": True}
         for place in self._unmapped:
             column, text = layout.columns[place], as_plain(cells[place]) or ""
-            for field in [each for each in fields_for(text, self._time_readers[place], self._now) if matters[each]][:1]:
+            found = [each for each in fields_for(text, self._time_readers[place], self._now) if matters[each]]
+            if "payload" not in found and self._holds_a_time(record, place, cells[place], is_fresh):
+                continue
+            for field in found[:1]:
                 use = quote(f"{field}={layout.named((*layout.fields.get(field, ()), place))}")
                 fix = f"Use it with --map {use}." if field else "Remove or correct the rows that must not run yet."
                 fix += f" If it has no effect, add --ignore {quote(column)}."
@@ -177,6 +180,23 @@ class RecordReader:
             if _BROKEN_JSON.match(text) and place not in layout.ignored and not layout.system.name:
                 fix = f"Correct them. If they are meant as text, add --ignore {quote(layout.columns[place])}."
                 self._fault(record, "unusable_payload", "Unfinished rows with broken JSON", short(text), fix)
+
+    def _holds_a_time(self, record: Record, place: int, cell: Cell, is_fresh: bool) -> bool:
+        """A time inside a JSON value is judged like one in a column that has the name of its key."""
+        column, reader = self._layout.columns[place], self._time_readers[place]
+        inside = list(values_inside(self._unpacked(cell) or as_plain(cell) or "", column))
+        with suppress(ValueError, SourceError):
+            if not inside or reader.read(cell):  # A value such as {"$date": …} can be mapped as it is.
+                return False
+        for key, value in inside:
+            for field in fields_for(value, TimeReader(key, reader.zone, None), self._now):
+                if field == "not_before" or (field == "started_at" and is_fresh):
+                    fix = f"Copy it to a column of its own, and use that with --map {field}=COLUMN."
+                    fix += f" Then, or if it has no effect, add --ignore {quote(column)}."
+                    message = f"Unfinished rows whose {column} holds {LOOKS_LIKE[field]}"
+                    self._fault(record, "unmapped_value", message, f"{short(key)} is {short(value)}", fix)
+                    return True
+        return False
 
     def _read_state(self, record: Record, cells: Sequence[Cell]) -> None:
         word = _joined(cells, self._layout.fields.get("status", ()), "|") or ""

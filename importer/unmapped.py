@@ -1,8 +1,12 @@
 """Finds values in unmapped columns that would change what an unfinished task does, or when it runs."""
 
+import json
 import re
+from collections.abc import Iterator
+from contextlib import suppress
 from datetime import UTC, datetime
 from decimal import Decimal
+from typing import cast
 
 from .sources.source import TRUTHS, SourceError, column_form
 from .times import CLOCK_SKEW, WIDEST_OFFSET, TimeReader
@@ -42,6 +46,29 @@ def may_be_time(number: Decimal, column: str) -> bool:
     """Ids and amounts can look like times, so the name decides. If it says nothing, a long number may be a time."""
     name = column_form(column)
     return not _ID_OR_AMOUNT.search(column) and bool(number >= 10**7 or _TIME.search(name) or _START.search(name))
+
+
+def values_inside(text: str, name: str) -> Iterator[tuple[str, str]]:
+    """Each plain value at any depth of a JSON text, with its key. The items of a list have the key of the list."""
+    left: list[tuple[str, object]] = [(name, _parsed(text))]
+    while left:
+        key, value = left.pop()
+        if isinstance(value, dict):
+            members = cast("dict[str, object]", value).items()
+            left += [(key if each.startswith("$") else each, inner) for each, inner in members]  # As in {"$date": …}.
+        elif isinstance(value, list):
+            left += [(key, inner) for inner in cast("list[object]", value)]
+        elif isinstance(value, str) and (inner := _parsed(value)) is not None:
+            left.append((key, inner))
+        elif isinstance(value, str):
+            yield key, value
+
+
+def _parsed(text: str) -> object:
+    """None unless it is JSON that holds other values. Numbers stay text."""
+    with suppress(ValueError, RecursionError):
+        return json.loads(text, parse_int=str, parse_float=str) if text.lstrip().startswith(("{", "[", '"')) else None
+    return None
 
 
 def fields_for(text: str, column: TimeReader, now: datetime) -> list[str]:

@@ -240,6 +240,23 @@ def test_a_mongodb_date_is_a_time(tmp_path, due):
     assert planned(path, columns=["not_before=wake"]).tasks["a"]["not_before"] == FUTURE
 
 
+@pytest.mark.parametrize(
+    ("meta", "field"),
+    [
+        ({"eta": FUTURE}, "not_before"),
+        ({"retry": [{"next": {"$date": 1893456000000}}]}, "not_before"),
+        ([FUTURE], "not_before"),
+        ({"inner": json.dumps({"countdown": 600})}, "not_before"),
+        ({"worker": {"picked_up_at": PAST}}, "started_at"),
+        ({"created": PAST, "user_id": 1893456000, "tries": 3, "note": "[not JSON"}, None),
+    ],
+)
+def test_a_time_inside_a_json_value_is_noticed(tmp_path, meta, field):
+    path = documents(tmp_path, {"_id": "a", "status": "pending", "payload": {"at": FUTURE}, "meta": meta})
+    finding = planned(path).findings.get("unmapped_value")
+    assert f"--map {field}=COLUMN" in finding.fix if field else finding is None
+
+
 @pytest.mark.parametrize("second", ["id,queue,kind,status", "id,status", "job_id,type,queue_name,state"])
 @pytest.mark.parametrize("read", [planned, inspected])
 def test_a_second_header_that_differs_is_a_question(tmp_path, read, second):
