@@ -3,10 +3,7 @@
 import asyncio
 import time
 from collections.abc import AsyncIterator, Callable, Iterator
-from functools import partial
 from typing import Any, BinaryIO, Protocol, Self, TypeVar, Unpack, overload
-
-import httpx
 
 from ..protocol.problems import ItemResult
 from ..protocol.tasks import Artifact, Task
@@ -57,7 +54,7 @@ class Client(Calls):
         self, url: str | None = None, token: str | None = None, *, timeout: float = 30, retry_for: float = RETRY_FOR
     ) -> None:
         self.connection, self.retry_rule = Connection(url, token, timeout), RetryRule(retry_for)
-        self._http = Connections(partial(httpx.HTTPTransport, **self.connection.options()))
+        self._http = Connections(self.connection.outbound.transport)
 
     def send(self, call: Call[R]) -> R:
         retries = Retries(call, self.retry_rule)
@@ -140,7 +137,7 @@ class AsyncClient(Calls):
         self, url: str | None = None, token: str | None = None, *, timeout: float = 30, retry_for: float = RETRY_FOR
     ) -> None:
         self.connection, self.retry_rule = Connection(url, token, timeout), RetryRule(retry_for)
-        self._http = AsyncConnections(partial(httpx.AsyncHTTPTransport, **self.connection.options()))
+        self._http = AsyncConnections(self.connection.outbound.async_transport)
 
     async def send(self, call: Call[R]) -> R:
         retries = Retries(call, self.retry_rule)

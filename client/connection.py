@@ -93,7 +93,7 @@ class Connection:
         self._inherited_token = os.environ.get("ONWARD_TOKEN") or os.environ.get("ONWARD_ADMIN_TOKEN")
         self.timeout = timeout
         try:
-            self._outbound = outbound(self._base)
+            self.outbound = outbound(self._base)
         except BadEnvironment as error:
             raise OnwardError(str(error)) from None
 
@@ -103,7 +103,7 @@ class Connection:
 
     def options(self) -> dict[str, Any]:
         """Arguments for an httpx transport. Its client adds cookies and redirects, which cost a third of a call."""
-        return self._outbound.options()
+        return self.outbound.options()
 
     def request(self, call: Call[Any], stream: Stream | None = None) -> httpx.Request:
         query = {name: _parameter(value) for name, value in call.query.items() if value is not None}
@@ -125,7 +125,7 @@ class Connection:
         try:
             yield
         except (httpx.HTTPError, *PROXY_ERRORS) as error:
-            advice = self._outbound.advice(error) or "Start a server with `onward serve`, or set ONWARD_URL."
+            advice = self.outbound.advice(error) or "Start a server with `onward serve`, or set ONWARD_URL."
             raise Unavailable(
                 f"No answer from {self.url} ({str(error) or type(error).__name__}). {advice}",
                 was_sent=isinstance(error, httpx.HTTPError) and not isinstance(error, _BEFORE_SENDING),

@@ -2,6 +2,7 @@
 
 import os
 import ssl
+from functools import partial
 from ipaddress import ip_address, ip_network
 from typing import Any, NamedTuple
 from urllib.request import getproxies, proxy_bypass
@@ -30,6 +31,16 @@ class Outbound(NamedTuple):
         """Arguments for an httpx client or transport. Left to itself, httpx fails on variables that do not apply."""
         return {"verify": self.verify, "proxy": self.proxy, "trust_env": False}
 
+    @property
+    def is_socks(self) -> bool:
+        return self.proxy is not None and self.proxy.url.scheme.startswith("socks")
+
+    def transport(self) -> httpx.HTTPTransport:
+        return (_SocksTransport if self.is_socks else httpx.HTTPTransport)(**self.options())
+
+    def async_transport(self) -> httpx.AsyncHTTPTransport:
+        return (_AsyncSocksTransport if self.is_socks else httpx.AsyncHTTPTransport)(**self.options())
+
     def advice(self, error: BaseException) -> str | None:
         """What to do about a failed request, if the environment may be its cause."""
         if is_distrust(error):
@@ -37,6 +48,27 @@ class Outbound(NamedTuple):
         if self.proxy_source:
             return f"Check the proxy in {self.proxy_source}, or add the host to NO_PROXY."
         return None
+
+
+class _SocksTransport(httpx.HTTPTransport):
+    def handle_request(self, request: httpx.Request) -> httpx.Response:
+        request.extensions["trace"] = partial(_limit_greeting, request)
+        return super().handle_request(request)
+
+
+class _AsyncSocksTransport(httpx.AsyncHTTPTransport):
+    async def handle_async_request(self, request: httpx.Request) -> httpx.Response:
+        async def trace(event: str, info: dict[str, Any]) -> None:
+            _limit_greeting(request, event, info)
+
+        request.extensions["trace"] = trace
+        return await super().handle_async_request(request)
+
+
+def _limit_greeting(request: httpx.Request, event: str, info: dict[str, Any]) -> None:
+    """httpx reads a SOCKS proxy's greeting with no timeout. Its later reads give their own."""
+    if event.endswith("setup_socks5_connection.started"):
+        info["stream"].read = partial(info["stream"].read, timeout=request.extensions["timeout"]["connect"])
 
 
 def outbound(url: httpx.URL) -> Outbound:

@@ -1,5 +1,6 @@
 """Proxy and certificate variables, for commands, agents and webhooks. 127.0.0.2 stands for another machine."""
 
+import asyncio
 import os
 import select
 import socket
@@ -12,6 +13,7 @@ import certifi
 import httpx
 import pytest
 
+from onward.client import AsyncClient, Client, Unavailable
 from onward.network.outbound import outbound
 from support.proxies import self_signed
 from support.receivers import Receiver
@@ -129,6 +131,21 @@ def test_a_proxy_that_fails_is_named(reach, receiver, socks):
     socks.greeting = b"This is not SOCKS."
     for error in reach(receiver, ALL_PROXY=socks.url.replace("//", "//me:hunter2@")):
         assert "Check the proxy in ALL_PROXY" in error and "hunter2" not in error
+
+
+def test_a_silent_socks_proxy_ends_in_the_clients_timeout(receiver, socks, monkeypatch):
+    socks.greeting = b""
+    monkeypatch.setenv("ALL_PROXY", socks.url)
+    options = {"url": receiver.origin, "token": "t", "timeout": 0.1, "retry_for": 0}
+
+    async def ask():
+        async with AsyncClient(**options) as client:
+            await client.get("t")
+
+    with Client(**options) as client:
+        for call in (lambda: client.get("t"), lambda: asyncio.run(ask())):
+            with pytest.raises(Unavailable, match="Check the proxy in ALL_PROXY"):
+                call()
 
 
 @pytest.mark.parametrize("variable", ["ONWARD_CA_FILE", "SSL_CERT_FILE"])
