@@ -16,6 +16,8 @@ class Addition(NamedTuple):
     """SQL that takes it from the old table."""
 
 
+_OF_OLDER_FORMATS = {"onward_dependencies": ("awaited",)}
+"""Columns that were ours."""
 _INDEXES = {
     "sqlite": """SELECT name, sql, 'DROP INDEX "' || replace(name, '"', '""') || '"'
                  FROM sqlite_master WHERE type = 'index' AND sql IS NOT NULL AND tbl_name = ?""",
@@ -73,7 +75,8 @@ def read(db: Connection) -> list[Addition]:
         some = [
             Addition(f"the index {name}", *sql) for name, *sql in indexes[table.name] if not name.endswith(generations)
         ]
-        some += [Addition(f"the column {name}") for name in columns_of(db, table) if name not in table.columns]
+        known = {*table.columns, *_OF_OLDER_FORMATS.get(table.name, ())}
+        some += [Addition(f"the column {name}") for name in columns_of(db, table) if name not in known]
         if db.dialect == "postgres":
             for query in _ON_POSTGRES:
                 sql = f"WITH t AS (SELECT * FROM pg_class WHERE oid = ?::text::regclass) {query}"
