@@ -1,13 +1,13 @@
 """Finds and uploads an attempt's files. An error here must never change the attempt's outcome."""
 
 import asyncio
+import logging
 import os
 import stat
-import tempfile
 import threading
 from collections import deque
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from functools import partial
 from itertools import islice
 from pathlib import Path
@@ -18,6 +18,7 @@ from ..domain.task.artifacts import MAX_FILES, name_problem, size_problem
 from ..domain.text import count, inert
 from ..protocol.work import Assignment
 from .link import Link, backoff
+from .scratch import scratch_folder
 
 TRIES = 3
 """Tries for each file. After this many files have failed every try, the remaining files are skipped."""
@@ -26,6 +27,8 @@ _MAX_SEEN = 10 * MAX_FILES
 _MAX_NAMED = 20
 # Protects against a file that is replaced by a link or a pipe after the check. Windows has neither flag.
 _PLAIN_FILE = getattr(os, "O_NOFOLLOW", 0) | getattr(os, "O_NONBLOCK", 0)
+
+log = logging.getLogger(__name__)
 
 
 class _Found(NamedTuple):
@@ -45,6 +48,8 @@ class Artifacts:
         self._own: Path | None = None
         self._making = threading.Lock()
         self._skipped = 0
+        self.is_late = False
+        """The attempt has reported, so its log takes no more notes."""
 
     def __bool__(self) -> bool:
         return bool(self._folders)
@@ -53,8 +58,7 @@ class Artifacts:
         """The folder is created on first use, because most handlers leave no files."""
         with self._making:
             if self._own is None:
-                scratch = tempfile.TemporaryDirectory(prefix="onward-artifacts-", ignore_cleanup_errors=True)
-                self._own = Path(self._cleanup.enter_context(scratch))
+                self._own = Path(self._cleanup.enter_context(scratch_folder("artifacts")))
                 self._folders.append((self._own, ""))
             return self._own
 
@@ -74,7 +78,7 @@ class Artifacts:
     async def upload(self) -> None:
         """Upload every file. If this is cancelled, it logs the files that were not sent."""
         waiting: deque[_Found] = deque()
-        why = "time ran out, as the task's timeout had passed or the agent was told to stop"
+        why = "time ran out, as the agent was told to stop"
         try:
             waiting += await asyncio.to_thread(self._find)
             why = await self._send_all(waiting) or why
@@ -130,7 +134,8 @@ class Artifacts:
                     raise
             await asyncio.sleep(backoff(failures))
             # Wait until the server answers again, so that a whole outage counts as one try.
-            await self._link.retry(partial(self._link.client.send_log, *self._ids, ""))
+            with suppress(Refused):  # After the report, a refusal is the answer.
+                await self._link.retry(partial(self._link.client.send_log, *self._ids, ""))
 
     def _skip(self, file: _Found, why: str) -> None:
         self._skipped += 1
@@ -138,7 +143,10 @@ class Artifacts:
             self._note(f"Artifact {file.name!r} was not kept: {why.rstrip('.')}.")
 
     def _note(self, text: str) -> None:
-        self._log(f"[onward] {inert(text)}\n")
+        if self.is_late:
+            log.warning("Task %s: %s", self._ids[0], inert(text))
+        else:
+            self._log(f"[onward] {inert(text)}\n")
 
 
 def _walk(root: Path, prefix: str) -> Iterator[_Found]:

@@ -1,4 +1,4 @@
-"""The secrets that an agent hides in all that it sends, apart from results."""
+"""The secrets that an agent keeps out of all that it sends, apart from a task's result and files."""
 
 import os
 import sys
@@ -11,6 +11,10 @@ from ..protocol.wire import RawJson
 from ..protocol.work import Ending, Error
 
 _REMEMBERED = 500
+_IN_A_RESULT = (
+    "The step ran to its end, but its result holds one of the agent's secrets, so it cannot be stored as it is. Leave "
+    "the secret out of the result, and fetch it outside the step. The step's record shows [hidden] in its place."
+)
 
 
 class AgentSecrets:
@@ -19,6 +23,7 @@ class AgentSecrets:
     def __init__(self, named: Collection[str] = (), values: Iterable[str] = ()) -> None:
         if sys.platform == "win32":
             named = [name.upper() for name in named]  # As `os.environ` lists them there.
+        self.names = tuple(named)
         self.fixed = {each for secret in (*secrets_in(os.environ, named), *values) for each in spellings(secret)}
         self.latest = deque[str](maxlen=_REMEMBERED)
 
@@ -35,9 +40,9 @@ class Secrets:
         return iter({*self._of_agent.fixed, *self._of_agent.latest.copy(), *self._own})
 
     @property
-    def named(self) -> list[str]:
-        """Those that this attempt has named, and its token."""
-        return self._own.copy()
+    def names(self) -> tuple[str, ...]:
+        """The variables that the agent was told to hide."""
+        return self._of_agent.names
 
     def add(self, secret: str) -> None:
         self._own += (new := spellings(secret).difference(self._own))
@@ -60,6 +65,16 @@ class Secrets:
         if ending.evidence:
             changes["evidence"] = self.in_json(ending.evidence)
         return ending.model_copy(update=changes) if changes else ending
+
+    def in_step(self, ending: Ending) -> Ending:
+        """A workflow must not go on with a changed result unasked, so one that holds a secret becomes a failure.
+
+        The changed result stays with it, for a person who resolves the step."""
+        ending = self.in_ending(ending)
+        if ending.result is None or (result := self.in_json(ending.result)) == ending.result:
+            return ending
+        error = Error.of(message=_IN_A_RESULT, type="bad_result", kind="permanent", effects="unknown")
+        return Ending(outcome="failed", error=error).model_copy(update={"result": result})
 
 
 def inherited_environment() -> dict[str, str]:

@@ -4,6 +4,7 @@ import asyncio
 import logging
 import os
 import socket
+import sys
 import time
 import uuid
 from collections.abc import Callable, Mapping, Sequence
@@ -23,6 +24,7 @@ from .heartbeat import HeartbeatSender
 from .link import Link, wait_at_most
 from .poller import INVALID, Poller
 from .publication import keep_published
+from .scratch import remove_abandoned
 from .secrets import AgentSecrets, Secrets
 from .workflows.sender import StepSender
 
@@ -83,6 +85,7 @@ class Worker:
         self._held: dict[str, Attempt] = {}
         self._stopping = asyncio.Event()
         self._aborting = asyncio.Event()
+        self._uploads: set[asyncio.Task[None]] = set()
         self._uploads_over = asyncio.Event()
         self._tasks = asyncio.TaskGroup()
         self._link = Link(client)
@@ -104,6 +107,8 @@ class Worker:
     async def run(self) -> None:
         """Work until stopped. Raises `Refused` if the agent is refused, and `Unavailable` if reports stay unsent."""
         log.info("Agent %s runs %s for %s.", self.name, ", ".join(self._runners), self.url)
+        if sys.platform == "win32":
+            await asyncio.to_thread(remove_abandoned)
         try:
             async with self._tasks:
                 polling = self._tasks.create_task(self._poller.poll())
@@ -115,6 +120,7 @@ class Worker:
                 quiet = Link(self._link.client, silent=True)
                 publishing = self._tasks.create_task(keep_published(quiet, self.name, self._published))
                 await self._poller.exchange()
+                await asyncio.gather(*self._uploads)
                 for job in (polling, beating, leaving, stepping, publishing):
                     job.cancel()
         except ExceptionGroup as errors:
@@ -206,12 +212,20 @@ class Worker:
         self._poller.send(_BLANK_FINISH.model_copy(update=fields))
 
     async def _upload(self, attempt: Attempt, began: float) -> None:
-        # The server reaps an attempt soon after its timeout, so stop uploading in time to report the outcome.
+        # The server reaps an attempt soon after its timeout, so then the report goes first and the upload goes on.
         timeout = None if attempt.interruption else attempt.assignment.timeout
         left = timeout and began + timeout + min(self._poller.lease / 2, _UPLOAD_OVERTIME) - time.monotonic()
+        self._uploads.add(upload := self._tasks.create_task(self._upload_until_stopped(attempt)))
+        upload.add_done_callback(self._uploads.discard)
+        await asyncio.wait([upload], timeout=left)
+        if not upload.done():
+            attempt.log("[onward] Its timeout has passed, so it is reported now. Its artifacts are still being sent.\n")
+            attempt.artifacts.is_late = True
+
+    async def _upload_until_stopped(self, attempt: Attempt) -> None:
         racing = [asyncio.create_task(attempt.artifacts.upload()), asyncio.create_task(self._uploads_over.wait())]
         try:
-            await asyncio.wait(racing, timeout=left, return_when=asyncio.FIRST_COMPLETED)
+            await asyncio.wait(racing, return_when=asyncio.FIRST_COMPLETED)
         finally:
             for each in racing:
                 each.cancel()

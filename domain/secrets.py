@@ -63,6 +63,8 @@ def _in_strings(text: str) -> tuple[str, ...]:
 
 def masked_json(text: str, hidden: Collection[str]) -> str:
     """It keeps its shape. A number with a secret in it becomes a string."""
+    if "\\" not in text and not any(each in text for each in hidden):
+        return text
 
     def hide(found: re.Match[str]) -> str:
         value = json.loads(found[0]) if found[0].startswith('"') else found[0]

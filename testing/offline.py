@@ -15,9 +15,11 @@ from ..agent.handlers.errors import SignalTimeout, StepFailed, Unwind, WorkflowE
 from ..agent.handlers.leftovers import Leftovers
 from ..agent.secrets import AgentSecrets, Secrets
 from ..agent.workflows import calls
+from ..agent.workflows.sender import secret_in_child
 from ..agent.workflows.unwinding import running_loop
 from ..api import replies
 from ..client import Task
+from ..client.connection import given
 from ..domain.dispatch.queues import DEFAULT_SETTINGS
 from ..domain.event import Stamp, first
 from ..domain.task.aggregate import task_stream
@@ -28,13 +30,13 @@ from ..domain.task.state_machine import evolve
 from ..engine.repository import Shown
 from ..protocol.tasks import AttemptError, Step
 from ..protocol.wire import JSON_NULL, RawJson
-from ..protocol.work import Assignment
+from ..protocol.work import Assignment, Ending, Error
 from ..protocol.workflows import StepResult
 
 
 class _Attempt(BaseAttempt):
-    def __init__(self, assignment: Assignment, context: "OfflineContext") -> None:
-        super().__init__(assignment, "", Secrets(AgentSecrets()), has_loop=False)
+    def __init__(self, assignment: Assignment, context: "OfflineContext", secrets: Secrets) -> None:
+        super().__init__(assignment, "", secrets, has_loop=False)
         self._context = context
 
     def log(self, text: str) -> None:
@@ -79,8 +81,9 @@ class OfflineContext(Context):
         """The kind and payload of each child."""
         about = {"id": id, "key": id, "kind": kind, "route": kind, "queue": "default", "payload": JSON_NULL}
         assignment = Assignment.model_validate({**about, "attempt_id": "test", "attempt": 1})
-        flow = _Flow(self, assignment, signals or {}, children or {})
-        super().__init__(_Attempt(assignment, self), None, flow)
+        secrets = Secrets(AgentSecrets())
+        flow = _Flow(self, assignment, secrets, signals or {}, children or {})
+        super().__init__(_Attempt(assignment, self, secrets), None, flow)
 
 
 class _Flow:
@@ -88,6 +91,7 @@ class _Flow:
         self,
         context: OfflineContext,
         assignment: Assignment,
+        secrets: Secrets,
         signals: Mapping[str, Sequence[object]],
         children: Mapping[str, object],
     ) -> None:
@@ -96,6 +100,7 @@ class _Flow:
                 raise TypeError(f'Give a list for each name, with one item a signal, as in {{"{name}": [data]}}.')
         self._context, self._assignment, self._signals, self._children = context, assignment, signals, children
         self._used, self._taken = set[str](), Counter[str]()
+        self._secrets = secrets
         self._doubt: Unwind | None = None
 
     def step(
@@ -114,14 +119,20 @@ class _Flow:
 
         async def run(in_a_loop: bool) -> Any:
             with Leftovers() as scope:
-                scope.context = context = Context(_Attempt(assignment, self._context), None, step=name)
+                scope.context = context = Context(_Attempt(assignment, self._context, self._secrets), None, step=name)
                 try:
                     value = work.bind(JSON_NULL, context)()
                     if inspect.isawaitable(value):
                         value = await value if in_a_loop else asyncio.run(_awaited(value))
                 except Exception as raised:
                     raise self._outcome_of(plan, raised) from raised
-            self._context.steps[name] = result = work.value_of(RawJson.of(value))
+            stored = RawJson.of(value)
+            if error := self._secrets.in_step(Ending.of(outcome="succeeded", result=stored)).error:
+                if plan.policy.idempotent:
+                    raise _failed(name, error, "permanent")
+                self._doubt = Unwind(f"On a server, step {name} would be in doubt. {error.message}")
+                raise self._doubt
+            self._context.steps[name] = result = work.value_of(stored)
             return result
 
         if running_loop():
@@ -137,8 +148,7 @@ class _Flow:
         if kind == "transient" and error.effects != "none" and not plan.policy.idempotent:
             self._doubt = Unwind(f"Step {name} may have had its effect, so on a server it would be in doubt.")
             return self._doubt
-        stored = AttemptError.model_validate(dict(error) | {"kind": kind, "retry_after": None})
-        return StepFailed(Step(name=name, status="failed", error=stored))
+        return _failed(name, error, kind)
 
     def sleep(self, name: str, seconds: float) -> Any:
         self._use(calls.sleep(name, seconds).name)
@@ -159,7 +169,10 @@ class _Flow:
         return _given(take)
 
     def spawn(self, name: str, kind: str, payload: object, detached: bool, options: Mapping[str, Any]) -> Any:
-        self._use(calls.spawn(self._assignment.key, name, kind, payload, detached, options).name)
+        spawn = calls.spawn(self._assignment.key, name, kind, payload, detached, options)
+        self._use(name)
+        if problem := secret_in_child(given(spawn), self._secrets):
+            raise WorkflowError(problem)
         self._context.spawned[name] = (kind, RawJson.of(payload).value)
         return _given(lambda: Child(name, str(options.get("id") or step_key(self._assignment.key, name))))
 
@@ -185,6 +198,11 @@ class _Flow:
         if name in self._used:
             raise WorkflowError.used_twice(name)
         self._used.add(name)
+
+
+def _failed(name: str, error: Error, kind: str) -> StepFailed:
+    stored = AttemptError.model_validate(dict(error) | {"kind": kind, "retry_after": None})
+    return StepFailed(Step(name=name, status="failed", error=stored))
 
 
 async def _awaited(value: Any) -> Any:

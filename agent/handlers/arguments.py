@@ -1,9 +1,10 @@
 """The hash by which a replay notices that a step has other arguments than it had."""
 
+import inspect
 import json
 import re
 from collections import deque
-from collections.abc import Callable, ItemsView, KeysView, Mapping, ValuesView
+from collections.abc import Callable, ItemsView, Iterator, KeysView, Mapping, ValuesView
 from contextlib import suppress
 from dataclasses import fields, is_dataclass
 from datetime import date, time, timedelta
@@ -42,36 +43,59 @@ _OF_ONE_ATTEMPT = re.compile(r"onward-artifacts-\w+|onward-workers-\w+[/\\]\w+")
 """In the path of `artifact_dir`."""
 
 
-def hash_of(key: str, name: str, arguments: object) -> str:
+def hash_of(key: str, name: str, arguments: object, handler: object = None) -> str:
     """The task's key and the step's name are the salt. A value that is not data, such as a client, does not count."""
-    text = json.dumps([key, name, _data(arguments, (), lambda secret: secret.get_secret_value())])
-    return blake2b(text.encode(), digest_size=16).hexdigest()
+    data = _Reader(lambda secret: secret.get_secret_value(), handler).data(arguments)
+    return blake2b(json.dumps([key, name, data]).encode(), digest_size=16).hexdigest()
 
 
 def holds_a_secret(value: object) -> bool:
     """Pydantic writes one as stars."""
     found: list[object] = []
-    _data(value, (), found.append)
+    _Reader(found.append).data(value)
     return bool(found)
 
 
-def _data(value: Any, within: tuple[int, ...], reveal: Callable[[Any], object]) -> object:
-    # Pydantic's own conversion would use up an iterator, and would keep the order of a set.
-    if id(value) in within or len(within) > limits.MAX_JSON_DEPTH:
+class _Reader:
+    """Finds the data in a value. Pydantic's conversion would use up an iterator, and would keep the order of a set."""
+
+    def __init__(self, reveal: Callable[[Any], object], handler: Any = None) -> None:
+        self._reveal = reveal
+        handler = inspect.unwrap(getattr(handler, "func", handler))
+        self._inside = f"{getattr(handler, '__qualname__', '')}.<locals>."
+        self._shared = set(map(id, getattr(handler, "__closure__", None) or ()))
+        """The variables around the handler. Like a module's, they outlive an attempt, and may be caches."""
+
+    def data(self, value: Any, within: tuple[int, ...] = ()) -> object:
+        if id(value) in within or len(within) > limits.MAX_JSON_DEPTH:
+            return None
+        within, value = (*within, id(value)), self._reveal(value) if isinstance(value, _SECRETS) else _unwrapped(value)
+        if isinstance(value, (str, *_WRITTEN_OUT)):
+            return _OF_ONE_ATTEMPT.sub("", str(cast(object, value)))
+        if isinstance(value, int | float | None):
+            return value
+        if isinstance(value, bytes | bytearray):
+            return value.hex()
+        # Each collection is copied first, since a parallel step may change it.
+        if isinstance(value, list | tuple | deque | ValuesView):
+            return [self.data(each, within) for each in list(cast("list[Any]", value))]
+        if isinstance(value, Mapping | set | frozenset | KeysView | ItemsView):
+            items = cast("Mapping[Any, Any]", value).items() if isinstance(value, Mapping) else cast("set[Any]", value)
+            return {"unordered": sorted((self.data(each, within) for each in list(items)), key=json.dumps)}
+        if isinstance(value, FunctionType):
+            captured = (self.data(each, within) for each in self._captured(value))
+            return [each for each in captured if each is not None] or None
         return None
-    within, value = (*within, id(value)), reveal(value) if isinstance(value, _SECRETS) else _unwrapped(value)
-    if isinstance(value, (str, *_WRITTEN_OUT)):
-        return _OF_ONE_ATTEMPT.sub("", str(cast(object, value)))
-    if isinstance(value, int | float | None):
-        return value
-    if isinstance(value, bytes | bytearray):
-        return value.hex()
-    if isinstance(value, list | tuple | deque | ValuesView):
-        return [_data(each, within, reveal) for each in cast("list[Any]", value)]
-    if isinstance(value, Mapping | set | frozenset | KeysView | ItemsView):
-        items = cast("Mapping[Any, Any]", value).items() if isinstance(value, Mapping) else cast("set[Any]", value)
-        return {"unordered": sorted((_data(each, within, reveal) for each in items), key=json.dumps)}
-    return None
+
+    def _captured(self, function: FunctionType) -> Iterator[object]:
+        """What a lambda, or a function that the handler has defined, takes in place of arguments."""
+        if function.__name__ != "<lambda>" and not function.__qualname__.startswith(self._inside):
+            return
+        yield from (*(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values())
+        for cell in function.__closure__ or ():
+            with suppress(ValueError):  # Its variable has no value yet.
+                if id(cell) not in self._shared or _is_a_value(cell.cell_contents):
+                    yield cell.cell_contents
 
 
 def _unwrapped(value: Any) -> Any:
@@ -86,8 +110,6 @@ def _unwrapped(value: Any) -> Any:
         return bound.func, bound.args, bound.keywords
     if isinstance(value, MethodType):
         return _unwrapped(value.__self__) if _is_a_value(value.__self__) else None
-    if isinstance(value, FunctionType) and value.__name__ == "<lambda>":
-        return [each for each in _captured(value) if _is_a_value(each)] or None
     if is_dataclass(value) and not isinstance(value, type):
         return {each.name: getattr(value, each.name, None) for each in fields(value)}
     return value
@@ -97,11 +119,3 @@ def _is_a_value(held: object) -> bool:
     """Anything else may be a service or a cache, which differs on a replay because the steps do not run."""
     is_frozen = getattr(getattr(held, "__dataclass_params__", None), "frozen", False)
     return is_frozen or isinstance(held, (str, bytes, int, float, tuple, frozenset, Enum, BaseModel, *_WRITTEN_OUT))
-
-
-def _captured(function: FunctionType) -> list[object]:
-    found: list[object] = [*(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values()]
-    for cell in function.__closure__ or ():
-        with suppress(ValueError):  # Its variable has no value yet.
-            found.append(cell.cell_contents)
-    return found

@@ -103,7 +103,7 @@ class Context:
         self._attempt.log(" ".join(map(str, values)) + "\n")
 
     def mask(self, secret: str) -> None:
-        """From now on, hide this value in logs, progress, errors and evidence."""
+        """From now on, hide this value in logs, progress, errors and evidence, and refuse it in a step's result."""
         if not isinstance(cast(object, secret), str):
             raise TypeError(f"mask takes the secret as a str, not as {type(secret).__name__}.")
         self._attempt.mask(secret)

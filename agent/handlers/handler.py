@@ -28,6 +28,7 @@ LEFTOVER_PATIENCE = 5.0
 _SUCCESS = Ending(outcome="succeeded")
 _ABANDONED = failure("Its agent has stopped.", "agent_stopped", "transient")
 _EMPTY = (NULL, "false", '""', "[]", "{}", "0")
+_NO_ANSWER = "It returned None, as a function with no return does. Return False to say that the effect is absent."
 
 
 Start = Callable[[Callable[[], None]], None]
@@ -90,7 +91,7 @@ class Handler:
 
 
 class FunctionReader:
-    """The function returns evidence if it finds the effect, and None or False if that is absent."""
+    """The function returns evidence if it finds the effect, and False if that is absent."""
 
     def __init__(
         self, function: Bindable, start: Start, changed: Callable[[], str | None], step: str | None = None
@@ -113,14 +114,14 @@ class FunctionReader:
             return CannotTell(error.message, error)
         if value is None or value is False:
             doubt = f"It found nothing, but the {changed} of its process had changed. It must run in a new process."
-            return CannotTell(doubt) if changed else Absent()
+            return CannotTell(doubt) if changed else Absent(_NO_ANSWER if value is None else None)
         try:
             evidence = Ending.of(outcome="succeeded", evidence=value).evidence
         except Exception as error:
             return CannotTell(f"What it returned cannot be stored. {_problem(error)}")
         if evidence is None or evidence.text in _EMPTY:
             return CannotTell(
-                f"It returned {value!r}. Return None if the effect is absent, and evidence if it is found."
+                f"It returned {value!r}. Return False if the effect is absent, and evidence if it is found."
             )
         return Found(evidence)
 

@@ -4,7 +4,6 @@ import asyncio
 import logging
 import os
 import shutil
-import tempfile
 from collections.abc import AsyncGenerator, Mapping
 from contextlib import ExitStack, asynccontextmanager, suppress
 from contextvars import Context
@@ -18,6 +17,7 @@ from ...domain.secrets import MaskedStream
 from ...protocol import wire
 from ...protocol.work import Assignment, Ending
 from ..attempt import Attempt, failure, with_error
+from ..scratch import scratch_folder
 from ..secrets import AgentSecrets, Secrets
 from ..terminal import print_output
 from .messages import Begin, Kind, Loaded, Stop
@@ -227,7 +227,7 @@ class InWorker:
 
 @asynccontextmanager
 async def open_pool(reference: str, environment: dict[str, str]) -> AsyncGenerator[Pool]:
-    with tempfile.TemporaryDirectory(prefix="onward-workers-", ignore_cleanup_errors=True) as folder:
+    with scratch_folder("workers") as folder:
         pool = Pool(reference, environment, Path(folder))
         try:
             yield pool

@@ -2,6 +2,7 @@
 
 import json
 import re
+import sys
 import tempfile
 from contextlib import ExitStack, suppress
 from pathlib import Path
@@ -17,11 +18,13 @@ from ..link import wait_at_most
 from ..processes.launch import Launch, Listener, NeverBegan
 from ..processes.tree import ProcessTree, describe_status, was_killed
 from ..read_back import INTERRUPTED, Absent, CannotTell, Found, Reading
+from ..scratch import scratch_folder
 from ..secrets import inherited_environment
 from ..workflows import script_steps
 from ..workflows.script_steps import TRY_LATER
+from . import pipelines
 from .files import ProgressFile, overridden
-from .startable import check_startable
+from .startable import check_startable, unsafe_for_cmd
 from .transcript import Transcript, checked_encoding
 
 PROGRESS_INTERVAL = 0.25
@@ -47,6 +50,10 @@ _NOT_FOUND = re.compile(r"curl: \(22\).{0,80}\b4(?:04|10)\b.*|cat: .{1,4096}: No
 _COMPLAINED = (
     "Its command exited with status 1 and wrote to standard error, so it may have failed. "
     "To say that the effect is absent, exit with 1 and write nothing there."
+)
+_PIPELINE_UNSEEN = (
+    "Its command has a pipeline, and without bash the agent cannot see whether each part of it has worked. "
+    "Put it in a script that checks each status."
 )
 
 
@@ -88,15 +95,14 @@ class ShellCommand:
 
     async def _start(self, attempt: Attempt, listener: Listener, files: ExitStack) -> Started:
         assignment = attempt.assignment
-        scratch = tempfile.TemporaryDirectory(prefix="onward-attempt-", ignore_cleanup_errors=True)
-        folder = Path(files.enter_context(scratch))
+        folder = Path(files.enter_context(scratch_folder("attempt")))
         context = wire.encode(
             assignment.model_dump(by_alias=True, exclude={"payload_json", "step_scope", "steps"})
         ).decode()
         (folder / _CONTEXT).write_bytes(self._readable(context).encode())
         (folder / ARTIFACTS).mkdir()
         if assignment.step_scope:
-            script_steps.prepare(folder / script_steps.FOLDER)
+            script_steps.prepare(folder / script_steps.FOLDER, attempt.secrets.names)
         # A file, unlike a pipe, cannot fill up while the script is not reading.
         stdin = files.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
         stdin.write(self._readable(assignment.payload_json.text).encode())
@@ -128,6 +134,8 @@ class ShellCommand:
 
 class Script(ShellCommand):
     async def __call__(self, assignment: Assignment, attempt: Attempt, /) -> Ending:
+        if problem := _unsafe_ids(assignment):
+            return failure(problem, "unsafe_id", "permanent", "none")
         transcript = Transcript(self._encoding, attempt)
         with ExitStack() as files:
             try:
@@ -147,6 +155,10 @@ class Script(ShellCommand):
             if halt := assignment.step_scope and script_steps.halt_in(started.folder / script_steps.FOLDER):
                 return halt
             return _ending(status, started.folder / _RESULT, transcript)
+
+
+def _unsafe_ids(assignment: Assignment) -> str | None:
+    return unsafe_for_cmd(assignment.id, assignment.key) if sys.platform == "win32" else None
 
 
 def _not_started(error: OSError) -> Ending:
@@ -181,12 +193,21 @@ def _ending(status: int, result_file: Path, transcript: Transcript) -> Ending:
 class ScriptReader(ShellCommand):
     """Exit 0 means found, and standard output is the evidence. Exit 1 means absent, unless the output shows a crash."""
 
+    def __init__(self, command: str, *, encoding: str = "utf-8", kill_after: float = 5) -> None:
+        is_piped = pipelines.has_pipeline(command)
+        watched = pipelines.watched(command) if is_piped else command
+        super().__init__(watched or command, encoding=encoding, kill_after=kill_after)
+        self._doubt = None if watched else _PIPELINE_UNSEEN
+
     async def __call__(self, assignment: Assignment, attempt: Attempt, /) -> Reading:
+        if problem := _unsafe_ids(assignment):
+            return CannotTell(problem)
         output, errors = _Answer(self._encoding, attempt), _Answer(self._encoding, attempt)
         with ExitStack() as files:
             try:
                 started = await self._start(attempt, Listener(output.feed, errors.feed), files)
                 status = await started.follow(attempt)
+                failures = pipelines.failures_in(started.folder)
             except OSError as error:
                 return CannotTell(f"The agent could not start its command: {error}")
             attempt.artifacts.adopt(started.folder / ARTIFACTS, files, "read-back/")
@@ -195,12 +216,21 @@ class ScriptReader(ShellCommand):
         if status is None:
             return INTERRUPTED
         if status == 0:
+            # `curl -s … | jq .` exits 0 and prints nothing when curl fails.
+            if (failures := failures - pipelines.READER_LEFT) and not output.start.strip():
+                return CannotTell(errors.after(_pipeline_failed(failures)))
             return Found(_evidence(output.start))
         if status == 1 and not (output.shows_crash or errors.shows_crash):
+            if failures and not _NOT_FOUND.search(errors.start):
+                return Absent(errors.after(_pipeline_failed(failures)))
             complains = _NOT_FOUND.sub("", errors.start).strip()
-            return Absent(errors.after(_COMPLAINED) if complains else None)
+            return Absent(errors.after(_COMPLAINED) if complains else self._doubt)
         problem = "exited with status 1, but seems to have crashed" if status == 1 else describe_status(status)
         return CannotTell(errors.after(output.after(f"Its command {problem}.")))
+
+
+def _pipeline_failed(statuses: set[int]) -> str:
+    return f"A command before the end of its pipeline {describe_status(min(statuses))}."
 
 
 class _Answer(Transcript):

@@ -17,6 +17,7 @@ _GOES_ON = re.compile(r"[;|\n`(]|(?<![&>])&(?!&)")
 _LITERAL = re.compile(r"[\w./@%+:, -]+")
 _SETS_VARIABLE = re.compile(r"(?!PATH=)[A-Za-z_][A-Za-z0-9_]*=[^$<>&]*")
 _SHEBANG = re.compile(rb"#![ \t]*([^ \t\n\0]+)[ \t]*([^\n\0]*)\n")
+_CMD_SYNTAX = re.compile(r'[&|<>^"%!()\r\n]')
 
 _built_in: set[str] = set()
 
@@ -36,6 +37,14 @@ async def check_startable(command: str) -> None:
         _built_in.add(program)
     else:
         raise FileNotFoundError(f"no program named {program} is on the agent's PATH")
+
+
+def unsafe_for_cmd(*ids: str) -> str | None:
+    """cmd.exe puts a variable's value into a line before it parses the line. It does so in any batch file too, so no
+    check of the command could keep a submitter's text from being run."""
+    if found := _CMD_SYNTAX.search("".join(ids)):
+        return f"Its id or key has {found[0]!r}, which cmd.exe could run as a part of a command. Use another id."
+    return None
 
 
 def _first_program(command: str) -> str | None:

@@ -32,6 +32,7 @@ def step(
     kwargs: Mapping[str, object],
     verify: Callable[..., Any] | None,
     policy: Mapping[str, Any],
+    handler: object = None,
 ) -> Plan:
     with _checked("step", name):
         if not callable(function):
@@ -39,7 +40,7 @@ def step(
         if verify is not None and not callable(verify):
             raise WorkflowError(f"verify takes the function that reads the target of step {name} back.")
         declared = Declaration.of(**policy, verify=verify is not None or None)
-        arguments = None if declared.idempotent else hash_of(scope, name, [function, args, kwargs])
+        arguments = None if declared.idempotent else hash_of(scope, name, [function, args, kwargs], handler)
         work = StepFunction(name, function, args, kwargs)
         start = StepStart.of(name=name, policy=declared, arguments=arguments)
     return Plan(start, declared, work, verify and work.read_back(verify))

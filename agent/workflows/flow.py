@@ -3,7 +3,6 @@
 import asyncio
 import inspect
 import threading
-import time
 from collections import Counter
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import suppress
@@ -12,10 +11,8 @@ from typing import Any, NamedTuple, Self, TypeVar
 
 from ...client import ResultUnavailable, Task
 from ...client.connection import given
-from ...domain.task.effects import step_key
 from ...domain.workflow.events import StepType
-from ...domain.workflow.journal import MAX_OPEN, MAX_STEPS
-from ...protocol.submissions import Declaration
+from ...domain.workflow.journal import MAX_OPEN
 from ...protocol.tasks import Step
 from ...protocol.work import Assignment, Ending
 from ...protocol.workflows import StepResult
@@ -27,7 +24,7 @@ from ..handlers.handler import Handler, Start
 from . import calls
 from .calls import Plan
 from .sender import HANDLERS_FAULT, SHORT_BACKOFF, Call
-from .tries import Reading, StillAtWork, hide_secrets_of, places_of_secrets, run_try
+from .tries import Reading, StillAtWork, run_try
 from .unwinding import Blocked, Branches, Work
 
 T = TypeVar("T")
@@ -36,8 +33,6 @@ _SIGNAL_LOST = (
     "A wait for {0} was cancelled, and would take the signal that a later wait expects. Give wait_for a timeout "
     "instead of cancelling it."
 )
-_SURE_FOR = 0.25
-"""Seconds after the server's last answer in which an idempotent step may begin without asking."""
 
 
 class Workflow(NamedTuple):
@@ -51,7 +46,7 @@ class Workflow(NamedTuple):
         if assignment.step_scope is None:
             return failure("The server does not know workflows. Upgrade it.", "not_started", "transient", "none")
         branches = Branches(attempt)
-        flow = Flow(attempt, branches, self.reading)
+        flow = Flow(attempt, branches, self.reading, self.function.plain)
         with attempt.when_stopped(branches.halt):
             ending = await Handler(self.function, self.start, flow)(assignment, attempt)
             ending = await branches.close() or ending
@@ -77,11 +72,10 @@ class _Returned(NamedTuple):
 
 
 class Flow:
-    def __init__(self, attempt: BaseAttempt, branches: Branches, reading: Reading) -> None:
-        self._attempt, self._branches, self._reading = attempt, branches, reading
+    def __init__(self, attempt: BaseAttempt, branches: Branches, reading: Reading, handler: object) -> None:
+        self._attempt, self._branches, self._reading, self._handler = attempt, branches, reading, handler
         self._scope = str(attempt.assignment.step_scope)
         self._known = {each.name: each for each in attempt.assignment.steps}
-        self._steps = sum(each.type == "step" for each in self._known.values())
         self._used: dict[str, bool] = {}
         """The names of this attempt's calls, and whether each has begun."""
         self._waits = Counter[str]()
@@ -91,9 +85,6 @@ class Flow:
         """The signals for which a wait was cancelled. On record it still waits, and takes the next one."""
         self._naming = threading.Lock()
         self._room = asyncio.Semaphore(MAX_OPEN)
-        self._asked_at = time.monotonic()
-        for step in self._known.values():
-            hide_secrets_of(step, attempt)
 
     def mistake_behind(self, ending: Ending) -> str | None:
         if lost := self._given_up.intersection(map(self._signals.get, ending.waits)):
@@ -111,7 +102,7 @@ class Flow:
         policy: Mapping[str, Any],
     ) -> Any:
         self._branches.check()
-        plan, known = calls.step(self._scope, name, function, args, kwargs, verify, policy), None
+        plan, known = calls.step(self._scope, name, function, args, kwargs, verify, policy, self._handler), None
         if step := self._over(name, "step", plan.start.arguments):
             with suppress(ValueError):
                 known = _Returned.of(plan, step)
@@ -195,9 +186,8 @@ class Flow:
 
     async def _ask(self, call: Call) -> StepResult | None:
         """None if the attempt must end."""
-        asked_at, result = time.monotonic(), await self._attempt.call(call)
+        result = await self._attempt.call(call)
         if result.ok:
-            self._asked_at = max(self._asked_at, asked_at)
             if result.is_late:
                 self._branches.halt(failure("It no longer holds the task.", "stopped"))
             return result
@@ -226,14 +216,12 @@ class Flow:
         return ended
 
     async def _run_step(self, plan: Plan, start: Start) -> _Returned | Blocked:
-        name, is_new = plan.start.name, plan.start.name not in self._known
-        self._steps += is_new
+        name = plan.start.name
         while True:
             async with self._room:
-                step = None if self._branches.is_halted else await self._try(plan, start, is_new)
+                step = None if self._branches.is_halted else await self._try(plan, start)
             if step is None or step.status != "retrying" or (step.due_in or 0) > SHORT_BACKOFF:
                 break
-            is_new = False
             await self._branches.pause(step.due_in or 0)
         if isinstance(outcome := self._outcome(name, step), Blocked):
             return outcome
@@ -245,32 +233,17 @@ class Flow:
             await self._reach(name, {"start": given(plan.start) | {"result_does_not_fit": True}})
             return Blocked(name)
 
-    async def _try(self, plan: Plan, start: Start, is_new: bool) -> Step | None:
-        name, more = plan.start.name, dict[str, Any]()
-        if is_new and self._needs_no_start(plan.policy):
-            step = Step(name=name, status="running", key=step_key(self._scope, name), tries=1)
-            more["policy"] = given(plan.policy)
-        else:
-            result = await self._ask({"start": given(plan.start)})
-            if result is None or (step := result.step) is None or step.status != "running":
-                return result and result.step
+    async def _try(self, plan: Plan, start: Start) -> Step | None:
+        result = await self._ask({"start": given(plan.start)})
+        if result is None or (step := result.step) is None or step.status != "running":
+            return result and result.step
         try:
             ending = await run_try(plan, step, self._attempt, start, self._reading)
         except StillAtWork as open_step:
             return self._branches.halt(self._attempt.interruption or failure(str(open_step), "killed", "transient"))
-        if hidden := places_of_secrets(self._attempt, ending):
-            more["hidden"] = hidden
-        report = {"name": name, "number": step.tries, **ending.model_dump(exclude_defaults=True), **more}
+        report = {"name": step.name, "number": step.tries, **ending.model_dump(exclude_defaults=True)}
         result = await self._ask({"finish": report})
         return result and result.step
-
-    def _needs_no_start(self, policy: Declaration) -> bool:
-        """The server has a say in a read-back, a timeout and each limit."""
-        counts_requests = self._attempt.assignment.requests_left is not None or (
-            policy.retry and policy.retry.max_requests
-        )
-        is_simple = policy.idempotent and not (policy.verify or policy.timeout or counts_requests)
-        return bool(is_simple) and self._steps <= MAX_STEPS and time.monotonic() - self._asked_at < _SURE_FOR
 
 
 def _has_failed(returned: _Returned) -> bool:

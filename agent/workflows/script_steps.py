@@ -1,5 +1,6 @@
 """`onward step`: the steps of a script. Its calls leave notes in a folder, for each other and for the agent."""
 
+import json
 import os
 import shutil
 import subprocess
@@ -28,6 +29,7 @@ from ..handlers.arguments import hash_of
 from ..link import backoff
 from ..processes.tree import describe_status, was_killed
 from ..scripts.files import overridden
+from ..secrets import AgentSecrets, Secrets
 from .sender import HANDLERS_FAULT, SHORT_BACKOFF, Call
 
 FOLDER = "steps"
@@ -35,13 +37,16 @@ TRY_LATER = 75
 """A command exits with it if it wrote nothing. `onward step` does if the attempt is over."""
 
 _HALTS, _OPEN, _USED = "halts", "open", "used"
+_SECRET_NAMES = "secret-names.json"
+"""A step reports straight to the server, so it must hide secrets itself. Their values are in its environment."""
 _IN_A_STEP = "ONWARD_STEP"
 _OF_ONE_ATTEMPT = ("ONWARD_TOKEN", "ONWARD_ATTEMPT_ID")
 
 
-def prepare(folder: Path) -> None:
+def prepare(folder: Path, secret_names: Sequence[str]) -> None:
     for each in (_HALTS, _OPEN, _USED):
         (folder / each).mkdir(parents=True)
+    (folder / _SECRET_NAMES).write_text(json.dumps(secret_names))
 
 
 def halt_in(folder: Path) -> Ending | None:
@@ -70,6 +75,8 @@ class ScriptStep:
         arguments = None if idempotent else hash_of(key, name, [key if each == task_id else each for each in words])
         with refusing_invalid():
             self._start = StepStart.of(name=name, policy=Declaration(idempotent=idempotent), arguments=arguments)
+        self._idempotent = idempotent
+        self._secrets = Secrets(AgentSecrets(json.loads((self._folder / _SECRET_NAMES).read_text())))
         self._note = blake2b(name.encode(), digest_size=16).hexdigest()
 
     def run(self) -> int:
@@ -133,11 +140,16 @@ class ScriptStep:
             if ending.error or ending.result:
                 # It is not the result, so it goes to the log, where secrets are hidden.
                 shutil.copyfileobj(output, sys.stderr.buffer)
-                return _with_status(ending, status) if ending.error else ending
+                return _with_status(self._secrets.in_ending(ending), status) if ending.error else self._checked(ending)
             text = output.read(limits.MAX_JSON_BYTES + 1).decode(errors="surrogateescape")
         with suppress(ValueError):
-            return Ending.of(outcome="succeeded", result=text)
+            return self._checked(Ending.of(outcome="succeeded", result=text))
         return failure("Its command's output is over 1 MiB as JSON. Write it to a file.", "bad_result", "permanent")
+
+    def _checked(self, success: Ending) -> Ending:
+        ending = self._secrets.in_step(success)
+        # An idempotent step fails instead of being in doubt, and the result of a failure is its exit status.
+        return _with_status(ending, 1) if ending.error and self._idempotent else ending
 
     def _lost_a_step(self) -> bool:
         """Another `onward step` was killed, and the script would take that for its command's failure."""

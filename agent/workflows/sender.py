@@ -2,7 +2,7 @@
 
 import asyncio
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from ...client import Refused
@@ -14,6 +14,7 @@ from ...protocol.work import Ending
 from ...protocol.workflows import StepResult
 from ..attempt import Attempt, failure
 from ..link import LONGEST_PAUSE, Link
+from ..secrets import Secrets
 
 Call = dict[str, Any]
 """A `StepCall` without its ids."""
@@ -25,6 +26,8 @@ SHORT_BACKOFF = 5.0
 OVERSTAYED = failure(
     "The handler went on after a call raised Unwind. Catch Exception, not BaseException.", "WorkflowError", "permanent"
 )
+_OF_THE_TRY = ("name", "number")
+"""The fields of a finish that are not its `Ending`."""
 _OVERTIME = 2.0
 """Seconds that a step gets to stop by itself after its timeout."""
 
@@ -36,6 +39,14 @@ class _Waiting(NamedTuple):
 
 def timed_out(name: str, timeout: float) -> Ending:
     return failure(f"Step {name} was ended after its timeout of {span(timeout)}.", "attempt_timeout", "transient")
+
+
+def secret_in_child(spawn: Mapping[str, Any], secrets: Secrets) -> str | None:
+    """Why the child must not be submitted, if its payload holds a secret."""
+    payload = RawJson.of(spawn["task"].get("payload"))
+    if secrets.in_json(payload) == payload:
+        return None
+    return f"The payload of child {spawn['name']} holds one of the agent's secrets. Let the child fetch it."
 
 
 class StepSender:
@@ -55,9 +66,10 @@ class StepSender:
         if finish := call.get("finish"):
             if timer := self._timers.get(attempt_id, {}).pop(finish["name"], None):
                 timer.cancel()
-            if told := {name: finish[name] for name in ("error", "evidence") if name in finish}:
-                masked = attempt.secrets.in_ending(Ending.of(outcome=finish["outcome"], **told))
-                call = {"finish": finish | masked.model_dump(exclude_none=True, include=set(told))}
+            ending = attempt.secrets.in_step(Ending.of(**{k: v for k, v in finish.items() if k not in _OF_THE_TRY}))
+            call = {"finish": {name: finish[name] for name in _OF_THE_TRY} | ending.model_dump(exclude_defaults=True)}
+        if (spawn := call.get("spawn")) and (problem := secret_in_child(spawn, attempt.secrets)):
+            return StepResult(id=attempt.assignment.id, status=422, code="invalid", detail=problem)
         encoded = RawJson(wire.encode({"id": attempt.assignment.id, "attempt_id": attempt_id, **call}).decode())
         self._enqueue(waiting := _Waiting(encoded, asyncio.get_running_loop().create_future()))
         result = await waiting.answer

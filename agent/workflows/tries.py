@@ -1,7 +1,6 @@
 """One try of a step: its function and its read-back, run as a task's would be."""
 
 import asyncio
-import json
 from collections.abc import Callable
 from contextlib import closing, suppress
 from functools import partial
@@ -21,7 +20,6 @@ from ..read_back import Verified
 from .calls import Plan
 from .sender import timed_out
 
-_MOST_HIDDEN = 100
 _UNCONFIRMED = failure("It has run, and its attempt was stopped before the read-back.", "cannot_tell", "transient")
 
 
@@ -69,30 +67,15 @@ async def run_try(plan: Plan, step: Step, attempt: BaseAttempt, start: Start, re
             raise StillAtWork(f"Step {step.name} was interrupted.")
         return keeping_result(_UNCONFIRMED, runs[0])
     if ending.evidence and not ending.result:
-        # Secrets are hidden in evidence on its way, and the handler needs the value itself.
+        # The server would take the evidence as it gets it, and so with any secret in it replaced.
         known = step.result_json if has_returned or step.result_json.text != NULL else ending.evidence
         return ending.model_copy(update={"result": known})
     return ending
 
 
-def places_of_secrets(attempt: BaseAttempt, ending: Ending) -> list[tuple[int, int]]:
-    """A replay does not run the step's call of `mask`, so its record says which parts of the result to hide."""
-    text = ending.result.text if ending.result else ""
-    found = {(start, start + len(each)) for each in attempt.secrets.named if (start := text.find(each)) >= 0}
-    return sorted(found)[:_MOST_HIDDEN]
-
-
-def hide_secrets_of(step: Step, attempt: BaseAttempt) -> None:
-    for start, end in step.hidden:
-        secret = step.result_json.text[start:end]
-        with suppress(ValueError):
-            secret = json.loads(f'"{secret}"')
-        attempt.mask(secret)
-
-
 def _check_result(plan: Plan, value: Any, text: str) -> None:
     if '"**********"' in text and holds_a_secret(value):
-        raise ValueError("a secret type is written as stars; return its value, or fetch it outside the step")
+        raise ValueError("a secret type is written as stars; fetch it outside the step")
     change = None
     with suppress(ValueError):  # One that does not fit at all is judged when it is read.
         change = change_in(value, plan.function.value_of(RawJson(text)), "result")

@@ -1,7 +1,7 @@
 """What an attempt can do. Its `attempt_id` is the fence: only the holder moves the task."""
 
 from collections.abc import Sequence
-from datetime import datetime
+from datetime import datetime, timedelta
 from functools import reduce
 from hashlib import blake2b
 from typing import Any
@@ -33,6 +33,7 @@ from .state_machine import evolve
 
 MAX_LOG_BYTES = 10 * 1024 * 1024
 """For each attempt."""
+LATE_UPLOADS = timedelta(hours=1)
 
 
 _DONE_AFTER_ALL = "An earlier attempt has reported success, so it is not run again."
@@ -150,6 +151,14 @@ def at_work(task: Task, attempt_id: str) -> Attempt:
     if attempt.started_at is None or attempt.has_reported or task.purged:
         raise StaleAttempt(f"Attempt {attempt.number} of task {task.id} is not running.")
     return attempt
+
+
+def may_upload(task: Task, attempt_id: str, now: datetime) -> Attempt:
+    """The attempt, if it may still send files. Its timeout can make it report before they are all sent."""
+    attempt = _known(task, attempt_id)
+    ended = attempt.report.at if attempt.report else attempt.ended_at
+    is_recent = attempt.started_at and ended and now <= ended + LATE_UPLOADS and not task.purged
+    return attempt if is_recent else at_work(task, attempt_id)
 
 
 def check_progress(task: Task, attempt_id: str) -> None:

@@ -32,7 +32,7 @@ class Upload:
 def _fenced_attempt(uow: UnitOfWork, file: Upload) -> int:
     task = uow.task(file.task_id)
     attempts.check_owner(task, file.attempt_id, file.caller.agent)
-    return attempts.at_work(task, file.attempt_id).number
+    return attempts.may_upload(task, file.attempt_id, uow.clock.time).number
 
 
 @command

@@ -1,4 +1,5 @@
 import asyncio
+import threading
 from pathlib import Path
 
 import pytest
@@ -68,13 +69,30 @@ class Hanging(AsyncClient):
         await asyncio.Event().wait()
 
 
-@pytest.mark.parametrize(("client", "why"), [(Dropping, "3 uploads of it failed"), (Hanging, "time ran out")])
+@pytest.mark.parametrize(("client", "why"), [(Dropping, "3 uploads of it failed"), (Hanging, "still being sent")])
 def test_a_broken_upload_does_not_cost_the_outcome(start_server, start_worker, log_of, client, why):
     server = start_server(lease=2)
     start_worker(server, {"job": Script(LEAVE)}, client)
     server.client.submit("job", id="t", timeout=1)
     until_status(server.client, "t", "succeeded")
     assert why in log_of(server, "t") and "Reaped" not in server.types("t")
+
+
+def test_an_upload_outlasts_the_timeout_and_a_stop(start_server, start_worker):
+    class Slow(AsyncClient):
+        async def upload_artifact(self, *arguments):
+            await asyncio.to_thread(reported.wait, 30)
+            return await super().upload_artifact(*arguments)
+
+    server, reported = start_server(lease=2), threading.Event()
+    thread = start_worker(server, {"job": Script(LEAVE)}, Slow)
+    server.client.submit("job", id="t", timeout=1)
+    until_status(server.client, "t", "succeeded")
+    thread.call(thread.worker.stop)
+    until(lambda: thread.worker.stopping)
+    reported.set()
+    thread.ended.result(30)
+    assert names(server) == ["report"] and "Reaped" not in server.types("t")
 
 
 def test_an_agent_that_must_leave_gives_up_its_uploads_and_reports(sqlite_server, start_worker):

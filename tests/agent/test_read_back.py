@@ -42,24 +42,24 @@ BLIND = OSError("no answer")
     ("answers", "run", "status", "runs", "result", "errors"),
     [
         (["seen"], 7, "succeeded", 0, None, [None]),
-        ([BLIND, None, "seen"], 7, "succeeded", 1, 7, [("cannot_tell", "none"), None]),
+        ([BLIND, False, "seen"], 7, "succeeded", 1, 7, [("cannot_tell", "none"), None]),
         ([[], "seen"], 7, "succeeded", 0, None, [("cannot_tell", "none"), None]),
         ([object(), "seen"], 7, "succeeded", 0, None, [("cannot_tell", "none"), None]),
         ([None, "seen"], 7, "succeeded", 1, 7, [None]),
         ([False, "seen"], KeyError(), "succeeded", 1, None, [None]),
         (
-            [None, BLIND, BLIND, "seen"],
+            [False, BLIND, BLIND, "seen"],
             7,
             "succeeded",
             1,
             7,
             [("cannot_tell", "unknown"), ("cannot_tell", "none"), None],
         ),
-        ([None, None, "seen"], 7, "succeeded", 1, 7, [("no_evidence", "unknown"), None]),
-        ([None, BLIND, None], KeyError(), "failed", 1, None, [("KeyError", "unknown"), ("no_evidence", "none")]),
-        ([None, BLIND], TryLater(nothing_written=True), "failed", 1, None, [("TryLater", "none")]),
-        ([None, None, None], 7, "failed", 1, ..., [("no_evidence", "unknown"), ("no_evidence", "none")]),
-        ([None, None, "seen"], KeyError(), "succeeded", 1, None, [("KeyError", "unknown"), None]),
+        ([False, False, "seen"], 7, "succeeded", 1, 7, [("no_evidence", "unknown"), None]),
+        ([False, BLIND, False], KeyError(), "failed", 1, None, [("KeyError", "unknown"), ("no_evidence", "none")]),
+        ([False, BLIND], TryLater(nothing_written=True), "failed", 1, None, [("TryLater", "none")]),
+        ([False, False, False], 7, "failed", 1, ..., [("no_evidence", "unknown"), ("no_evidence", "none")]),
+        ([False, False, "seen"], KeyError(), "succeeded", 1, None, [("KeyError", "unknown"), None]),
     ],
 )
 def test_the_read_back_decides(answers, run, status, runs, result, errors):
@@ -172,3 +172,45 @@ def test_an_exit_of_1_with_a_complaint_permits_no_repeat(tmp_path, monkeypatch, 
         first = onward.client.get("t").attempts[0]
     assert len((tmp_path / "runs").read_text().split()) == runs
     assert ("write nothing there" in first.error.message) == (runs == 1)
+
+
+def test_a_forgotten_return_permits_no_repeat():
+    agent, posts = Agent(), []
+
+    def find_post():
+        posts.count("post")
+
+    @agent.task("job", verify=find_post)
+    def job():
+        posts.append("post")
+        raise TimeoutError
+
+    with serving(agent) as onward:
+        task = onward.run("job", retry={"backoff": 0.01, "deadline": 0.5})
+    assert (task.status, posts) == ("in_doubt", ["post"])
+    assert "Return False" in task.attempts[-1].error.message
+
+
+@pytest.mark.parametrize(
+    ("read_back", "has_bash", "answer"),
+    [
+        ("(exit 7) | grep post", True, "cannot tell"),
+        ("if (exit 7) | grep post; then :; else echo no; exit 1; fi", True, "cannot tell"),
+        ('post=$( (exit 7) | cat); [ -n "$post" ]', True, "cannot tell"),
+        ("(exit 7) | cat", True, "cannot tell"),
+        ("echo other | grep post", True, "absent"),
+        ("cat missing | grep post", True, "absent"),
+        ("yes post | grep -q post", True, "found"),
+        ("echo other | read -r a b c && exit 1", False, "cannot tell"),
+        ("false || exit 1", False, "absent"),
+    ],
+)
+def test_a_failure_in_a_pipeline_is_no_answer(tmp_path, monkeypatch, read_back, has_bash, answer):
+    monkeypatch.chdir(tmp_path)
+    if not has_bash:
+        monkeypatch.setenv("PATH", str(tmp_path))
+    agent = Agent()
+    agent.script("job", ": > ran; kill -9 $$", verify=f"[ -e ran ] || exit 1; {read_back}")
+    with serving(agent) as onward:
+        first_reported(onward.client, onward.submit("job", id="t", **SLOWLY).id)
+        assert f"Read-back after the run: {answer}." in onward.log("t")

@@ -1,9 +1,13 @@
 import json
 import os
+import subprocess
+import sys
 import tempfile
 
 import pytest
 
+from onward.agent.scratch import remove_abandoned, scratch_folder
+from onward.agent.scripts.startable import unsafe_for_cmd
 from onward.client import RawJson
 from onward.protocol.limits import MIB
 from support.waiting import until
@@ -196,3 +200,19 @@ def test_unusable_progress_is_noted_and_fails_nothing(run_script, sqlite_server,
 def test_a_pipeline_ends_as_it_does_at_a_terminal(run_script, sqlite_server, log_of):
     run_script("yes | head -n 1")
     assert log_of(sqlite_server, "t") == "y\n"
+
+
+@pytest.mark.parametrize("syntax", '&|<>^"%!()\n')
+def test_an_id_that_cmd_could_run_is_unsafe(syntax):
+    assert unsafe_for_cmd("a", f"a{syntax}b") and not unsafe_for_cmd("订单 7@2027:a~b~k1f", "a.b-c_d#1")
+
+
+def test_only_the_folders_of_a_killed_agent_are_removed(tmp_path, monkeypatch):
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    source = "import os; from onward.agent.scratch import *; kept = scratch_folder('attempt'); os._exit(0)"
+    subprocess.run([sys.executable, "-c", source], env=os.environ | {"TMPDIR": str(tmp_path)}, check=True)
+    (tmp_path / "onward-notes").mkdir()
+    with scratch_folder("workers") as own:
+        assert len(os.listdir(tmp_path)) == 3
+        remove_abandoned()
+        assert set(os.listdir(tmp_path)) == {os.path.basename(own), "onward-notes"}

@@ -128,6 +128,25 @@ def test_a_steps_result_file_is_its_own_and_a_failures_output_is_not_stored(run_
     assert ((tmp_path / "out").read_text(), task.result, task.steps[1].result) == ("42", None, {"status": 1})
 
 
+def test_a_scripts_steps_store_no_secret(sqlite_server, start_agent, tmp_path, ledger):
+    (tmp_path / "job.sh").write_text(f"""
+        step() {{ {shlex.join(ONWARD)} step "$@"; }}
+        step a -- sh -c 'echo "{{\\"error\\": {{\\"message\\": \\"$API_KEY\\"}}}}" > "$ONWARD_RESULT_FILE"'
+        step b --idempotent -- printenv ONWARD_TOKEN; echo $? >> out
+        step c -- sh -c 'echo c >> ledger; echo "id 7 by $LICENCE"' >> out
+    """)
+    start_agent(sqlite_server, "--workflow", "job=sh job.sh", "--secret", "LICENCE", API_KEY="sk-123", LICENCE="lic-45")
+    client = sqlite_server.client
+
+    assert client.wait(client.submit("job", id="t").id, 60).status == "in_doubt"
+    client.resolve("t", "succeeded")
+    task = client.wait("t", 60)
+
+    assert (task.status, task.steps[0].error.message, ledger()) == ("succeeded", "[hidden]", ["c"])
+    assert (tmp_path / "out").read_text() == "1\n1\nid 7 by [hidden]\n"
+    assert not any(each in repr(client.history("t").items) for each in ("sk-123", "lic-45", "onw_"))
+
+
 def test_a_scripts_long_backoff_suspends_it(sqlite_server, start_agent, tmp_path):
     start_agent(sqlite_server, "--workflow", f"job={shlex.join(ONWARD)} step busy -- sh -c 'exit 75'")
     sqlite_server.client.submit("job", id="t")

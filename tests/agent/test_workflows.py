@@ -1,7 +1,6 @@
 """Python workflows against a real server, in the agent's own process. `test_workflow_processes.py` has the rest."""
 
 import asyncio
-import gc
 import sqlite3
 import threading
 import time
@@ -15,10 +14,9 @@ from pathlib import Path
 import pytest
 from pydantic import BaseModel, SecretStr
 
-from onward.agent import Agent, Context, GiveUp, StepFailed, TryLater, Unwind
+from onward.agent import Agent, Context, GiveUp, StepFailed, TryLater, Unwind, WorkflowError
 from onward.agent.handlers.arguments import hash_of
-from onward.agent.secrets import AgentSecrets
-from onward.agent.workflows import flow, unwinding
+from onward.agent.workflows import unwinding
 from onward.testing import OfflineContext, serving
 from support.waiting import until, until_status
 
@@ -222,7 +220,7 @@ def test_a_read_back_settles_a_killed_step_by_the_steps_own_key(agent):
 
     @agent.workflow("job")
     def job(ctx):
-        return ctx.step("post", publish, "hi", verify=lambda: "from the read-back" if ctx.key in posts else None)
+        return ctx.step("post", publish, "hi", verify=lambda: "from the read-back" if ctx.key in posts else False)
 
     with serving(agent) as onward:
         onward.kill_at("post")
@@ -279,6 +277,25 @@ def test_a_reordered_list_asks_a_person_before_it_pays_the_wrong_party(agent, co
         assert (onward.wait("t").status, runs) == ("in_doubt", {"ann": 1})
 
 
+@pytest.mark.parametrize("sort", ["lambda", "def"])
+@pytest.mark.parametrize(("then", "status"), [("ann", "succeeded"), ("bob", "in_doubt")])
+def test_a_replay_notices_a_change_in_what_a_step_has_captured(agent, sort, then, status):
+    paid = []  # It outlives the attempt, so its change does not count.
+
+    @agent.workflow("job")
+    def job(ctx):
+        order = {"to": ["ann" if ctx.attempt == 1 else then]}
+
+        def pay():
+            paid.extend(order["to"])
+
+        ctx.step("pay", pay if sort == "def" else lambda: paid.extend(order["to"]))
+
+    with serving(agent) as onward:
+        onward.kill_at("pay", recorded=True)
+        assert (onward.run("job").status, paid) == (status, ["ann"])
+
+
 def test_only_data_counts_in_the_hash_of_arguments():
     @dataclass
     class Order:
@@ -301,18 +318,17 @@ def test_only_data_counts_in_the_hash_of_arguments():
         lambda it: {1: it}.values(),
         lambda it: lambda: print(it),
         lambda it: lambda given=it: print(given),
+        lambda it: lambda given={"to": [it]}: print(given),
         lambda it: Draft(words=[it], day=date.min).model_dump,
     ):
         assert digest(make("ann")) == digest(make("ann")) != digest(make("bob"))
-    assert len({digest(lambda cache=cache: cache) for cache in ({}, {"warm": 1})}) == 1
     assert digest(Path("/tmp/onward-artifacts-a1/x")) == digest(Path("/tmp/onward-artifacts-b2/x"))
     rows = []
     rows += [rows, rows]
     assert digest(rows)
 
 
-def test_an_attempt_that_has_lost_its_task_begins_no_idempotent_step(agent, counted, runs, monkeypatch):
-    monkeypatch.setattr(flow, "_SURE_FOR", 0)
+def test_an_attempt_that_has_lost_its_task_begins_no_idempotent_step(agent, counted, runs):
     cancelled, ended = threading.Event(), threading.Event()
 
     @agent.workflow("job")
@@ -491,44 +507,79 @@ def test_a_thread_that_a_failed_step_leaves_behind_is_waited_for(agent):
         threading.Thread(target=lambda: time.sleep(0.3) or paid.append(to)).start()
         raise TimeoutError
 
-    agent.workflow("job")(lambda ctx: ctx.step("pay", pay, 1, "ann", verify=lambda to: to in paid or None))
+    agent.workflow("job")(lambda ctx: ctx.step("pay", pay, 1, "ann", verify=lambda to: to in paid))
     with serving(agent) as onward:
         assert (onward.run("job").status, paid) == ("succeeded", ["ann"])
 
 
-def test_a_secret_in_a_result_stays_hidden_in_a_new_process(agent):
-    secret = 'vault "zq81" hunter2'
+SECRET = 'vault "zq81" hunter2'
 
+
+def returns_it(ctx):
+    return ctx.step("a", lambda: ctx.mask(SECRET) or {"id": 7, "key": SECRET})
+
+
+def finds_it(ctx):
+    ctx.mask(SECRET)
+    return ctx.step("a", int, verify=lambda: {"id": 7, "key": SECRET})
+
+
+def returns_it_unconfirmed(ctx):
+    ctx.mask(SECRET)
+    return ctx.step("a", lambda: {"id": 7, "key": SECRET}, verify=lambda: False)
+
+
+@pytest.mark.parametrize("handler", [returns_it, finds_it, returns_it_unconfirmed])
+def test_a_result_with_a_secret_is_not_stored_and_a_person_may_accept_the_rest(agent, handler):
+    agent.workflow("job")(handler)
+    with serving(agent) as onward:
+        task = onward.run("job", id="t")
+        assert task.status == "in_doubt" and "holds one of the agent's secrets" in task.message
+        onward.client.resolve("t", "succeeded")
+        task = onward.wait("t")
+
+        assert (task.result, task.steps[0].tries) == ({"id": 7, "key": "[hidden]"}, 1)
+        assert "hunter2" not in repr(onward.client.history("t").items)
+
+
+@pytest.mark.parametrize(
+    ("call", "raised"),
+    [
+        (lambda ctx: ctx.step("a", str, SECRET, idempotent=True), StepFailed),
+        (lambda ctx: ctx.step("a", int, SECRET), StepFailed),
+        (lambda ctx: ctx.spawn("a", "child", {"key": SECRET}), WorkflowError),
+    ],
+)
+def test_no_idempotent_result_error_or_childs_payload_stores_a_secret(agent, call, raised):
     @agent.workflow("job")
     def job(ctx):
-        fetched = ctx.step("fetch", lambda: ctx.mask(secret) or {"key": secret})
-        ctx.wait_for("go")
-        ctx.log("using", fetched["key"])
+        ctx.mask(SECRET)
+        with pytest.raises(raised):
+            call(ctx)
 
+    job(OfflineContext())
     with serving(agent) as onward:
-        onward.wait_until_suspended(onward.submit("job", id="t").id)
-        for secrets in filter(lambda each: type(each) is AgentSecrets, gc.get_objects()):
-            secrets.latest.clear()  # As after a restart.
-        onward.signal("t", "go"), onward.wait("t")
+        task = onward.run("job", id="t")
 
-        assert onward.log("t") == "using [hidden]\n"
+        assert task.status == "succeeded" and not any(each.child for each in task.steps)
+        assert "hunter2" not in repr(onward.client.history("t").items) + onward.log("t")
 
 
-def test_a_steps_error_and_evidence_hide_secrets(agent):
-    def leak():
-        raise ValueError("the key is hunter2-hunter2")
+def test_with_no_server_a_secret_in_a_result_is_a_doubt_too():
+    with pytest.raises(Unwind, match="secrets"):
+        returns_it(OfflineContext())
 
+
+def test_an_interrupted_step_is_not_repeated_once_it_is_no_longer_idempotent(agent, counted, runs):
     @agent.workflow("job")
     def job(ctx):
-        ctx.mask("hunter2-hunter2")
-        ctx.step("found", int, verify=lambda: {"by": "hunter2-hunter2"})
-        ctx.step("leak", leak)
+        ctx.step("pay", counted, "pay", idempotent=ctx.attempt == 1)
 
     with serving(agent) as onward:
-        onward.run("job", id="t")
-        events = onward.client.history("t").items
-        assert "hunter2" not in repr([(each.data.get("evidence"), each.data.get("message")) for each in events])
-        assert onward.client.get("t").steps[0].result == {"by": "hunter2-hunter2"}  # The handler gets no stars.
+        onward.kill_at("pay")
+        task = onward.run("job")
+
+    assert (task.status, runs) == ("in_doubt", {"pay": 1})
 
 
 def test_a_parent_and_its_children_work_on_one_slot_and_a_join_comes_in_pages(agent):

@@ -127,12 +127,15 @@ def test_an_upload_that_was_left_for_an_hour_is_swept(start_server, database_url
         assert (files(server), chunks(server)) == ({"other": b"x"}, 1)
 
 
-def test_only_an_attempt_at_work_uploads(server):
+def test_an_attempt_uploads_until_an_hour_after_its_end(start_server, database_url):
+    server = start_server(database_url, clock := FakeClock())
     attempt_id = running(server)
     server.client.cancel("t", reason="enough")
     assert upload(server, attempt_id, "last-words").status_code == 201
     with pytest.raises(Refused):
         server.client.finish("t", attempt_id)
+    assert upload(server, attempt_id, "slow").status_code == 201
+    clock.advance(3601)
     assert {upload(server, each, "late").json()["code"] for each in (attempt_id, "unknown")} == {"stale_attempt"}
 
 

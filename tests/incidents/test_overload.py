@@ -24,6 +24,7 @@ def find(blog, context):
     except HTTPError as error:
         if error.code != 404:
             raise
+        return False
 
 @agent.task("publish", verify=find)
 def publish(blog, context):
