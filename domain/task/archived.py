@@ -74,7 +74,7 @@ class ArchivedTask(Struct, frozen=True):
 
     def outline(self) -> Task:
         """The task as far as this record knows it. It has no content, so it counts as purged."""
-        queue, group, kind, _ = self.placement
+        queue, group, kind, *_ = self.placement
         first = Submitted(
             originator_id=self.stream,
             originator_version=1,

@@ -21,7 +21,7 @@ _SELECT = f"SELECT {', '.join(COLUMNS)} FROM {NAME}"
 
 
 def to_row(task: ArchivedTask) -> Row:
-    queue, group, kind, stage_kinds = task.placement
+    queue, group, kind, stage_kinds, _ = task.placement
     return (
         *(task.id, task.archive, task.version, task.status, micros(task.created_at), micros(task.finished_at)),
         *(queue, group, kind, json.dumps(sorted(stage_kinds)) if stage_kinds else None),
