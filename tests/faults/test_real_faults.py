@@ -14,12 +14,13 @@ from support.soak import sized
 from support.sql import sql
 
 ON_ANY = [Chaos.kill_a_server, Chaos.kill_an_agent, Chaos.failing_writes, Chaos.outage_longer_than_the_lease]
-ON_ANY += [Chaos.kill_workers, Chaos.target_is_down, Chaos.archive_is_away, Chaos.restore_a_backup]
+ON_ANY += [Chaos.kill_workers, Chaos.kill_a_relay, Chaos.target_is_down, Chaos.archive_is_away, Chaos.restore_a_backup]
 ON_POSTGRES = [Chaos.restart_the_database, Chaos.freeze_the_lock_holder]
 # The slow faults come round less often in the long run.
 QUICK = [Chaos.kill_an_agent, Chaos.kill_a_server, Chaos.failing_writes, Chaos.kill_workers]
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(sized(400, 3600))]
+pytestmark += [pytest.mark.filterwarnings("error::pytest.PytestUnhandledThreadExceptionWarning")]
 
 
 def survive(chaos, tasks, faults):
@@ -28,6 +29,8 @@ def survive(chaos, tasks, faults):
     events = dict(Counter(row[3] for row in whole_log(chaos.url)))
     print(f"{tasks} tasks: {statuses}\nfaults: {dict(chaos.faults)}\nevents: {events}")
     print(f"{sum(each.what == 'wrote' for each in chaos.evidence.ledger)} effects, {len(broken)} broken promises")
+    print(f"answers to tenants: {dict(chaos.evidence.tenants_tried)}, forms that acted: {chaos.console.done}")
+    print(f"{chaos.application.rows} rows for the relay")
     assert broken[:20] == []
     assert statuses["succeeded"] > 0.3 * tasks
     assert events.keys() >= {"Reviewed", "Resolved", "Resubmitted", "Released", "DependenciesChanged", "TickFired"}

@@ -5,18 +5,32 @@ import sys
 from collections import Counter
 from contextlib import contextmanager, suppress
 from functools import partial, wraps
+from itertools import count
 
 import pytest
 from msgspec.structs import replace
 
 from onward.agent.scripts import script
 from onward.domain.dispatch import lanes
-from onward.domain.task import attempts, decisions, purge, restore, resubmission, retries, stages, state_machine
+from onward.domain.scopes import Scope
+from onward.domain.task import (
+    actions,
+    attempts,
+    decisions,
+    purge,
+    restore,
+    resubmission,
+    retries,
+    stages,
+    state_machine,
+)
 from onward.domain.task.actions import ACTIONS
 from onward.domain.workflow import changes, children, steps
 from onward.engine.dispatch.limits import LimitUsage
 from onward.engine.queries import survey
-from onward.projections import projector, tasks
+from onward.engine.writer.unit_of_work import Access
+from onward.projections import projector, scopes, tasks
+from onward.relay import relay
 from onward.store.archive import files
 from support import simulation
 from support.simulation import World
@@ -28,13 +42,15 @@ SEEDS = [int(os.environ["ONWARD_SEED"])] if "ONWARD_SEED" in os.environ else ran
 
 
 def test_the_promises_hold_through_storms(new_database, dialect):
-    faults, tasks, refills = Counter(), 0, 0
+    faults, tasks, refills, tried = Counter(), 0, 0, Counter()
     for seed in SEEDS if dialect == "sqlite" else SEEDS[: sized(1, 20)]:
         world = World(partial(new_database, dialect), seed)
         assert world.run(STEPS) == [], f"seed {seed}"
         faults, tasks, refills = faults + world.faults, tasks + len(world.task_ids), refills + world.refills
+        tried += world.evidence.tenants_tried
     print(f"{dialect}: {tasks} tasks, {refills} refills, {faults.total()} faults: {dict(faults)}")
     assert len(+faults) >= 12 and faults["purge"] and faults["archived task"] and refills
+    assert tried["own"] and tried["foreign"]
 
 
 def test_a_seed_gives_the_same_history_again(new_database):
@@ -162,6 +178,39 @@ def a_purge_misses_the_archive(monkeypatch):
     monkeypatch.setattr(files, "erase", lambda *_: None)
 
 
+def a_command_reaches_any_task(monkeypatch):
+    monkeypatch.setattr(Access, "reaches", lambda *_: True)
+    monkeypatch.setattr(Scope, "require", lambda *_: None)
+
+
+def a_scope_forgets_its_group(monkeypatch):
+    real = Scope.breach
+    monkeypatch.setattr(Scope, "breach", lambda self, id, place: real(self, id, place._replace(group=self.group)))
+
+
+def a_query_has_no_scope(monkeypatch):
+    monkeypatch.setattr(scopes, "in_scope", lambda db, where: where)
+
+
+def an_amendment_swaps_an_approved_payload(monkeypatch):
+    monkeypatch.setattr(actions, "approval_passed", lambda task: None)
+
+
+def a_resubmission_swaps_an_approved_payload(monkeypatch):
+    monkeypatch.setattr(resubmission, "approval_passed", lambda task: None)
+
+
+def restore_holds_all_that_has_stages(monkeypatch):
+    monkeypatch.setattr(
+        restore, "_may_repeat_all", lambda task, real=restore._may_repeat_all: not task.runs and real(task)
+    )
+
+
+def the_relay_makes_up_ids(monkeypatch):
+    real, numbers = relay._submission, count()
+    monkeypatch.setattr(relay, "_submission", lambda task_id, body: real(f"row-{next(numbers)}", body))
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("plant", "kind"),
@@ -186,6 +235,13 @@ def a_purge_misses_the_archive(monkeypatch):
         (a_cancel_leaves_children, "orphan"),
         (a_parent_hears_nothing, "silent"),
         (a_purge_misses_the_archive, "kept"),
+        (a_command_reaches_any_task, "scope"),
+        (a_scope_forgets_its_group, "scope"),
+        (a_query_has_no_scope, "scope"),
+        (an_amendment_swaps_an_approved_payload, "swapped"),
+        (a_resubmission_swaps_an_approved_payload, "swapped"),
+        (restore_holds_all_that_has_stages, "needless"),
+        (the_relay_makes_up_ids, "unasked"),
     ],
 )
 def test_the_checker_catches_a_planted_fault(new_database, monkeypatch, plant, kind):

@@ -8,17 +8,22 @@ import sys
 import threading
 import time
 from collections import Counter
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from random import Random
 
+import httpx
 import psutil
 
 from onward.client import Client, Refused, Unavailable
 
 from . import mix
+from .console_operator import ConsoleOperator
 from .effect_checker import Entry, StepEntry
 from .history_checker import Ack, Evidence, Sighting, abandon, check, whole_log
+from .mcp_caller import McpCaller
+from .real_application import RealApplication
+from .real_tenants import RealTenants
 from .servers import ONWARD
 from .sql import DatabaseError, sql
 from .waiting import until
@@ -56,8 +61,13 @@ class Chaos:
         self.ledger, self.evidence, self.faults = folder / "ledger", Evidence(), Counter()
         self.agents, self.allowed, self.submitted = [], 0, 0
         self.stopping, self.operating, self.folder = threading.Event(), True, folder
-        self.people = [threading.Lock() for _ in range(3)]
-        """Each is held through one turn of a submitter, an observer or an operator."""
+        self.application, self.console = RealApplication(self, TIMING), ConsoleOperator(self)
+        self.guests = [RealTenants(self, TIMING), self.application, self.console, McpCaller(self)]
+        """Those with a token of their own, which a restore loses. Each can `connect`, `act` and `close`, and
+        `is_done` once it has done enough to count."""
+        works = [self._submit, self._observe, self._operate, *map(self._as_guest, self.guests)]
+        self.turns = {work: threading.Lock() for work in works}
+        """Each lock is held through one turn of its work."""
         (folder / "target").mkdir()
 
     def run(self, tasks, faults):
@@ -73,8 +83,11 @@ class Chaos:
         with ExitStack() as stack:
             self.agents += (self._agent(index) for index in range(self.AGENTS))
             stack.callback(lambda: [(each.kill(), each.wait()) for each in self.agents])
-            for work, turn in zip((self._submit, self._observe, self._operate), self.people, strict=True):
-                (thread := threading.Thread(target=self._take_turns, args=(work, turn))).start()
+            for guest in self.guests:
+                stack.callback(guest.close)
+                guest.connect(client)
+            for number, (work, turn) in enumerate(self.turns.items()):
+                (thread := threading.Thread(target=self._take_turns, args=(work, turn, Random(number)))).start()
                 stack.callback(thread.join)
             stack.callback(self.stopping.set)
             for number, fault in enumerate(faults, 1):
@@ -85,11 +98,15 @@ class Chaos:
             until(lambda: self.submitted == tasks and len(self._ids(backlog)) < 50, 300, "the backlog to end")
             # The operator gets few turns while the database is down, and chance alone may leave out a kind of order.
             until(self._has_each_kind_of_order, 120, "the operator to give each kind of order")
-            with self.people[2]:
+            for guest in self.guests:
+                until(guest.is_done, 120)
+            with self._between_turns():
                 self.operating = False
+            until(self.application.has_delivered_all, 120)
             client.remove_schedule(mix.SCHEDULE)
             until(lambda: not self._ids(AT_WORK), 300, "all to settle")
             self._note_the_end()
+            self.evidence.broken += self.application.wrong_messages()
         self.evidence.ledger = [_entry(*line.split()) for line in self.ledger.read_text().splitlines()]
         return check(self.url, self.evidence)
 
@@ -102,6 +119,13 @@ class Chaos:
         index = self.random.randrange(len(self.agents))
         self.agents[index].kill(), self.agents[index].wait()
         self.agents[index] = self._agent(index)
+
+    def kill_a_relay(self):
+        """A few times, so that some kill comes between a row's submission and its deletion."""
+        for _ in range(3):
+            with suppress(AssertionError):  # The rows may all have gone.
+                until(lambda: not self.application.has_delivered_all(), 0.5)
+            self.application.kill_a_relay(self.random)
 
     def kill_workers(self):
         """Each of an agent's workers, and one of the processes that start and watch them."""
@@ -131,9 +155,9 @@ class Chaos:
 
     def failing_writes(self):
         add, remove = FAILING_WRITES["postgres" if self.cluster else "sqlite"]
-        self._sql(add)
+        self.sql(add)
         time.sleep(0.3)  # The fault itself.
-        self._sql(remove)
+        self.sql(remove)
 
     def target_is_down(self):
         (marker := self.folder / "target" / "is down").touch()
@@ -146,13 +170,15 @@ class Chaos:
         assert server.onward("export", backup, "--database", self.url).returncode == 0
         with backup.open() as lines:
             position = json.loads(next(lines))["events"]
-        until(lambda: self.submitted == self.allowed and self._position()[0][0] > position, 120, "work after a backup")
-        with self.people[0], self.people[1], self.people[2]:
+        until(lambda: self.submitted == self.allowed and self.position() > position, 120, "work after a backup")
+        with self._between_turns():
+            for guest in self.guests:
+                guest.close()
             for each in self.servers:
                 each.kill()
             abandon(self.url, self.evidence, position)
             if self.cluster:
-                self._sql("DROP SCHEMA public CASCADE"), self._sql("CREATE SCHEMA public")
+                self.sql("DROP SCHEMA public CASCADE"), self.sql("CREATE SCHEMA public")
             for file in [] if self.cluster else Path(path := self.url.removeprefix("sqlite:///")).parent.glob("*.db*"):
                 assert str(file).startswith(path)
                 file.unlink()
@@ -161,6 +187,8 @@ class Chaos:
             for each in self.servers:
                 each.start()
             server.client.resume_schedule(mix.SCHEDULE)
+            for guest in self.guests:
+                guest.connect(server.client)
 
     def restart_the_database(self):
         self.cluster.stop()
@@ -173,21 +201,21 @@ class Chaos:
 
         def freeze_it_holding():
             frozen.send_signal(signal.SIGSTOP)
-            before, position = self._sql(holders), self._position()
+            before, position = self.sql(holders), self.position()
             time.sleep(0.15 if before else 0)
-            if before and (self._sql(holders), self._position()) == (before, position):
+            if before and (self.sql(holders), self.position()) == (before, position):
                 return before
             frozen.send_signal(signal.SIGCONT)
             return None
 
         try:
             holder = until(freeze_it_holding, 120)
-            until(lambda: self._sql(holders) != holder, what="the frozen holder to be evicted")
+            until(lambda: self.sql(holders) != holder, what="the frozen holder to be evicted")
         finally:
             frozen.send_signal(signal.SIGCONT)
 
     def archive_is_away(self):
-        until(lambda: self._sql("SELECT 1 FROM onward_gaps LIMIT 1"), 120, "the first slice")
+        until(lambda: self.sql("SELECT 1 FROM onward_gaps LIMIT 1"), 120, "the first slice")
         away = (self.folder / "archive").rename(self.folder / "away")
         time.sleep(1)  # The outage itself.
         away.rename(self.folder / "archive")
@@ -203,14 +231,24 @@ class Chaos:
         self.allowed = allowed
         until(lambda: self.ledger.exists() and self.ledger.stat().st_size > effects, 120, "agents to be at work")
 
-    def _take_turns(self, work, turn):
+    @contextmanager
+    def _between_turns(self):
+        with ExitStack() as stack:
+            for turn in self.turns.values():
+                stack.enter_context(turn)
+            yield
+
+    def _as_guest(self, guest):
+        return lambda _, random, __: self.operating and guest.act(random)
+
+    def _take_turns(self, work, turn, random):
         with ExitStack() as stack:
             clients = [
                 stack.enter_context(Client(each.url, each.token, timeout=5, retry_for=0)) for each in self.servers
             ]
-            random, memory = Random(work.__name__), []
+            memory = []
             while not self.stopping.wait(0.03):
-                with turn, suppress(Unavailable):
+                with turn, suppress(Unavailable, httpx.TransportError):
                     work(random.choice(clients), random, memory)
 
     def _submit(self, client, random, unanswered):
@@ -235,14 +273,13 @@ class Chaos:
         sent = [random.choice(orders[-30:])] if orders else []  # A repeat, which may be stale by now.
         for condition, chance in mix.ATTENTION:
             found = (
-                self._sql(f"{mix.TASKS_WHERE} {condition} ORDER BY random() LIMIT 5")
-                if random.random() < chance
-                else ()
+                self.sql(f"{mix.TASKS_WHERE} {condition} ORDER BY random() LIMIT 5") if random.random() < chance else ()
             )
             for (task_id,) in found:
                 with suppress(Refused):  # It may have gone to an archive that is away.
-                    orders.append((task_id, mix.order(random, client.get(task_id).model_dump())))
-                    sent.append(orders[-1])
+                    orders.append((task_id, order := mix.order(random, task := client.get(task_id).model_dump())))
+                    if not (random.random() < 0.1 and self.console.give(random, task, order)):
+                        sent.append(orders[-1])
         for task_id, order in sent:
             self.evidence.note_order(task_id, order)
             if key := order.get("key"):
@@ -252,7 +289,7 @@ class Chaos:
             else:
                 client.act(ids=[task_id], **order)
         # A restore can hold thousands of tasks, and nobody releases so many one by one.
-        if crowd := self._ids("held_by IS NOT NULL")[300:600]:
+        if crowd := self._ids("held_by IS NOT NULL")[100:400]:
             client.act(ids=crowd, action="release")
 
     def _note_the_end(self):
@@ -283,12 +320,12 @@ class Chaos:
 
     def _ids(self, condition):
         final = "status IN ('succeeded', 'failed', 'cancelled', 'reaped')"
-        return [each for (each,) in self._sql(f"SELECT id FROM onward_tasks WHERE NOT {final} AND {condition}")]
+        return [each for (each,) in self.sql(f"SELECT id FROM onward_tasks WHERE NOT {final} AND {condition}")]
 
-    def _position(self):
-        return self._sql("SELECT position FROM onward_head")
+    def position(self):
+        return self.sql("SELECT position FROM onward_head")[0][0]
 
-    def _sql(self, statement):
+    def sql(self, statement):
         def rows():
             with suppress(*DatabaseError):
                 return [sql(self.url, statement)]

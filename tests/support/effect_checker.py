@@ -6,6 +6,7 @@ with leave: both attempts were idempotent, its own code said that it failed, or 
 from collections import Counter, defaultdict
 from copy import deepcopy
 from dataclasses import dataclass, field
+from itertools import takewhile
 from typing import NamedTuple
 
 from .mix import QUEUES
@@ -65,6 +66,10 @@ class Work:
     seen: dict = field(default_factory=dict)
     """What each call has returned."""
     tries: Counter = field(default_factory=Counter)
+    edition: list | None = None
+    """Its tags, which change whenever its payload does."""
+    forced: bool = False
+    """Its resubmission was forced."""
 
     def forget_steps(self, *names):
         """All those of the stage, if none is named."""
@@ -78,6 +83,17 @@ class Work:
     @property
     def kind(self):
         return self.own.get("kind", self.asked["kind"])
+
+    @property
+    def is_approved(self):
+        before = takewhile(lambda each: each["name"] != self.stage, self.asked.get("stages", ()))
+        return any(each.get("manual") for each in before)
+
+    @property
+    def may_repeat_all(self):
+        """Its submission says that each stage is idempotent, and none is a workflow."""
+        stages = [self.asked | each for each in self.asked.get("stages", [{}]) if not each.get("manual")]
+        return all(each.get("idempotent") and each["kind"] != "flow" for each in stages)
 
     def idempotent(self, entry):
         said = [each.get("idempotent") for each in (self.own, self.asked)]
@@ -123,6 +139,8 @@ class Checker:
                 self.step_entries[entry.task, entry.attempt, *place].append(entry)
         self.started, self.writes, self.owners = set(), [], {}
         self.latest_round, self.got = defaultdict(int), defaultdict(set)
+        self.may_be_held = set()
+        """The tasks that a restore may hold even if they are idempotent: signalled, or ended in a lost log."""
         self.is_lost = False
         """An attempt that outlives a restore may see other results than the lost events have."""
 
@@ -131,6 +149,7 @@ class Checker:
         kept, before, steps_before = deepcopy(self.tasks), len(self.writes), len(self.step_writes)
         self.is_lost = True
         self.follow(events)
+        self.may_be_held |= {name for name, work in self.tasks.items() if work.status in FINAL}
         self.tasks, self.is_lost = kept, False
         unfinished = {work.family: work for work in kept.values() if work.status not in FINAL}
         for work in unfinished.values():
@@ -151,6 +170,8 @@ class Checker:
             work = self.tasks[name]
             entries = self.entries.get((name, data.get("attempt_id")), ())
             self._follow_steps(name, work, kind, data)
+            self._follow_payload(name, work, kind, data)
+            self._follow_holds(name, work, kind, data)
             if kind in ("Imported", "Reimported") and data["status"] in ("in_doubt", "succeeded"):
                 work.written[None] = False  # The other system has run it, or may have.
             elif kind == "Claimed":
@@ -174,6 +195,21 @@ class Checker:
                 work.status = "cancelled" if kind == "Cancelled" else data.get("status", work.status)
             if data.get("next_stage") and not data.get("out_of_rounds"):
                 work.enter(data["next_stage"]["name"], data["next_stage"]["round"])
+
+    def _follow_payload(self, name, work, kind, data):
+        if kind == "Resubmitted":
+            work.forced = data.get("forced", False)
+        elif kind in ("Submitted", "Amended"):
+            edition = data.get("changes", data).get("tags", work.edition)
+            if edition != work.edition and work.is_approved and not work.forced:
+                self.found.append(f"swapped: {kind} gave {name} a new payload after its approval")
+            work.edition, work.forced = edition, False
+
+    def _follow_holds(self, name, work, kind, data):
+        if kind in ("Signalled", "Inherited"):
+            self.may_be_held.add(name)
+        elif kind == "Held" and "since" in data and work.may_repeat_all and name not in self.may_be_held:
+            self.found.append(f"needless: a restore held {name}, though all its stages are idempotent")
 
     def _follow_steps(self, name, work, kind, data):
         step = data.get("name")
@@ -239,8 +275,10 @@ class Checker:
                 return
             work.rounds_before, work.entered = earlier.rounds_before + earlier.round - 1, set()
         else:
-            spawned = "parent" in data and {"kind": data["kind"], "queue": data.get("queue", "default")}
-            work = self.tasks[name] = Work(name, spawned or self.evidence.asked[name.partition("@")[0]], None)
+            asked = self.evidence.asked.get(name.partition("@")[0])
+            if not asked and "parent" not in data:
+                self.found.append(f"unasked: nobody submitted {name}")
+            work = self.tasks[name] = Work(name, asked or {"queue": "default", **data}, None)
         seen = {} if work.stage else work.seen
         work.enter(work.asked["stages"][0]["name"] if "stages" in work.asked else None, 1)
         work.seen = seen

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from .effect_checker import FINAL, check_effects
+from .scope_checker import check_scopes
 from .sql import sql
 
 MAY_FOLLOW = {
@@ -27,6 +28,7 @@ LEADS_TO = {"Claimed": "claimed", "Started": "running", "Cancelled": "cancelled"
 
 EVERY_TASK = """(SELECT id, status, version, finished_at FROM onward_tasks
                  UNION ALL SELECT id, status, version, finished_at FROM onward_archived_tasks) AS every_task"""
+ENDED = f"SELECT id, status FROM {EVERY_TASK} WHERE finished_at IS NOT NULL"
 
 
 class Ack(NamedTuple):
@@ -52,6 +54,10 @@ class Sighting(NamedTuple):
 class Evidence:
     acks: list = field(default_factory=list)
     sightings: list = field(default_factory=list)
+    answers: list = field(default_factory=list)
+    """What tenants were told."""
+    tenants_tried: Counter = field(default_factory=Counter)
+    """How many of those answers the checker has found to be about a tenant's `own` task, or a `foreign` one."""
     ledger: list = field(default_factory=list)
     asked: dict = field(default_factory=dict)
     """Each submission, by its id or its schedule's name."""
@@ -121,7 +127,7 @@ def abandon(database_url, evidence, backup_position):
     log, _, found = _check_log(database_url, evidence)
     evidence.broken += found
     evidence.abandoned.append((log, backup_position))
-    evidence.acks, evidence.sightings = [], []
+    evidence.acks, evidence.sightings, evidence.answers = [], [], []
 
 
 def unnamed_copies(database_url, content, named):
@@ -133,11 +139,16 @@ def unnamed_copies(database_url, content, named):
     return [f"kept: {stream} still holds {content}" for (stream,) in rows if stream not in named]
 
 
+def wrong_messages(heard, ended, excused):
+    """The endings that a webhook made up, or did not tell of. Each is an id and a status."""
+    return [f"webhook: {each}" for each in sorted((heard - ended) | (ended - excused - heard))]
+
+
 def whole_log(database_url):
     """The live events and the archived ones, in order."""
-    columns = ("position", "stream", "version", "type", "at", "data")
+    columns = ("position", "stream", "version", "type", "at", "actor", "data")
     rows = sql(database_url, f"SELECT {', '.join(columns)} FROM onward_events")
-    lines = [line for row in rows if row[3] == "Archived" for line in _archived(row[5], "events")[1:]]
+    lines = [line for row in rows if row[3] == "Archived" for line in _archived(row[-1], "events")[1:]]
     rows += [tuple(line[name] for name in columns) for line in lines]
     return [(*row[:-1], json.loads(row[-1])) for row in sorted(rows)]
 
@@ -152,17 +163,17 @@ def _check_log(database_url, evidence):
     rows = sql(database_url, f"SELECT id, replace(status, 'suspended', 'pending'), version FROM {EVERY_TASK}")
     tasks, logged, found = _replay(log)
     found += [f"lost: {ack} was acknowledged, and is not in the log" for ack in evidence.acks if ack not in logged]
-    found += _steps_back(evidence.sightings, tasks)
+    found += _steps_back(evidence.sightings, tasks) + check_scopes(log, evidence)
     replayed = {(name, task.status, task.version) for name, task in tasks.items()}
     found += [f"view: {row} is in only one of the view and a replay" for row in replayed ^ set(rows)]
-    events = [(stream[5:] if stream.startswith("task/") else None, kind, data) for _, stream, _, kind, _, data in log]
+    events = [(stream[5:] if stream.startswith("task/") else None, kind, data) for _, stream, _, kind, *_, data in log]
     return events, tasks, found
 
 
 def _replay(log):
     tasks, logged, found = {}, set(), []
     limits, holding, groups = {}, Counter(), _Groups()
-    for expected, (position, stream, version, kind, at, data) in enumerate(log, 1):
+    for expected, (position, stream, version, kind, at, _, data) in enumerate(log, 1):
         family, _, name = stream.partition("/")
         if position != expected:
             return tasks, logged, [*found, f"lost: the log has no position {expected}"]

@@ -16,6 +16,12 @@ QUEUES = {
 }
 GROUPS = {"default": {"small": {"group_concurrency": 1}}}
 """The groups that have limits of their own, by queue."""
+TENANTS = {
+    "acme": {"role": "submitter", "id_prefix": "a-", "group": "large"},
+    "bolt": {"role": "operator", "id_prefix": "t", "group": "small"},
+    "cove": {"role": "operator", "id_prefix": "t", "queues": ["narrow"]},
+}
+"""Their tokens. The scopes overlap, so that some tasks are kept from a tenant by only the prefix, group or queue."""
 HANDLERS = {
     "plain": {},
     "careful": {"idempotent": False},
@@ -39,6 +45,7 @@ ATTENTION = [
     ("kind = 'flow' AND finished_at IS NULL", 0.3),
     ("lane IN (SELECT id FROM onward_lanes WHERE gate = 'awaiting_children')", 0.3),
     ("kind = 'flow' AND status IN ('failed', 'cancelled')", 0.15),
+    ("stage > 's0' AND status IN ('pending', 'retrying', 'failed', 'cancelled')", 0.15),
 ]
 """The tasks that an operator looks at, each with the chance of that in one turn."""
 KINDS = ["plain", "plain", "careful", "safe", "safe", "post", "post", "post", "script", "flow"]
@@ -49,6 +56,9 @@ DELICATE = [
     [{"kind": "post"}, {"kind": "check"}],
     [{"kind": "post"}, {"kind": "post", "on_failure": "s1"}],
     [{"manual": True}, {"manual": True, "on_failure": "s0"}],
+    [{"manual": True}, {"kind": "careful"}, {"kind": "script", "on_failure": "s0"}],
+    [{"kind": "careful", "idempotent": True}, {"kind": "check", "idempotent": True, "on_failure": "s0"}],
+    [{"kind": "safe", "idempotent": True}, {"manual": True}, {"kind": "plain", "idempotent": True}],
 ]
 """Stages in which features meet, and which chance alone would seldom make."""
 
@@ -63,6 +73,18 @@ def submission(random, number, timing):
     if random.random() < 0.05:
         task["expire_after"] = 5
     return task
+
+
+def tenant_submission(random, tenant, number, timing, other):
+    """A few name a place outside the scope, or wait for `other`, which may be anyone's."""
+    scope = TENANTS[tenant]
+    task_id = f"{scope['id_prefix']}{tenant}{number}"
+    task = {"id": task_id, "payload": payload(task_id), **work(random, timing)}
+    if random.random() < 0.15:
+        task["group"] = random.choice(["large", "small"])
+    elif "queues" in scope:
+        task["queue"] = random.choice(scope["queues"])
+    return task | ({"after": [other]} if other and random.random() < 0.2 else {})
 
 
 def payload(owner):
@@ -102,7 +124,7 @@ def work(random, timing):
         names = [f"s{index}" for index in range(random.randint(2, 4))]
         task["stages"] = [_stage(random, names[: index + 1]) for index in range(len(names))]
         task["max_rounds"] = random.randint(1, 3)
-    elif random.random() < 0.5:
+    elif random.random() < 0.75:
         task = {"kind": "plain", "queue": "default", **timing}
         task["stages"] = [{"name": f"s{index}", **each} for index, each in enumerate(random.choice(DELICATE))]
     return task
@@ -132,14 +154,25 @@ def redo(random, stage):
     return f"s{random.randint(0, int(stage[1:]))}"
 
 
+def _new_payload(random, task):
+    """For some of the tasks that have a manual stage. The tag shows the change in the log, even after a purge."""
+    if not any(dict(each)["manual"] for each in task["stages"]) or random.random() < 0.8:
+        return {}
+    edition = f"edition-{random.getrandbits(40)}"
+    return {"changes": {"payload": payload(edition), "tags": [edition]}}
+
+
 def order(random, task):
     """What an operator does on seeing a task, as the fields of `POST /v1/tasks:act`."""
     about = {"stage": task["stage"], "round": task["round"]}
     back = {"redo": redo(random, task["stage"])} if task["stage"] and random.random() < 0.3 else {}
+    swap = _new_payload(random, task)
     if task["status"] in ("succeeded", "failed", "cancelled", "reaped"):
         names = [each["name"] for each in task["steps"]]
         anew = {"redo_steps": random.sample(names, random.randint(0, 1))} if names and random.random() < 0.4 else {}
-        return {"action": "resubmit", "force": random.random() < 0.15, **anew}
+        return {"action": "resubmit", "force": random.random() < 0.15, **anew, **swap}
+    if swap and task["status"] in ("pending", "retrying"):
+        return {"action": "amend", **swap}
     if task["held"] and random.random() < 0.85:
         return {"action": "release"}
     if task["status"] == "in_doubt":

@@ -16,7 +16,7 @@ from onward.protocol.problems import ItemResult, Results
 from onward.protocol.submissions import Submission, spec_fields
 from onward.relay import Relay, open_table
 
-from .history_checker import EVERY_TASK, Ack
+from .history_checker import ENDED, Ack, wrong_messages
 from .sql import sql
 from .workbench import send_messages
 
@@ -73,8 +73,8 @@ class Application:
         self._hear()
         unexplained = self.relay.table.run(f"{ROWS} WHERE problem IS NULL")
         imported = {each for each in self._ended() if each[0].startswith("i")}  # They may have ended elsewhere.
-        wrong = (self.heard - self._ended()) | (self._ended() - self.ended_before - imported - self.heard)
-        return [f"row: {each} has no reason" for each in unexplained] + [f"webhook: {each}" for each in sorted(wrong)]
+        wrong = wrong_messages(self.heard, self._ended(), self.ended_before | imported)
+        return [f"row: {each} has no reason" for each in unexplained] + wrong
 
     def _hear(self):
         def answer():
@@ -83,4 +83,4 @@ class Application:
         self.heard |= {(m["data"]["id"], m["data"]["status"]) for m in send_messages(self.world.bench, "app", answer)}
 
     def _ended(self):
-        return set(sql(self.world.bench.url, f"SELECT id, status FROM {EVERY_TASK} WHERE finished_at IS NOT NULL"))
+        return set(sql(self.world.bench.url, ENDED))

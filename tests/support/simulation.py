@@ -5,6 +5,7 @@ import json
 import re
 from collections import Counter
 from contextlib import contextmanager
+from functools import partial
 from random import Random
 from tempfile import TemporaryDirectory
 
@@ -36,7 +37,9 @@ from .history_checker import EVERY_TASK, Ack, Evidence, Sighting, abandon, check
 from .simulated_agent import Agent
 from .simulated_application import Application
 from .simulated_target import Target
+from .simulated_tenants import send_as_tenant
 from .sql import sql
+from .tenants import Tenants
 from .workbench import ADMIN, Workbench
 
 TIMING = {"retry": {"backoff": 0.5, "max_backoff": 2, "deadline": 20}, "timeout": 5, "verify_delay": 1.5}
@@ -91,6 +94,9 @@ class World:
         self.archive, self.retain = f"{self._folder.name}/archive", (2, 20, 8, 100_000)[seed % 4]
         self.archivist = Random(f"archive {seed}")
         self.application = Application(self, self._folder.name, seed)
+        self.tenants = Tenants(
+            self.evidence, Random(f"tenants {seed}"), TIMING, lambda query: sql(self.bench.url, query)
+        )
 
     def run(self, steps):
         """A storm, then calm until all has settled. Returns the broken promises."""
@@ -196,6 +202,8 @@ class World:
                 seen = api_replies.task(self.bench.read(tasks.show_task, self.bench.settings, task_id))
                 self.orders.append((task_id, mix.order(random, seen)))
                 self._order(*self.orders[-1])
+        if random.random() < 0.6:
+            self.tenants.act(partial(send_as_tenant, self))
         if self.orders and self._happens("repeated or stale decision", 0.4):
             self._order(*random.choice(self.orders[-15:]))
         if random.random() < 0.03:
@@ -219,9 +227,12 @@ class World:
             (task_id,) = self.eraser.choice(found)
             report = purge_all(self.bench.database, task_id, None, "ann", preview=False)
             self.faults["purge"] += 1
-            self.evidence.broken += unnamed_copies(
-                self.bench.url, mix.payload(re.sub(r"~\d+$", "", task_id)), report.remaining
-            )
+            # A resubmission with a new payload is no copy, so a purge need not name its original.
+            renewed = {
+                _key(each) for each, order in self.orders if order["action"] == "resubmit" and "changes" in order
+            }
+            if _key(task_id) not in renewed:
+                self.evidence.broken += unnamed_copies(self.bench.url, mix.payload(_key(task_id)), report.remaining)
 
     def _purge_again(self):
         """As `verify` asks, where a restore has lost a purge that had reached the archive."""
@@ -316,3 +327,7 @@ class World:
             self.bench.url, f"SELECT id FROM onward_tasks WHERE status NOT IN ({final}) AND ({condition}) ORDER BY id"
         )
         return [task_id for (task_id,) in rows]
+
+
+def _key(task_id):
+    return re.sub(r"~\d+$", "", task_id)
