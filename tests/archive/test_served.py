@@ -141,7 +141,7 @@ def test_a_reader_of_the_feed_is_told_of_a_gap(sqlite_server, tmp_path, cleanup,
 
 def test_a_scope_holds_for_archived_tasks(sqlite_server, tmp_path):
     server = sqlite_server
-    run(server, "ours", group="acme"), run(server, "theirs", group="rival")
+    run(server, "acme:ours", group="acme", priority=5), run(server, "acme:theirs", group="rival")
     direct(server, "archive", "--before", "0s", "--archive", folder := tmp_path / "archive", "--yes")
     headers = {"Authorization": f"Bearer {server.client.create_token('t', 'operator', group='acme').token}"}
 
@@ -153,13 +153,13 @@ def test_a_scope_holds_for_archived_tasks(sqlite_server, tmp_path):
         replies.append(server.http.post("/v1/tasks:standings", json={"ids": [name]}, headers=headers))
         return [(each.status_code, each.text.replace(name, "")) for each in replies]
 
-    assert answers("theirs") == answers("unborn")
-    repeat = server.http.post("/v1/tasks", json={"kind": "job", "id": "theirs"}, headers=headers)
+    assert answers("acme:theirs") == answers("acme:unborn")
+    repeat = server.http.post("/v1/tasks", json={"kind": "job", "id": "acme:theirs"}, headers=headers)
     assert repeat.status_code == 409 and "archived" not in repeat.text
     away = folder.rename(tmp_path / "away")
-    assert (found := answers("ours")[0])[0] == 410 and str(folder) not in found[1]
+    assert (found := answers("acme:ours")[0])[0] == 410 and str(folder) not in found[1]
     away.rename(folder)
-    assert [status for status, _ in answers("ours")] == [200, 200, 200, 200, 409, 200, 200, 409, 201, 200]
+    assert [status for status, _ in answers("acme:ours")] == [200, 200, 200, 200, 409, 200, 200, 409, 201, 200]
 
 
 def test_the_commands_ask_first_and_refuse_what_is_unsafe(sqlite_server, tmp_path):
