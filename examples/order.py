@@ -42,7 +42,7 @@ def charge(cents: int, ctx: Context) -> Receipt:
 
 def find_charge(ctx: Context) -> object:
     reply = httpx.get(address("charges", ctx))
-    return False if reply.status_code == 404 else reply.raise_for_status().json()
+    return None if reply.status_code == 404 else reply.raise_for_status().json()
 
 
 def ship(to: str, ctx: Context) -> Receipt:

@@ -30,7 +30,7 @@ def address(context: Context) -> str:
 def find_post(context: Context) -> object:
     reply = httpx.get(address(context))
     if reply.status_code == 404:
-        return False
+        return None
     # Any other error is raised, and means "cannot tell". It must never pass for "absent".
     return reply.raise_for_status().json()
 

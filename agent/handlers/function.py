@@ -1,9 +1,12 @@
 """Inspects a user's function to find the parameters for the payload and the context, and the payload's type."""
 
+import dis
 import inspect
 from collections.abc import Callable
 from functools import partial
-from typing import Any, Protocol
+from itertools import pairwise
+from types import CodeType
+from typing import Any, Protocol, cast
 
 from pydantic import PydanticUserError, TypeAdapter, ValidationError
 
@@ -21,9 +24,26 @@ def takes_context(parameter: inspect.Parameter) -> bool:
     return parameter.annotation in (Context, Context | None, "Context")
 
 
+def returns_only_none(function: object) -> bool:
+    """Whether its code surely has no `return` with a value."""
+    while isinstance(function := inspect.unwrap(cast(Any, function)), partial):
+        function = cast("partial[Any]", function).func
+    if not isinstance(code := getattr(function, "__code__", None), CodeType):
+        return False
+    gives_none: list[bool] = []
+    for before, each in pairwise(dis.get_instructions(code)):
+        if each.opname == "RETURN_CONST":  # Only Python 3.12 and 3.13 have it.
+            gives_none.append(each.argval is None)
+        elif each.opname == "RETURN_VALUE":
+            # A jump may bring another value, as in `return found or None`.
+            gives_none.append(before.opname == "LOAD_CONST" and before.argval is None and not each.is_jump_target)
+    return bool(gives_none) and all(gives_none)
+
+
 class Bindable(Protocol):
     """A handler's function, or a step's."""
 
+    plain: Callable[..., Any]
     is_async: bool
 
     def bind(self, payload: RawJson, context: Context) -> Callable[[], Any]: ...

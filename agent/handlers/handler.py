@@ -20,7 +20,7 @@ from ..attempt import BaseAttempt, LeftRunning, RunnerOf, failure, with_error
 from ..read_back import INTERRUPTED, Absent, CannotTell, Found, Reading, Verified
 from .context import Context, Steps
 from .errors import BadPayload, Reject, TaskError, describe, is_unwinding, traceback_of, ungrouped
-from .function import Bindable, Function
+from .function import Bindable, Function, returns_only_none
 from .leftovers import Leftovers
 
 LEFTOVER_PATIENCE = 5.0
@@ -28,7 +28,7 @@ LEFTOVER_PATIENCE = 5.0
 _SUCCESS = Ending(outcome="succeeded")
 _ABANDONED = failure("Its agent has stopped.", "agent_stopped", "transient")
 _EMPTY = (NULL, "false", '""', "[]", "{}", "0")
-_NO_ANSWER = "It returned None, as a function with no return does. Return False to say that the effect is absent."
+_NO_RETURN = "Its code has no return with a value, so it can never find the effect. Return the evidence."
 
 
 Start = Callable[[Callable[[], None]], None]
@@ -91,7 +91,7 @@ class Handler:
 
 
 class FunctionReader:
-    """The function returns evidence if it finds the effect, and False if that is absent."""
+    """The function returns evidence if it finds the effect, and None or False if that is absent."""
 
     def __init__(
         self, function: Bindable, start: Start, changed: Callable[[], str | None], step: str | None = None
@@ -114,14 +114,15 @@ class FunctionReader:
             return CannotTell(error.message, error)
         if value is None or value is False:
             doubt = f"It found nothing, but the {changed} of its process had changed. It must run in a new process."
-            return CannotTell(doubt) if changed else Absent(_NO_ANSWER if value is None else None)
+            is_forgotten = value is None and returns_only_none(self.function.plain)
+            return CannotTell(doubt) if changed else Absent(_NO_RETURN if is_forgotten else None)
         try:
             evidence = Ending.of(outcome="succeeded", evidence=value).evidence
         except Exception as error:
             return CannotTell(f"What it returned cannot be stored. {_problem(error)}")
         if evidence is None or evidence.text in _EMPTY:
             return CannotTell(
-                f"It returned {value!r}. Return False if the effect is absent, and evidence if it is found."
+                f"It returned {value!r}. Return None if the effect is absent, and evidence if it is found."
             )
         return Found(evidence)
 

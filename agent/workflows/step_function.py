@@ -23,7 +23,7 @@ class StepFunction:
         kwargs: Mapping[str, object],
         parses: bool = True,
     ) -> None:
-        self._name, self._function, self._args, self._kwargs = name, function, args, kwargs
+        self._name, self.plain, self._args, self._kwargs = name, function, args, kwargs
         self.is_async = inspect.iscoroutinefunction(function)
         try:
             self._signature = inspect.signature(function)
@@ -63,7 +63,7 @@ class StepFunction:
                     kwargs[parameter.name] = context
                 elif not isinstance(args[place], Context) and not self._fits(args, kwargs):
                     args.insert(place, context)
-        return partial(self._function, *args, **kwargs)
+        return partial(self.plain, *args, **kwargs)
 
     def value_of(self, result: RawJson) -> Any:
         """Raises `ValueError` if it does not fit."""

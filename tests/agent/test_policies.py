@@ -20,7 +20,7 @@ def test_a_handlers_policy_applies_unless_the_task_sets_its_own():
 
 def test_stages_that_share_a_read_back_each_have_their_effect():
     agent, paid = Agent(), {}
-    agent.task("pay", verify=lambda context: paid.get(context.key, False))(
+    agent.task("pay", verify=lambda context: paid.get(context.key))(
         lambda context: paid.update({context.key: context.stage})
     )
     with serving(agent) as onward:

@@ -1,8 +1,12 @@
 import threading
+from functools import partial, wraps
+from operator import methodcaller
+from types import MethodType
 
 import pytest
 
 from onward.agent import Agent, TryLater, Verified
+from onward.agent.handlers.function import returns_only_none
 from onward.agent.read_back import Absent, Found
 from onward.client import RawJson
 from onward.protocol import limits
@@ -42,24 +46,24 @@ BLIND = OSError("no answer")
     ("answers", "run", "status", "runs", "result", "errors"),
     [
         (["seen"], 7, "succeeded", 0, None, [None]),
-        ([BLIND, False, "seen"], 7, "succeeded", 1, 7, [("cannot_tell", "none"), None]),
+        ([BLIND, None, "seen"], 7, "succeeded", 1, 7, [("cannot_tell", "none"), None]),
         ([[], "seen"], 7, "succeeded", 0, None, [("cannot_tell", "none"), None]),
         ([object(), "seen"], 7, "succeeded", 0, None, [("cannot_tell", "none"), None]),
         ([None, "seen"], 7, "succeeded", 1, 7, [None]),
         ([False, "seen"], KeyError(), "succeeded", 1, None, [None]),
         (
-            [False, BLIND, BLIND, "seen"],
+            [None, BLIND, BLIND, "seen"],
             7,
             "succeeded",
             1,
             7,
             [("cannot_tell", "unknown"), ("cannot_tell", "none"), None],
         ),
-        ([False, False, "seen"], 7, "succeeded", 1, 7, [("no_evidence", "unknown"), None]),
-        ([False, BLIND, False], KeyError(), "failed", 1, None, [("KeyError", "unknown"), ("no_evidence", "none")]),
-        ([False, BLIND], TryLater(nothing_written=True), "failed", 1, None, [("TryLater", "none")]),
-        ([False, False, False], 7, "failed", 1, ..., [("no_evidence", "unknown"), ("no_evidence", "none")]),
-        ([False, False, "seen"], KeyError(), "succeeded", 1, None, [("KeyError", "unknown"), None]),
+        ([None, None, "seen"], 7, "succeeded", 1, 7, [("no_evidence", "unknown"), None]),
+        ([None, BLIND, None], KeyError(), "failed", 1, None, [("KeyError", "unknown"), ("no_evidence", "none")]),
+        ([None, BLIND], TryLater(nothing_written=True), "failed", 1, None, [("TryLater", "none")]),
+        ([None, None, None], 7, "failed", 1, ..., [("no_evidence", "unknown"), ("no_evidence", "none")]),
+        ([None, None, "seen"], KeyError(), "succeeded", 1, None, [("KeyError", "unknown"), None]),
     ],
 )
 def test_the_read_back_decides(answers, run, status, runs, result, errors):
@@ -174,21 +178,74 @@ def test_an_exit_of_1_with_a_complaint_permits_no_repeat(tmp_path, monkeypatch, 
     assert ("write nothing there" in first.error.message) == (runs == 1)
 
 
-def test_a_forgotten_return_permits_no_repeat():
-    agent, posts = Agent(), []
+@pytest.mark.parametrize("is_step", [False, True])
+@pytest.mark.parametrize("reader", ["finds", "finds_async", "forgets", "forgets_async"])
+def test_none_permits_a_retry_unless_the_return_was_forgotten(reader, is_step):
+    agent, store, runs = Agent(), {}, []
 
-    def find_post():
-        posts.count("post")
+    def finds(ctx):
+        return store.get(ctx.key)
 
-    @agent.task("job", verify=find_post)
-    def job():
-        posts.append("post")
-        raise TimeoutError
+    async def finds_async(ctx):
+        return store.get(ctx.key)
 
+    def forgets(ctx):
+        store.get(ctx.key)
+
+    async def forgets_async(ctx):
+        store.get(ctx.key)
+
+    def post(ctx):
+        runs.append(ctx.key)
+        if len(runs) == 1:
+            raise TimeoutError
+        store[ctx.key] = "post"
+
+    verify, is_forgotten = locals()[reader], reader.startswith("forgets")
+    if is_step:
+        agent.workflow("job")(lambda ctx: ctx.step("post", post, verify=verify))
+    else:
+        agent.task("job", verify=verify)(post)
     with serving(agent) as onward:
-        task = onward.run("job", retry={"backoff": 0.01, "deadline": 0.5})
-    assert (task.status, posts) == ("in_doubt", ["post"])
-    assert "Return False" in task.attempts[-1].error.message
+        onward.submit("job", id="t", verify_delay=0, retry={"backoff": 0.01, "deadline": 0.5 if is_forgotten else 60})
+        if not is_forgotten:
+            assert (onward.wait("t").status, len(runs)) == ("succeeded", 2)
+        elif is_step:  # Even its first run needs an answer.
+            assert "no return with a value" in onward.wait_until_suspended("t").message and not runs
+        else:
+            task = onward.wait("t")
+            assert (task.status, len(runs)) == ("in_doubt", 1)
+            assert "no return with a value" in task.attempts[-1].error.message
+
+
+@pytest.mark.parametrize("sort", ["def", "async def"])
+@pytest.mark.parametrize(
+    ("body", "is_forgotten"),
+    [
+        ("store.get(key)", True),
+        ("if key in store: return", True),
+        ("for each in store: print(lambda: each)", True),
+        ("with store: store.get(key)", True),
+        ("try: store[key]\n except KeyError: return None\n finally: print()", True),
+        ("return store.get(key)", False),
+        ("return store.get(key) or None", False),
+        ("return key and None", False),
+        ("return store[key] if key in store else None", False),
+        ("if key in store: return True", False),
+        ("with store: return store.get(key)", False),
+        ("try: return store[key]\n except KeyError: pass", False),
+    ],
+)
+def test_a_forgotten_return_is_found_in_the_code(sort, body, is_forgotten):
+    exec(f"{sort} find(store, key):\n {body}", names := {})
+    find = names["find"]
+
+    for each in (find, partial(find, {}), MethodType(find, {}), wraps(find)(lambda *given: find(*given))):
+        assert returns_only_none(each) == is_forgotten
+
+
+def test_a_read_back_with_no_code_is_trusted():
+    assert not any(map(returns_only_none, ({}.get, partial({}.get, "key"), methodcaller("get", "key"))))
 
 
 @pytest.mark.parametrize(

@@ -59,7 +59,7 @@ def test_a_handler_is_given_the_same():
 def test_a_rejection_stays_one_whatever_the_read_back_or_redo(rejection, stages, message):
     agent, ran = Agent(), []
 
-    @agent.task("job", verify=lambda: "found" if ran else False)
+    @agent.task("job", verify=lambda: "found" if ran else None)
     def review():
         ran.append(True)
         raise rejection

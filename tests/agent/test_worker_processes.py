@@ -95,7 +95,7 @@ def test_the_agent_imports_no_user_code_and_reuses_one_worker(start):
 def test_a_subprocess_of_an_async_handler_is_gone_before_the_read_back_may_allow_a_repeat(start):
     jobs = start("""
         def find():
-            return "seen" if Path("posts").exists() else False
+            return "seen" if Path("posts").exists() else None
 
         @agent.task("post", verify=find, verify_delay=0, timeout=1.5, retry={"backoff": 0})
         async def post(ctx):

@@ -220,7 +220,7 @@ def test_a_read_back_settles_a_killed_step_by_the_steps_own_key(agent):
 
     @agent.workflow("job")
     def job(ctx):
-        return ctx.step("post", publish, "hi", verify=lambda: "from the read-back" if ctx.key in posts else False)
+        return ctx.step("post", publish, "hi", verify=lambda: "from the read-back" if ctx.key in posts else None)
 
     with serving(agent) as onward:
         onward.kill_at("post")

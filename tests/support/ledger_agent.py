@@ -31,7 +31,7 @@ async def find(context: Context):
     if (target / "is down").exists():
         raise ConnectionError("The target is down.")
     read_back.add(context.attempt_id)
-    return "seen" if is_written(context.key) else False
+    return "seen" if is_written(context.key) else None
 
 
 async def work(context: Context):

@@ -27,7 +27,7 @@ def note_once(text):
 
 
 def find_note(text):
-    return Note.objects.filter(text=text).values("id").first() or False
+    return Note.objects.filter(text=text).values("id").first()
 
 
 @task(queue_name="mail")
