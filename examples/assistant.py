@@ -34,7 +34,8 @@ class InSteps(WrapperModel):
         async def ask() -> ModelResponse:
             return await self.wrapped.request(*arguments)
 
-        return await self.ctx.step(f"model-{next(self.turns)}", ask, idempotent=True)
+        # The messages hold the time at which they were made, so they differ on each replay.
+        return await self.ctx.step(f"model-{next(self.turns)}", ask, idempotent=True, check_arguments=False)
 
 
 async def post_ticket(title: str, ctx: Context) -> str:

@@ -111,8 +111,9 @@ class _Flow:
         kwargs: Mapping[str, object],
         verify: Callable[..., Any] | None,
         policy: Mapping[str, Any],
+        check_arguments: bool,
     ) -> Any:
-        plan = calls.step(self._assignment.key, name, function, args, kwargs, verify, policy)
+        plan = calls.step(self._assignment.key, name, function, args, kwargs, verify, policy, check_arguments)
         work = plan.function
         self._use(name)
         assignment = self._assignment.model_copy(update={"key": step_key(self._assignment.key, name)})

@@ -35,6 +35,7 @@ class Steps(Protocol):
         kwargs: Mapping[str, object],
         verify: Callable[..., Any] | None,
         policy: Mapping[str, Any],
+        check_arguments: bool,
     ) -> Any: ...
     def sleep(self, name: str, seconds: float) -> Any: ...
     def wait_for(self, signal: str, timeout: float | None, alert_after: float | None) -> Any: ...
@@ -150,6 +151,7 @@ class Context:
         /,
         *args: Any,
         idempotent: bool = False,
+        check_arguments: bool = True,
         verify: Callable[..., Any] | None = None,
         verify_delay: Seconds | None = None,
         retry: Retry | Mapping[str, Any] | None = None,
@@ -162,7 +164,7 @@ class Context:
         four below."""
         policy = {"idempotent": idempotent or None, "retry": retry}
         policy |= {"verify_delay": _seconds(verify_delay), "timeout": _seconds(timeout)}
-        return self._steps("step").step(name, function, args, kwargs, verify, policy)
+        return self._steps("step").step(name, function, args, kwargs, verify, policy, check_arguments)
 
     def sleep(self, name: str, seconds: Seconds) -> Any:
         """In a workflow: free the slot for so long, counted from the first call."""

@@ -32,6 +32,7 @@ def step(
     kwargs: Mapping[str, object],
     verify: Callable[..., Any] | None,
     policy: Mapping[str, Any],
+    check_arguments: bool,
     handler: object = None,
 ) -> Plan:
     with _checked("step", name):
@@ -40,7 +41,9 @@ def step(
         if verify is not None and not callable(verify):
             raise WorkflowError(f"verify takes the function that reads the target of step {name} back.")
         declared = Declaration.of(**policy, verify=verify is not None or None)
-        arguments = None if declared.idempotent else hash_of(scope, name, [function, args, kwargs], handler)
+        if not (check_arguments or declared.idempotent):
+            raise WorkflowError(f"Step {name} is not idempotent, so it cannot have check_arguments=False.")
+        arguments = hash_of(scope, name, [function, args, kwargs], handler) if check_arguments else None
         work = StepFunction(name, function, args, kwargs)
         start = StepStart.of(name=name, policy=declared, arguments=arguments)
     return Plan(start, declared, work, verify and work.read_back(verify))
@@ -60,7 +63,7 @@ def spawn(scope: str, name: str, kind: str, payload: object, detached: bool, opt
     with _checked("spawn", name):
         traceparent = options.get("traceparent") or tracing.traceparent()
         task = Submission.of(kind=kind, payload=payload, **{**options, "traceparent": traceparent})
-        arguments = None if task.idempotent else hash_of(scope, name, [kind, payload, task.id])
+        arguments = hash_of(scope, name, [kind, payload, task.id])
         return Spawn.of(name=name, task=task, detached=detached, arguments=arguments)
 
 

@@ -100,9 +100,11 @@ class Flow:
         kwargs: Mapping[str, object],
         verify: Callable[..., Any] | None,
         policy: Mapping[str, Any],
+        check_arguments: bool,
     ) -> Any:
         self._branches.check()
-        plan, known = calls.step(self._scope, name, function, args, kwargs, verify, policy, self._handler), None
+        plan = calls.step(self._scope, name, function, args, kwargs, verify, policy, check_arguments, self._handler)
+        known = None
         if step := self._over(name, "step", plan.start.arguments):
             with suppress(ValueError):
                 known = _Returned.of(plan, step)

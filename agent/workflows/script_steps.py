@@ -58,7 +58,9 @@ def halt_in(folder: Path) -> Ending | None:
 
 
 class ScriptStep:
-    def __init__(self, name: str, command: Sequence[str], idempotent: bool) -> None:
+    def __init__(self, name: str, command: Sequence[str], idempotent: bool, check_arguments: bool) -> None:
+        if not (check_arguments or idempotent):
+            raise OnwardError("--no-check-arguments works only with --idempotent.")
         if _IN_A_STEP in os.environ:
             raise OnwardError(f"Step {name} is inside step {os.environ[_IN_A_STEP]}. Call it from the script itself.")
         scratch = Path(os.environ.get("ONWARD_CONTEXT_FILE", "")).parent
@@ -72,7 +74,8 @@ class ScriptStep:
             words = [word.replace(os.environ[variable], "") for word in words]
         # A resubmission has another id, but the same key.
         key, task_id = os.environ["ONWARD_TASK_KEY"], os.environ["ONWARD_TASK_ID"]
-        arguments = None if idempotent else hash_of(key, name, [key if each == task_id else each for each in words])
+        words = [key if each == task_id else each for each in words]
+        arguments = hash_of(key, name, words) if check_arguments else None
         with refusing_invalid():
             self._start = StepStart.of(name=name, policy=Declaration(idempotent=idempotent), arguments=arguments)
         self._idempotent = idempotent

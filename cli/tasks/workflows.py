@@ -25,8 +25,11 @@ def step(
     name: Annotated[str, typer.Argument(help="The step's name. Use each only once in a script.")],
     command: Annotated[list[str], typer.Argument(metavar="-- COMMAND...", help="The program and its arguments.")],
     idempotent: Annotated[bool, typer.Option("--idempotent", help="Running it twice is harmless.")] = False,
+    no_check_arguments: Annotated[
+        bool, typer.Option("--no-check-arguments", help="With --idempotent: a replay may give it another command.")
+    ] = False,
 ) -> None:
     """In a workflow's script: run a command once. A replay prints its stored output."""
     from ...agent.workflows.script_steps import ScriptStep
 
-    raise typer.Exit(ScriptStep(name, command, idempotent).run())
+    raise typer.Exit(ScriptStep(name, command, idempotent, not no_check_arguments).run())

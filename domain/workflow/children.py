@@ -34,7 +34,7 @@ def spawn(
 ) -> list[Event]:
     """`asked` holds the fields of the child's `Spec`, and `defaults` are its queue's."""
     step = reached(task, attempt_id, name, "child") or Step(name, "child", "retrying")
-    arguments = arguments or (None if asked.get("idempotent") else _hash_of(task, name, asked))
+    arguments = arguments or _hash_of(task, name, asked)
     if step.shown_status != "retrying":
         return doubt_of_arguments(task, step, arguments, stamp)
     key, depth = key_of(task, step), (task.parent.depth if task.parent else 0) + 1

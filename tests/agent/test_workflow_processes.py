@@ -106,6 +106,19 @@ def test_a_script_replays_the_output_and_status_of_its_steps(run_script, ledger,
     assert (tmp_path / "out").read_bytes() == f"caf\xe9 {task.steps[0].key} 3\n".encode("latin-1") * 2
 
 
+def test_a_scripts_idempotent_step_notices_another_command_unless_told_not_to(run_script, tmp_path):
+    task = run_script("""
+        [ -e crashed ] && word=new || word=old
+        onward step plain --no-check-arguments -- true; echo $? >> out
+        onward step free --idempotent --no-check-arguments -- echo $word >> out
+        onward step checked --idempotent -- echo $word >> out
+        [ -e crashed ] || { touch crashed; kill -9 $$; }
+    """)
+
+    assert (task.status, [each.status for each in task.steps]) == ("in_doubt", ["succeeded", "in_doubt"])
+    assert (tmp_path / "out").read_text().split() == ["2", "old", "old", "2", "old"]
+
+
 @pytest.mark.parametrize("victim", ["$$", "$PPID"])
 def test_a_script_cannot_act_on_a_step_whose_outcome_is_unknown(run_script, ledger, victim):
     task = run_script(f"""

@@ -260,21 +260,43 @@ def test_a_step_that_times_out_is_repeated_only_if_that_is_safe(agent, runs, pol
         assert onward.run("job").status == status
 
 
-def test_a_reordered_list_asks_a_person_before_it_pays_the_wrong_party(agent, counted, runs):
+@pytest.mark.parametrize("sort", ["step", "child"])
+@pytest.mark.parametrize("idempotent", [False, True])
+def test_a_reordered_list_asks_a_person_before_it_pays_the_wrong_party(agent, counted, runs, sort, idempotent):
+    agent.task("pay")(lambda party: counted(party))
     parties = ["ann", "bob"]
 
     @agent.workflow("job")
     def job(ctx):
         for number, party in enumerate(parties):
-            ctx.step(f"pay-{number}", counted, party)
+            if sort == "step":
+                ctx.step(f"pay-{number}", counted, party, idempotent=idempotent)
+            else:
+                ctx.join([ctx.spawn(f"pay-{number}", "pay", party, idempotent=idempotent)])
             ctx.wait_for("next")
 
     with serving(agent) as onward:
-        onward.wait_until_suspended(onward.submit("job", id="t").id)
+        onward.submit("job", id="t")
+        until(lambda: onward.client.get("t").reason == "awaiting_signal")
         parties.reverse()
         onward.signal("t", "next")
 
         assert (onward.wait("t").status, runs) == ("in_doubt", {"ann": 1})
+
+
+def test_only_an_idempotent_step_may_go_without_the_check_of_its_arguments(agent):
+    @agent.workflow("job")
+    def job(idempotent, ctx):
+        return ctx.step("ask", str, f"prompt {ctx.attempt}", idempotent=idempotent, check_arguments=False)
+
+    with serving(agent) as onward:
+        onward.kill_at("ask", recorded=True)
+        task = onward.run("job", True)
+        assert (task.result, len(task.attempts)) == ("prompt 1", 2)
+        assert "is not idempotent" in onward.run("job", False).message
+    assert job(True, OfflineContext()) == "prompt 1"
+    with pytest.raises(WorkflowError, match="is not idempotent"):
+        job(False, OfflineContext())
 
 
 @pytest.mark.parametrize("sort", ["lambda", "def"])
