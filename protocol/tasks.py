@@ -115,7 +115,6 @@ class Step(Reply):
     """If false, this try only reads back."""
     requests_left: int | None = None
     arguments: str | None = None
-    hidden: tuple[tuple[int, int], ...] = ()
     signal: str | None = None
     child: str | None = None
     """Its id. The step has succeeded once the child exists."""

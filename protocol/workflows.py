@@ -8,7 +8,7 @@ from pydantic import Field, SkipValidation, model_validator
 from ..domain.reply import Reply
 from ..domain.workflow.journal import MAX_STEPS
 from . import limits
-from .fields import Count, Flag, Json, Name, Positive, Request, Seconds, TaskId
+from .fields import Flag, Json, Name, Positive, Request, Seconds, TaskId
 from .problems import ItemResult
 from .submissions import Declaration, Submission
 from .tasks import Step, Task
@@ -29,10 +29,6 @@ class StepFinish(Ending):
     name: Name
     number: Positive = 1
     """The step's `tries`, as its start gave it."""
-    policy: Declaration | None = None
-    """For an idempotent step that was run with no start."""
-    hidden: Annotated[tuple[tuple[Count, Count], ...], Field(max_length=100)] = ()
-    """Where the result's text has secrets, each from and to. A replay gets them back, to hide them in its output."""
 
     @model_validator(mode="after")
     def _is_no_ending_of_a_task(self) -> Self:

@@ -67,7 +67,7 @@ def _command(call: StepCall, caller: Caller) -> commands.StepCommand:
     about = (call.id, call.attempt_id, caller)
     if finish := call.finish:
         report = report_of(call.attempt_id, finish)
-        return commands.FinishStep(*about, finish.name, finish.number, _declared(finish.policy), report, finish.hidden)
+        return commands.FinishStep(*about, finish.name, finish.number, report)
     if start := call.start:
         rule = partial(steps.start, declared=_declared(start.policy), arguments=start.arguments)
         return commands.Reach(*about, start.name, steps.doubt_of_result if start.result_does_not_fit else rule)

@@ -80,8 +80,7 @@ def _started(task: Task, event: events.StepStarted) -> Task:
 
 
 def _finished(task: Task, event: events.StepFinished) -> Task:
-    name = event.name
-    step = begun(task, name, event.attempt_id, event.declared, event.at) if event.is_whole else _step(task, name)
+    step = _step(task, event.name)
     seen = as_task(task, step)
     if event.outcome == "succeeded":
         effect = outcomes.after_success(seen, event.evidence not in (None, NULL), event.at)
@@ -93,7 +92,6 @@ def _finished(task: Task, event: events.StepFinished) -> Task:
         effect=effect,
         result=event.result,
         evidence=event.evidence,
-        hidden=event.hidden,
         error=event.error,
         message=event.message,
         unreported=step.unreported[:-1],
@@ -153,7 +151,7 @@ def _resolved(task: Task, event: events.StepResolved) -> Task:
         return _put(task, replace(step, status="retrying", effect=effects.cleared(step.effect), budget=Budget()))
     step = replace(step, status=event.outcome, finished_at=event.at, error=None, message=None)
     if event.outcome == "succeeded":
-        step = replace(step, result=event.result, hidden=()) if event.result else step
+        step = replace(step, result=event.result) if event.result else step
         step = replace(step, effect=replace(step.effect, known="happened"))
     else:
         error, known = Failure(kind="permanent", type="resolved"), step.effect.known

@@ -24,15 +24,11 @@ class StepStarted(Event):
 
 
 class StepFinished(Report, Decision):
-    """`status` is the step's. With no `StepStarted` before it, it stands for both."""
+    """`status` is the step's."""
 
     type = "StepFinished"
 
     name: str
-    declared: Declaration | None = None
-    is_whole: bool = False
-    """No start was recorded."""
-    hidden: tuple[tuple[int, int], ...] = ()
 
 
 class StepLost(Event, Decision):
@@ -135,7 +131,6 @@ class KeptStep(Value):
     type: StepType = "step"
     status: StepStatus
     generation: int = 1
-    hidden: tuple[tuple[int, int], ...] = ()
     effect: InheritedEffect = InheritedEffect()
     error: Failure | None = None
     due_at: AwareDatetime | None = None

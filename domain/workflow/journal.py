@@ -47,8 +47,6 @@ class Step(Struct, frozen=True):
     """A replay cannot use its record. It is in doubt, and keeps its `status` for when that is settled."""
     other_arguments: str | None = None
 
-    hidden: tuple[tuple[int, int], ...] = ()
-    """Where the text of its result has a secret that its attempt named."""
     tries: int = 0
     unreported: tuple[tuple[str, int], ...] = ()
     """The tries whose report would still count: the latest, and the last that did more than read back. Each is its

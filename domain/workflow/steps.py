@@ -57,7 +57,7 @@ def as_task(task: Task, step: Step) -> Task:
 
 
 def begun(
-    task: Task, name: str, attempt_id: str, declared: Declaration | None, at: datetime, only: IfAbsent | None = None
+    task: Task, name: str, attempt_id: str, declared: Declaration | None, at: datetime, only: IfAbsent | None
 ) -> Step:
     """The step as it stands once a try is at work. `only` is set if that try only reads back."""
     step, policy = task.journal.steps.get(name) or Step(name, "step", "running"), _policy(task, declared)
@@ -160,24 +160,14 @@ def start(
     ]
 
 
-def finish(
-    task: Task,
-    stamp: Stamp,
-    name: str,
-    number: int,
-    declared: Declaration | None,
-    report: Finish,
-    jitter: float,
-    hidden: Sequence[tuple[int, int]] = (),
-) -> list[Event]:
-    """`number` is that of the try. `declared` is read only if its start is not on record."""
+def finish(task: Task, stamp: Stamp, name: str, number: int, report: Finish, jitter: float) -> list[Event]:
+    """`number` is that of the try."""
     step, header, attempt_id = task.journal.steps.get(name), following(task, stamp), report.attempt_id
-    is_whole = step is None or (step.status == "retrying" and number > step.tries and holds(task, attempt_id))
-    if is_whole or step is None:
-        reached(task, attempt_id, name, "step")
-        step = begun(task, name, attempt_id, declared, header["at"])
-    elif task.purged or not _counts(step, number, report):
-        if holds(task, attempt_id):
+    if step is None:
+        raise StaleAttempt(f"Task {task.id} has no start of step {name} on record. Stop this attempt.")
+    if task.purged or not _counts(step, number, report):
+        # A restore may have lost the start of this try. The holder must then stop, or it would run the step again.
+        if holds(task, attempt_id) and number <= step.tries:
             return []  # A repeat, or a late report has settled it. The reply says how the step stands.
         is_news = not task.purged and step.status != report.outcome and task.attempt(attempt_id)
         notes = [StepReportRefused(**header, **report._asdict(), name=name, key=step.effect.key)] if is_news else []
@@ -189,9 +179,7 @@ def finish(
     elif report.error and report.result is None and report.error.type in ("cannot_tell", "no_evidence"):
         report = report._replace(result=step.result)  # That of the run which a read-back has yet to confirm.
     decision = _decide(as_task(task, step), report, header["at"], jitter)
-    whole: dict[str, object] = {"declared": declared, "is_whole": True} if is_whole else {}
-    whole |= {"hidden": hidden} if hidden and report.result else {}
-    return [StepFinished.model_validate({**header, **report._asdict(), **vars(decision), "name": name, **whole})]
+    return [StepFinished(**header, **report._asdict(), **vars(decision), name=name)]
 
 
 def stop_repeat(task: Task, successor: Task, stamp: Stamp, name: str, report: Finish) -> list[Event]:

@@ -12,7 +12,6 @@ from ...domain.errors import StaleAttempt
 from ...domain.event import Event, Stamp
 from ...domain.task import attempts, credentials
 from ...domain.task.aggregate import Task, task_stream
-from ...domain.task.policy import Declaration
 from ...domain.workflow import children, steps, waits
 from ...domain.workflow.journal import Signal, Step
 from ...store.tables import agents, leases, tokens
@@ -74,15 +73,13 @@ class Reach(StepCommand):
 class FinishStep(StepCommand):
     name: str
     number: int
-    declared: Declaration | None
     report: Report
-    hidden: Sequence[tuple[int, int]] = ()
 
     def decide(self, uow: UnitOfWork, task: Task, stamp: Stamp) -> Answer:
         report = self.report.as_of(stamp.at)
         jitter = uow.settings.random.random() if report.error else 0
         try:
-            events = steps.finish(task, stamp, self.name, self.number, self.declared, report, jitter, self.hidden)
+            events = steps.finish(task, stamp, self.name, self.number, report, jitter)
             return self._recorded(uow, events, self.name, stamp)
         except StaleAttempt as stale:
             uow.record(stale.notes)

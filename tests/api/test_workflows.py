@@ -77,9 +77,9 @@ def test_a_wrong_call_is_refused_alone(sqlite_server, asked, words):
 
 def test_a_wait_on_a_long_workflow_ends_when_it_does(sqlite_server):
     item = begin(sqlite_server, "t")
-    finish = {"outcome": "succeeded", "policy": {"idempotent": True}}
     ids = {"id": "t", "attempt_id": item.attempt_id}
-    sqlite_server.client.call_steps([ids | {"finish": finish | {"name": f"s{n}"}} for n in range(150)])
+    for call, fields in (("start", {}), ("finish", {"outcome": "succeeded"})):
+        sqlite_server.client.call_steps([ids | {call: fields | {"name": f"s{n}"}} for n in range(150)])
 
     assert len(sqlite_server.client.await_settled("t", 0.01).steps) == 150
     assert not sqlite_server.client.logs("t", attempt=1).done

@@ -114,6 +114,18 @@ def test_several_steps_in_doubt_are_settled_one_by_one_and_each_only_once(bench)
         settle(bench, "t", "succeeded", "b", "2", attempt=1)
 
 
+def test_a_finish_with_no_start_is_refused_and_its_success_is_not_repeated(bench):
+    run = Run(bench, "t")
+    run.start("post", retry={"backoff": 0}), run.fail("post", kind="transient", effects="none")
+
+    for name, number in (("unknown", 1), ("post", 2)):
+        with pytest.raises(StaleAttempt):
+            run.finish(name, number=number)
+
+    assert statuses(bench.task("t")) == {"post": "retrying"}
+    assert run.start("post").status == "in_doubt"
+
+
 def test_a_late_result_settles_its_own_step_and_nothing_more(bench):
     run = Run(bench, "t")
     run.start("charge")
@@ -124,7 +136,7 @@ def test_a_late_result_settles_its_own_step_and_nothing_more(bench):
         with pytest.raises(StaleAttempt):
             call()
     with pytest.raises(StaleAttempt):
-        run.finish("note", policy={"idempotent": True})
+        run.finish("note")
 
     assert (bench.task("t").status, statuses(bench.task("t"))) == ("retrying", {"charge": "succeeded"})
 
@@ -213,9 +225,10 @@ def test_other_arguments_ask_a_person_and_other_work_gets_a_new_key(bench):
 def test_a_result_that_cannot_be_stored_is_a_doubt_and_no_failure(bench, monkeypatch):
     monkeypatch.setattr(steps, "MAX_SIZE", 10)
     run = Run(bench, "t")
+    run.start("harmless", idempotent=True)
 
     assert run.do("big", "x" * 20).status == "in_doubt"
-    assert run.finish("harmless", "x" * 20, policy={"idempotent": True}).status == "failed"
+    assert run.finish("harmless", "x" * 20).status == "failed"
 
 
 def test_limits_are_refused_before_anything_runs(bench, monkeypatch):

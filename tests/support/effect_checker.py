@@ -213,8 +213,6 @@ class Checker:
 
     def _follow_steps(self, name, work, kind, data):
         step = data.get("name")
-        if kind == "StepFinished" and work.restored and not work.tries[step]:
-            work.tries[step] += 1  # Its start was lost with the restore, and the try counts all the same.
         if kind == "Started":
             for entry in self.step_entries.pop((name, data["attempt_id"]), ()):
                 self._returned(work, entry) if entry.what != "wrote" else self._owns(work, entry)

@@ -4,7 +4,6 @@ import re
 
 from onward.api import replies
 from onward.domain.errors import Refusal
-from onward.domain.task.effects import step_key
 from onward.protocol.tasks import Step
 
 from . import mix
@@ -70,10 +69,7 @@ class Replay:
         """In parallel. Returns whether all have succeeded."""
         steps = {name: self.known.get(name) for name in names}
         todo = [name for name, step in steps.items() if not step or step.status not in ("succeeded", "failed")]
-        if policy.get("idempotent") and not any(steps.values()):
-            scope = self.given.step_scope
-            steps = {name: Step(name=name, status="running", key=step_key(scope, name), tries=1) for name in names}
-        elif todo:
+        if todo:
             started = yield from self._ask(*({"start": {"name": name, "policy": policy}} for name in todo))
             steps |= {each.name: each for each in started}
         if running := [each for each in steps.values() if each.status == "running"]:
@@ -82,7 +78,7 @@ class Replay:
             reports = [
                 self._work(step, policy) if it == "running" else it for step, it in zip(running, endings, strict=True)
             ]
-            about = [{"name": each.name, "number": each.tries, "policy": policy} for each in running]
+            about = [{"name": each.name, "number": each.tries} for each in running]
             finished = yield from self._ask(*({"finish": a | b} for a, b in zip(about, reports, strict=True)))
             steps |= {each.name: each for each in finished}
         if waits := [name for name, step in steps.items() if step.status not in ("succeeded", "failed")]:
