@@ -25,6 +25,7 @@ from .mcp_caller import McpCaller
 from .real_application import RealApplication
 from .real_tenants import RealTenants
 from .servers import ONWARD
+from .soak import sized
 from .sql import DatabaseError, sql
 from .waiting import until
 
@@ -289,7 +290,7 @@ class Chaos:
             else:
                 client.act(ids=[task_id], **order)
         # A restore can hold thousands of tasks, and nobody releases so many one by one.
-        if crowd := self._ids("held_by IS NOT NULL")[100:400]:
+        if crowd := self._ids("held_by IS NOT NULL")[sized(100, 300) :][:300]:
             client.act(ids=crowd, action="release")
 
     def _note_the_end(self):

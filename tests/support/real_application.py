@@ -71,7 +71,7 @@ class RealApplication:
             heard = {(each.json["data"]["id"], each.json["data"]["status"]) for each in list(self.receiver.received)}
             return wrong_messages(heard, set(self.chaos.sql(ENDED)), self.ended_before)
 
-        self._subscribe()  # That sends at once what a killed server had taken.
+        self._subscribe()  # That sends at once what waits for another try.
         with suppress(AssertionError):
             until(lambda: not wrong(), 120)
         return wrong()

@@ -47,6 +47,7 @@ class Receiver:
                 pass
 
         self._server = ThreadingHTTPServer((host, 0), Handler)
+        self._server.socket.listen(64)  # A webhook for tasks opens 16 connections at once.
         if tls:
             self._server.socket = tls.wrap_socket(self._server.socket, server_side=True)
         self.origin = f"{'https' if tls else 'http'}://{host}:{self._server.server_port}"
