@@ -51,6 +51,10 @@ DEPENDENCIES = View(
 )
 
 
+def exist(db: Connection) -> bool:
+    return db.row("SELECT 1 FROM onward_dependencies LIMIT 1") is not None
+
+
 def needing(db: Connection, task_id: str) -> list[str]:
     """Up to five unfinished tasks that depend on this one."""
     return db.column("SELECT task_id FROM onward_dependencies WHERE after_id = ? LIMIT 5", task_id)

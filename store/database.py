@@ -4,11 +4,12 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager
 from pathlib import Path
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar, Generic, Literal, TypeVar
 
 from ..domain.alerts.server_faults import WriteFault
 from ..domain.scopes import Scope
 
+E = TypeVar("E", bound=Exception)
 Row = tuple[Any, ...]
 Clock = Callable[[], int]
 """Returns microseconds since 1970. Only tests pass a clock; otherwise the time comes from the database."""
@@ -40,6 +41,20 @@ class Rejected(StoreError):
 
 class Duplicate(Rejected):
     pass
+
+
+class Translated(Generic[E]):
+    """Its block raises a driver's errors as ours. A generator would cost as much as a small statement."""
+
+    def __init__(self, theirs: type[E], ours: Callable[[E], StoreError]) -> None:
+        self._theirs, self._ours = theirs, ours
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if isinstance(error, self._theirs):
+            raise self._ours(error) from error
 
 
 class Connection(ABC):

@@ -1,6 +1,5 @@
 """SQLite: one file, in WAL mode, synced at every commit."""
 
-import json
 import sqlite3
 import threading
 import time
@@ -11,8 +10,22 @@ from functools import lru_cache
 from itertools import chain
 from pathlib import Path
 
+import msgspec
+
 from ..domain.alerts.server_faults import WriteFault
-from .database import BadDatabase, Clock, Connection, Database, DatabaseUnavailable, Duplicate, Reclaimed, Rejected, Row
+from .database import (
+    BadDatabase,
+    Clock,
+    Connection,
+    Database,
+    DatabaseUnavailable,
+    Duplicate,
+    Reclaimed,
+    Rejected,
+    Row,
+    StoreError,
+    Translated,
+)
 
 _BUSY_SECONDS = 10
 _CHECKPOINT_WAIT_MS = 100
@@ -45,11 +58,11 @@ class SqliteConnection(Connection):
         self._raw = raw
 
     def changed(self, sql: str, *parameters: object) -> int:
-        with _translated():
+        with _translated:
             return self._execute(sql, parameters).rowcount
 
     def _fetch(self, sql: str, parameters: Sequence[object]) -> list[Row]:
-        with _translated():
+        with _translated:
             return self._execute(sql, parameters).fetchall()
 
     def insert(self, table: str, columns: Iterable[str], rows: Sequence[Row], on_conflict: str = "") -> None:
@@ -57,7 +70,7 @@ class SqliteConnection(Connection):
         names = tuple(columns)
         for start in range(0, len(rows), _ROWS_AT_ONCE):
             some = rows[start : start + _ROWS_AT_ONCE]
-            with _translated():
+            with _translated:
                 self._raw.execute(_insertion(table, names, len(some), on_conflict), list(chain.from_iterable(some)))
 
     def script(self, sql: str) -> None:
@@ -77,7 +90,7 @@ class SqliteConnection(Connection):
         return (self.value("PRAGMA page_count") - free) * self.value("PRAGMA page_size")
 
     def _execute(self, sql: str, parameters: Sequence[object]) -> sqlite3.Cursor:
-        values = [json.dumps(each) if isinstance(each, list) else each for each in parameters]
+        values = [msgspec.json.encode(each).decode() if isinstance(each, list) else each for each in parameters]
         return self._raw.execute(_in_dialect(sql), values)
 
 
@@ -132,7 +145,7 @@ class Sqlite(Database):
         try:
             raw = self._idle.pop()
         except IndexError:
-            with _translated():
+            with _translated:
                 raw = self._connect()
                 raw.execute("PRAGMA query_only = ON")
         try:
@@ -141,7 +154,7 @@ class Sqlite(Database):
             self._idle.append(raw)
 
     def reclaim(self, patience: float, rewrite: bool = False) -> Reclaimed:
-        with _translated(), closing(self._connect()) as raw:
+        with _translated, closing(self._connect()) as raw:
             # When SQLite moves a row to another page, it can leave a copy behind that `secure_delete` never sees.
             (size,) = raw.execute("SELECT page_count * page_size FROM pragma_page_count, pragma_page_size").fetchone()
             if rewrite := rewrite or size <= _QUICK_TO_REWRITE:
@@ -165,11 +178,11 @@ class Sqlite(Database):
             self._writer.close()
 
     def _transaction(self, raw: sqlite3.Connection, begin: str) -> Generator[Connection]:
-        with _translated():
+        with _translated:
             raw.execute(begin)
         try:
             yield SqliteConnection(raw, self._clock())
-            with _translated():
+            with _translated:
                 raw.commit()
         finally:
             if raw.in_transaction:
@@ -197,14 +210,12 @@ def _in_dialect(sql: str) -> str:
     return sql.replace(" = ANY(?)", " IN (SELECT value FROM json_each(?))")
 
 
-@contextmanager
-def _translated() -> Generator[None]:
-    try:
-        yield
-    except sqlite3.Error as error:
-        code: int = getattr(error, "sqlite_errorcode", 0)
-        if code & 0xFF in _TRANSIENT:
-            raise DatabaseUnavailable(str(error), _TRANSIENT[code & 0xFF]) from error
-        unique = code in (sqlite3.SQLITE_CONSTRAINT_UNIQUE, sqlite3.SQLITE_CONSTRAINT_PRIMARYKEY)
-        kind = Duplicate if unique or "already recorded" in str(error) else Rejected
-        raise kind(str(error)) from error
+def _ours(error: sqlite3.Error) -> StoreError:
+    code: int = getattr(error, "sqlite_errorcode", 0)
+    if code & 0xFF in _TRANSIENT:
+        return DatabaseUnavailable(str(error), _TRANSIENT[code & 0xFF])
+    unique = code in (sqlite3.SQLITE_CONSTRAINT_UNIQUE, sqlite3.SQLITE_CONSTRAINT_PRIMARYKEY)
+    return (Duplicate if unique or "already recorded" in str(error) else Rejected)(str(error))
+
+
+_translated = Translated(sqlite3.Error, _ours)

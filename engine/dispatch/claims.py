@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import groupby
+from itertools import groupby, takewhile
 from operator import attrgetter
 
 from ...domain.dispatch.agents import after_claim
@@ -20,6 +20,7 @@ from ...store.log import PAGE_BYTES, fitting, weight
 from ...store.tables import agents, leases, traffic
 from ...store.times import maybe_micros
 from ..commands.presence import store_presence
+from ..writer.read_ahead import MOST_WANTED
 from ..writer.unit_of_work import EVENTS_IN_A_SLICE, Command, Unfinished, UnitOfWork, command
 from .lane_search import LaneSearch
 from .limits import LimitUsage
@@ -79,6 +80,8 @@ class Claim(Command[list[Task]]):
         """Returns whether it got all that there is to get. It stops early only after it has made some headway."""
         slowed = uow.pacing.slowed(self.offer.agent)
         resting = [kind for kind, each in slowed.items() if each.is_resting(uow.clock.time)]
+        if taken.refills and not slowed and self.limit <= MOST_WANTED and uow.views_work:
+            self._take_read_ahead(uow, taken)
         search, passed_over, fruitless = LaneSearch(uow, [self.offer], resting), set[str](), 0
         while (remaining := self.limit - len(taken.tasks)) > 0 and taken.size < PAGE_BYTES:
             uow.flush_for_dispatch()
@@ -112,6 +115,16 @@ class Claim(Command[list[Task]]):
             if (left_lane or (has_more and not fresh)) and uow.is_spent:  # In the second case it has parked groups.
                 return len(taken.tasks) == self.limit or taken.size >= PAGE_BYTES
         return True
+
+    def _take_read_ahead(self, uow: UnitOfWork, taken: _Taken) -> None:
+        """Only an agent that has just finished a task is likely to find a backlog."""
+        uow.flush_for_dispatch()
+        line = uow.read_ahead.next_in_line(uow.db, self.offer, uow.clock.now, max(self.limit - len(taken.tasks), 0))
+        line = list(takewhile(lambda each: not _is_slow_to_load(uow, each), line))
+        if (tried := line[: fitting(weight(each.size, each.version) for each in line)]) and taken.size < PAGE_BYTES:
+            left_lane, judged = self._claim(uow, LimitUsage(uow.db, uow.clock.now, uow.look_up), tried, taken, (), ())
+            if len(left_lane) < judged:
+                uow.read_ahead.give_up(uow.db, self.offer)
 
     def _claim(
         self,

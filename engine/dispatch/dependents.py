@@ -36,6 +36,8 @@ def _spread(uow: UnitOfWork) -> None:
         return
     news = sorted(each for task in tasks for each in _subjects(task))
     uow.flush_for_dispatch()
+    if not uow.read_ahead.has_dependencies(uow.db):
+        return
     edges = dependencies.dependents(uow.db, news, _AT_ONCE + 1)
     told = _tell(uow, edges[:_AT_ONCE])
     if told < len(edges):

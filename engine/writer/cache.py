@@ -15,6 +15,7 @@ from ...store import log
 from ...store.database import Connection
 from ...store.integrity import Damage
 from ...store.streams import Found
+from .read_ahead import ReadAhead
 
 _MAX_BYTES = 48 * 1024 * 1024
 _WORKFLOW_BYTES = 256 * 1024 * 1024
@@ -49,6 +50,8 @@ class AggregateCache:
         """For `Traffic`: when this writer last stored each throttled fact."""
         self.streaks = LRUCache[str, Streaks](maxsize=10_000)
         """For `Pacing`, by agent. Another server's change shows here when the agent's presence is next stored."""
+        self.read_ahead: ReadAhead | None = None
+        """A transaction takes it, and puts it back only if it commits."""
 
     def _forget_aggregates(self) -> None:
         self._held: LRUCache[str, Aggregate | None] = LRUCache(_MAX_BYTES, _weight)
@@ -69,6 +72,8 @@ class AggregateCache:
     def catch_up(self, db: Connection, head: log.Head) -> None:
         """Forget what other writers have changed. Call it with the lock held."""
         changed = log.changed_since(db, self._position, self._digest, head)
+        if changed is None or changed:
+            self.read_ahead = None
         if changed is None:
             self._forget_aggregates()
             self.dependencies = LRUCache[str, Dependency | None](self.dependencies.maxsize)

@@ -113,6 +113,7 @@ class Committer:
             results = _decide(uow, commands)
             uow.settle()
         self._cache.keep(uow.loaded, uow.head)
+        self._cache.read_ahead = uow.read_ahead
         uow.traffic.committed()
         uow.pacing.committed()
         self.position = uow.head.position

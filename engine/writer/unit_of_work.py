@@ -25,11 +25,13 @@ from ...store.integrity import Damage
 from ...store.streams import Found
 from ...store.tables import clock_changes, marks
 from ...store.tables.marks import Fault
+from ...store.times import SECOND
 from ..application import Dispatcher
 from ..repository import Shown, as_dependency, as_task, no_such_task, usable_queue
 from ..settings import Settings
 from .cache import AggregateCache
 from .pacing import Pacing
+from .read_ahead import ReadAhead
 from .services import Clock, Ids, Leases, Traffic
 
 logger = logging.getLogger("onward.engine")
@@ -79,6 +81,9 @@ class UnitOfWork:
         self.leases = Leases(self.clock)
         self.traffic = Traffic(self.clock, settings.tick, cache.last_stored)
         self.pacing = Pacing(db, self.clock, settings.lease, cache.streaks)
+        earlier, cache.read_ahead = cache.read_ahead, None
+        is_fresh = earlier and 0 <= self.clock.now - earlier.since < settings.tick * SECOND
+        self.read_ahead = earlier if earlier and is_fresh else ReadAhead(self.clock.now)
         self.loaded: dict[str, Found | None] = {}
         self.changed = False
         self.news: list[str] = []
@@ -155,6 +160,8 @@ class UnitOfWork:
             else:
                 self.loaded[stream] = None
                 missing.append(stream)
+        if not missing:
+            return
         earlier = [self._cache.outdated.pop(each) for each in missing if each in self._cache.outdated]
         self.loaded.update(streams.load(self.db, missing, earlier=earlier))
         # An earlier state still holds the content that a purge has erased since.
@@ -281,6 +288,7 @@ class UnitOfWork:
 
     def _follow(self, before: Task | None, after: Task, event: Event) -> None:
         self.leases.follow(after, event)
+        self.read_ahead.follow(before, after)
         if before and isinstance(event, Finished):
             self.pacing.follow(before, event)
         if after.status in WAITING or (before and before.status in WAITING):
@@ -411,6 +419,7 @@ class Call(Command[T_co]):
     name: str
 
     def run(self, uow: UnitOfWork) -> T_co:
+        uow.read_ahead.forget()  # It may mend the views.
         return self.work(uow)
 
 

@@ -1,19 +1,20 @@
 """One transaction on PostgreSQL, and its errors in our terms."""
 
 import re
-from collections.abc import Generator, Iterable, MutableMapping, Sequence
-from contextlib import ExitStack, contextmanager, suppress
-from functools import cached_property, lru_cache
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from functools import lru_cache
 from typing import cast
 
 import msgspec
 import psycopg
-from cachetools import FIFOCache
 
 from ...domain.alerts.server_faults import WriteFault
-from ..database import Connection, DatabaseUnavailable, Duplicate, Rejected, Row
+from ..database import Connection, DatabaseUnavailable, Duplicate, Rejected, Row, StoreError, Translated
+from .pipeline import Pipeline
 
 _CONTROL = re.compile(rb"\\(?:u00..|[bfnrt])")
+_ENCODER = msgspec.json.Encoder()
 _FAULTS: dict[str | None, WriteFault] = {
     psycopg.errors.DiskFull.sqlstate: WriteFault.DISK_FULL,
     psycopg.errors.IoError.sqlstate: WriteFault.DISK_ERROR,
@@ -23,9 +24,8 @@ _FAULTS: dict[str | None, WriteFault] = {
 
 
 class Session(psycopg.Connection[Row]):
-    @cached_property
-    def cursors(self) -> MutableMapping[bytes, psycopg.Cursor[Row]]:
-        return FIFOCache[bytes, psycopg.Cursor[Row]](100)
+    own_pipeline: Pipeline | None = None
+    """It remembers what the session has prepared."""
 
 
 class PostgresConnection(Connection):
@@ -34,20 +34,18 @@ class PostgresConnection(Connection):
     dialect = "postgres"
     types = {"key": 'TEXT COLLATE "C"', "int": "BIGINT", "bytes": "BYTEA", "greatest": "GREATEST"}
 
-    def __init__(self, raw: Session) -> None:
+    def __init__(self, raw: Session, pipeline: Pipeline | None) -> None:
         super().__init__(now=0)
-        self._raw = raw
-        self._pipeline: psycopg.Pipeline | None = None
-        self._open = ExitStack()
+        self._raw, self._pipeline = raw, pipeline
         self._committed = False
 
-    def begin(self, statements: Sequence[str], pipelined: bool) -> str:
+    def begin(self, statements: Sequence[str]) -> str:
         """The last of them selects a word, which is returned, and the time. It may select the log's head after them."""
-        with translated():
-            if pipelined:
-                self._pipeline = self._open.enter_context(self._raw.pipeline())
+        with translated:
+            if self._pipeline:
+                self._pipeline.enter()
                 for sql in statements[:-1]:
-                    self.run(sql)
+                    self._pipeline.send(sql, [])
                 found = self.row(statements[-1])
             else:
                 found = self._raw.execute("; ".join(statements).encode()).set_result(-1).fetchone()
@@ -57,31 +55,34 @@ class PostgresConnection(Connection):
         return found[0]
 
     def run(self, sql: str, *parameters: object) -> None:
-        self._execute(sql, parameters, wait=False)
+        with translated:
+            self._send(sql, parameters)
 
     def changed(self, sql: str, *parameters: object) -> int:
-        return self._execute(sql, parameters).rowcount
+        with translated:
+            sent = self._send(sql, parameters)
+            return (sent.answer().command_tuples or 0) if isinstance(sent, Pipeline) else sent.rowcount
 
     def _fetch(self, sql: str, parameters: Sequence[object]) -> list[Row]:
-        with translated():
-            return self._execute(sql, parameters).fetchall()
+        with translated:
+            sent = self._send(sql, parameters)
+            return sent.rows(sent.answer()) if isinstance(sent, Pipeline) else sent.fetchall()
 
     def insert(self, table: str, columns: Iterable[str], rows: Sequence[Row], on_conflict: str = "") -> None:
         """Each column goes as one array, so that one prepared statement inserts any number of rows."""
         if not rows:
             return
-        arrays = dict(zip(columns, map(list[object], zip(*rows, strict=True)), strict=True))
-        sources = [
-            "decode(unnest(?::text[]), 'base64')"
-            if type(next(filter(None, values), None)) is bytes
-            else f"unnest(coalesce(?, ARRAY[(NULL::{table}).{column}]))"  # The coalesce gives it the column's type.
-            for column, values in arrays.items()
-        ]
-        sql = f"INSERT INTO {table} ({', '.join(arrays)}) SELECT {', '.join(sources)} {on_conflict}"
-        self.run(sql, *arrays.values())
+        by_column = list(map(list[object], zip(*rows, strict=True)))
+        binary = tuple([type(next(filter(None, values), None)) is bytes for values in by_column])
+        with translated:
+            self._send(_insertion(table, tuple(columns), binary, on_conflict), _arrays(by_column))
+            if self._pipeline:
+                self._pipeline.flush()  # PostgreSQL stores these rows while the next are made.
 
     def script(self, sql: str) -> None:
-        with translated():
+        if self._pipeline:
+            raise Rejected("a pipeline takes one statement at a time")
+        with translated:
             self._raw.execute(self.with_types(sql).encode())
 
     def tables(self) -> set[str]:
@@ -101,7 +102,10 @@ class PostgresConnection(Connection):
 
         self._raw.add_notice_handler(note)
         try:
-            answer = self._execute("COMMIT", ()).statusmessage
+            with translated:
+                sent = self._send("COMMIT", ())
+                is_pipeline = isinstance(sent, Pipeline)
+                answer = (sent.answer().command_status or b"").decode() if is_pipeline else sent.statusmessage
         finally:
             self._raw.remove_notice_handler(note)
         if answer != "COMMIT":  # After an error that the caller swallowed, COMMIT succeeds and keeps nothing.
@@ -115,34 +119,36 @@ class PostgresConnection(Connection):
         if self._pipeline and not self._committed:
             self._raw.close()  # Left half way, so nobody knows what it has prepared.
         with suppress(psycopg.Error):
-            self._open.close()
-            self._raw.rollback()
+            self._pipeline.exit() if self._pipeline else self._raw.rollback()
 
-    def _cursor_for(self, query: bytes) -> psycopg.Cursor[Row]:
-        """A cursor that runs its last statement again keeps its adapters, which cost more than the rest of a call."""
-        if (cursor := self._raw.cursors.get(query)) is None:
-            cursor = self._raw.cursors[query] = self._raw.cursor()
-        return cursor
-
-    def _execute(self, sql: str, parameters: Sequence[object], wait: bool = True) -> psycopg.Cursor[Row]:
-        given = [_array(cast("list[object]", each)) if isinstance(each, list) else each for each in parameters]
-        with translated():
-            query = _in_dialect(sql)
-            cursor = (self._cursor_for(query) if self._pipeline else self._raw.cursor()).execute(query, given)
-            if wait and self._pipeline:
-                self._pipeline.sync()
-                if cursor.statusmessage is None:
-                    raise DatabaseUnavailable("the database gave no answer")
-        return cursor
+    def _send(self, sql: str, parameters: Sequence[object]) -> Pipeline | psycopg.Cursor[Row]:
+        """Returns what has its answer."""
+        given = [_arrays([cast("list[object]", each)])[0] if isinstance(each, list) else each for each in parameters]
+        if not self._pipeline:
+            return self._raw.execute(_in_dialect(sql), given)
+        self._pipeline.send(sql, given)
+        return self._pipeline
 
 
-def _array(values: list[object]) -> str:
-    """PostgreSQL's text for an array, with bytes in base64. psycopg would adapt each item in Python."""
+@lru_cache(maxsize=512)
+def _insertion(table: str, columns: tuple[str, ...], binary: tuple[bool, ...], on_conflict: str) -> str:
+    sources = [
+        "decode(unnest(?::text[]), 'base64')"
+        if is_binary
+        else f"unnest(coalesce(?, ARRAY[(NULL::{table}).{column}]))"  # The coalesce gives it the column's type.
+        for column, is_binary in zip(columns, binary, strict=True)
+    ]
+    return f"INSERT INTO {table} ({', '.join(columns)}) SELECT {', '.join(sources)} {on_conflict}"
+
+
+def _arrays(columns: Sequence[Sequence[object]]) -> list[str]:
+    """PostgreSQL's text for each array, with bytes in base64. psycopg would adapt each item in Python."""
     # It is JSON's, but for its braces and for control characters, which stand for themselves.
-    items = msgspec.json.encode(values)[1:-1]
-    if _CONTROL.search(items):
-        items = _CONTROL.sub(_unescaped, items.replace(b"\\\\", b"\xff")).replace(b"\xff", b"\\\\")
-    return f"{{{items.decode()}}}"
+    lines = _ENCODER.encode_lines(columns)
+    arrays = lines.split(b"\n")[:-1]
+    if _CONTROL.search(lines):
+        arrays = [_CONTROL.sub(_unescaped, each.replace(b"\\\\", b"\xff")).replace(b"\xff", b"\\\\") for each in arrays]
+    return [f"{{{each[1:-1].decode()}}}" for each in arrays]
 
 
 def _unescaped(escape: re.Match[bytes]) -> bytes:
@@ -154,21 +160,20 @@ def _in_dialect(sql: str) -> bytes:
     return sql.replace("%", "%%").replace("?", "%s").encode()
 
 
-@contextmanager
-def translated() -> Generator[None]:
-    try:
-        yield
-    except psycopg.errors.UniqueViolation as error:
-        raise Duplicate(first_line(error)) from error
-    except (psycopg.errors.ProgramLimitExceeded, psycopg.errors.PipelineAborted) as error:
-        raise Rejected(first_line(error)) from error
-    except (psycopg.OperationalError, psycopg.InterfaceError, psycopg.errors.ReadOnlySqlTransaction) as error:
-        raise DatabaseUnavailable(first_line(error), _FAULTS.get(error.sqlstate, WriteFault.UNREACHABLE)) from error
-    except psycopg.Error as error:
-        # With no code it is libpq's own word that the connection is lost, and a commit may have landed.
-        if type(error) is psycopg.DatabaseError and not error.sqlstate:
-            raise DatabaseUnavailable(first_line(error)) from error
-        raise Rejected(first_line(error)) from error
+def _ours(error: psycopg.Error) -> StoreError:
+    if isinstance(error, psycopg.errors.UniqueViolation):
+        return Duplicate(first_line(error))
+    if isinstance(error, psycopg.errors.ProgramLimitExceeded):
+        return Rejected(first_line(error))
+    if isinstance(error, psycopg.OperationalError | psycopg.InterfaceError | psycopg.errors.ReadOnlySqlTransaction):
+        return DatabaseUnavailable(first_line(error), _FAULTS.get(error.sqlstate, WriteFault.UNREACHABLE))
+    # With no code it is libpq's own word that the connection is lost, and a commit may have landed.
+    if type(error) is psycopg.DatabaseError and not error.sqlstate:
+        return DatabaseUnavailable(first_line(error))
+    return Rejected(first_line(error))
+
+
+translated = Translated(psycopg.Error, _ours)
 
 
 def first_line(error: Exception) -> str:

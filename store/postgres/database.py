@@ -13,6 +13,7 @@ from . import lock
 from .connection import PostgresConnection, Session, translated
 from .location import locate
 from .notifier import Notifier
+from .pipeline import Pipeline
 
 Raw = Session
 
@@ -114,13 +115,14 @@ class Postgres(Database):
     def _begin(
         self, pool: ConnectionPool[Raw], begin: Sequence[str], pipelined: bool, retry: bool = True
     ) -> tuple[Raw, PostgresConnection, str]:
-        with translated():
+        with translated:
             raw = pool.getconn()
-        # Behind a pooler a session is not ours to keep, so nothing is prepared in it.
-        raw.prepare_threshold = 0 if pipelined and not self._behind_pooler else None
-        db, seen = PostgresConnection(raw), self._position
+        if pipelined and not raw.own_pipeline:
+            # Behind a pooler a session is not ours to keep, so nothing is prepared in it.
+            raw.own_pipeline = Pipeline(raw, prepare=not self._behind_pooler)
+        db, seen = PostgresConnection(raw, raw.own_pipeline if pipelined else None), self._position
         try:
-            role = db.begin(begin, pipelined)
+            role = db.begin(begin)
             # A standby would not object to a write that finds its work done.
             if role == "standby" and (self._primary_only or pool is self._writers):
                 raise DatabaseUnavailable("the connection leads to a standby", WriteFault.READ_ONLY)

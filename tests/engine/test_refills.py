@@ -1,18 +1,7 @@
 import pytest
 
-from onward.domain.task import actions, attempts
-from onward.engine.commands.attempts import Finish
-from onward.engine.dispatch.claims import Claim, Refill
-from support.workbench import ADMIN, offer
-
-
-def exchange(*finished, limit=1, agent="worker"):
-    ids = [task.attempts[-1].attempt_id for task in finished]
-    reports = [
-        Finish(task.id, each, ADMIN, attempts.Finish(each, "succeeded"))
-        for task, each in zip(finished, ids, strict=True)
-    ]
-    return [*reports, Refill(agent, ids, Claim(offer(agent), limit, "admin") if limit else None)]
+from onward.domain.task import actions
+from support.workbench import exchange
 
 
 def given(bench, commands):

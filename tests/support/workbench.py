@@ -21,7 +21,7 @@ from onward.engine.commands import attempts
 from onward.engine.commands.attempts import Heartbeat
 from onward.engine.commands.settings import Configure
 from onward.engine.commands.tasks import Operate, Resubmit, Submit
-from onward.engine.dispatch.claims import Claim
+from onward.engine.dispatch.claims import Claim, Refill
 from onward.engine.maintenance import endings, scrubber
 from onward.engine.maintenance.deliveries import settle_deliveries, take_deliveries
 from onward.engine.maintenance.jobs import reap_leases
@@ -52,6 +52,15 @@ class FakeClock:
 
 def offer(agent="worker", **sets):
     return Offer(agent, **{name: frozenset(values) for name, values in sets.items()})
+
+
+def exchange(*finished, limit=1, agent="worker"):
+    ids = [task.attempts[-1].attempt_id for task in finished]
+    reports = [
+        attempts.Finish(task.id, each, ADMIN, Finish(each, "succeeded"))
+        for task, each in zip(finished, ids, strict=True)
+    ]
+    return [*reports, Refill(agent, ids, Claim(offer(agent), limit, "admin") if limit else None)]
 
 
 def send_messages(bench, webhook, answer):
