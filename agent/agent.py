@@ -179,7 +179,7 @@ class Agent:
     def run(self) -> None:
         """Work until Ctrl-C or SIGTERM. Exit with status 2 if the server refuses the agent."""
 
-        run_in_terminal(self.worker())
+        run_in_terminal(self.worker(), runs_handlers=True)
 
     async def serve(self) -> None:
         """Work in the running event loop. Cancel once to let running tasks finish, and twice to end them."""

@@ -17,13 +17,18 @@ from ..domain.text import inert
 from .worker import Worker
 
 if sys.platform == "win32":
+    _fast_loop = None
     _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGBREAK)
 else:
+    from uvloop import new_event_loop as _fast_loop
+
     _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 
 
-def run_in_terminal(opening: AbstractAsyncContextManager[Worker]) -> None:
-    """Work until Ctrl-C or SIGTERM. Exit with status 2 if the agent cannot start, or the server refuses it."""
+def run_in_terminal(opening: AbstractAsyncContextManager[Worker], *, runs_handlers: bool = False) -> None:
+    """Work until Ctrl-C or SIGTERM. Exit with status 2 if the agent cannot start, or the server refuses it.
+
+    Users' handlers get the standard event loop. Without them the agent takes a faster one."""
 
     async def work() -> None:
         async with opening as worker:
@@ -35,7 +40,8 @@ def run_in_terminal(opening: AbstractAsyncContextManager[Worker]) -> None:
         log_to_terminal(quiet=not sys.stdout.isatty())
     gc.freeze()  # Keeps imported modules out of later collections.
     try:
-        asyncio.run(work())
+        with asyncio.Runner(loop_factory=None if runs_handlers else _fast_loop) as runner:
+            runner.run(work())
     except OnwardError as error:
         _ERRORS.write(inert(f"error: {error}") + "\n")
         raise SystemExit(2) from None

@@ -91,7 +91,7 @@ class JsonRoute(APIRoute):
         plain = [name for name, each in taken.items() if name != "body" and not _is_injected(each.annotation)]
 
         async def checked(request: Request) -> Response:
-            if request.scope["query_string"] and "query" not in taken:
+            if "query" not in taken:
                 check_query(request, [name for name in plain if name not in request.path_params])
             if "body" in taken:
                 request = _JsonRequest(request, await read_body(request, self.body_limit), self.opaque)
@@ -106,7 +106,7 @@ def _is_injected(kind: object) -> bool:
 
 def check_query(request: Request, known: list[str]) -> None:
     """FastAPI ignores what a route does not name, so a `?preview=true` would write."""
-    for name in request.query_params:
+    for name in request.query_params if request.scope["query_string"] else ():
         if name not in known:
             hint = f"this call takes {'only ' + ', '.join(known) if known else 'none'}"
             raise Invalid(storable(name[: limits.MAX_NAME]), f"unknown query parameter; {hint}")

@@ -134,10 +134,13 @@ class Connection:
 
     def reply(self, call: Call[R], response: httpx.Response) -> R:
         self.check(response)
+        return self.parsed(call, response.status_code, response.content)
+
+    def parsed(self, call: Call[R], status: int, body: bytes) -> R:
         try:
-            return call.reply.model_validate(wire.decode(response.text))
+            return call.reply.model_validate(wire.decode(body.decode()))
         except ValueError:
-            raise self._not_onward(response) from None
+            raise self._not_onward(status) from None
 
     def check(self, response: httpx.Response) -> None:
         if response.is_success:
@@ -146,7 +149,7 @@ class Connection:
             problem = Problem.model_validate_json(response.content)
         except ValueError:
             if response.status_code != 413:
-                raise self._not_onward(response) from None
+                raise self._not_onward(response.status_code) from None
             detail = f"A proxy before {self.url} refused the request as too large. Raise its limit on bodies."
             problem = Problem(title="Too large", status=413, code="too_large", detail=detail)
         if problem.status < 500 and problem.status != 408:
@@ -177,11 +180,10 @@ class Connection:
         except OSError:
             return ""
 
-    def _not_onward(self, response: httpx.Response) -> Unavailable:
+    def _not_onward(self, status: int) -> Unavailable:
         return Unavailable(
-            f"{self.url} answered {response.status_code}, but not as Onward does. "
-            "Check the URL, and any proxy in between.",
-            may_pass=response.status_code >= 500 or response.status_code in (408, 429),
+            f"{self.url} answered {status}, but not as Onward does. Check the URL, and any proxy in between.",
+            may_pass=status >= 500 or status in (408, 429),
         )
 
 
@@ -211,20 +213,16 @@ class operation(Generic[P, R]):
     """Decorates a method that returns a `Call`. On a client, calling the method sends it."""
 
     def __init__(self, describe: Callable[Concatenate[Any, P], Call[R]]) -> None:
-        self._describe = describe
+        @wraps(describe)
+        def send(client: "Client | AsyncClient", /, *args: Any, **kwargs: Any) -> Any:
+            with refusing_invalid():
+                return client.send(describe(client, *args, **kwargs))
+
+        self._describe, self._send = describe, send
 
     @overload
     def __get__(self, client: "Client", owner: type) -> Callable[P, R]: ...
     @overload
     def __get__(self, client: "AsyncClient", owner: type) -> Callable[P, Coroutine[Any, Any, R]]: ...
     def __get__(self, client: "Client | AsyncClient | None", owner: type) -> Callable[..., Any]:
-        if client is None:
-            return self._describe
-        describe = MethodType(self._describe, client)
-
-        @wraps(describe)
-        def send(*args: Any, **kwargs: Any) -> Any:
-            with refusing_invalid():
-                return client.send(describe(*args, **kwargs))
-
-        return send
+        return self._describe if client is None else MethodType(self._send, client)

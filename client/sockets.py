@@ -35,15 +35,17 @@ class SocketClient(AsyncClient):
         try:
             async with asyncio.timeout(self.connection.timeout + call.wait):
                 await socket.send(message)
-                status, _, body = (await socket.recv(decode=False)).partition(b"\n")
-            response = httpx.Response(int(status), content=body)
+                line, _, body = (await socket.recv(decode=False)).partition(b"\n")
+            status = int(line)
         except BaseException as error:
             socket.transport.abort()  # This also tells the server that a claim no longer waits.
             if isinstance(error, WebSocketException | OSError | ValueError):
                 raise Unavailable(f"No answer from {self.connection.url} ({type(error).__name__}).") from error
             raise
         self._idle.append((time.monotonic(), socket))
-        return self.connection.reply(call, response)
+        if status != 200:
+            self.connection.check(httpx.Response(status, content=body))
+        return self.connection.parsed(call, status, body)
 
     async def close(self) -> None:
         while self._idle:

@@ -4,6 +4,7 @@ import json
 import re
 import shlex
 from collections.abc import Collection, Iterable, Iterator, Mapping
+from functools import lru_cache
 from urllib.parse import quote, quote_plus, unquote
 
 from .json_text import STRING_PATTERN
@@ -28,6 +29,7 @@ def names_a_secret(name: str) -> bool:
     return name != "ONWARD_TASK_KEY" and bool(_SECRET_NAME.search(name)) and not _ABOUT_A_SECRET.search(name)
 
 
+@lru_cache(maxsize=4096)
 def is_onwards_secret(name: str) -> bool:
     """No script or handler inherits such a variable."""
     return name.upper() in _ONWARD_SECRETS or (name.upper().startswith("ONWARD_") and names_a_secret(name))

@@ -6,7 +6,9 @@ import sys
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from typing import Any
 
+_SETS_A_VARIABLE = ("os.putenv", "os.unsetenv")
 _SIGNALS = sorted(signal.valid_signals() & set(signal.Signals))
 
 
@@ -14,7 +16,9 @@ class ProcessState:
     """A worker's, as the module's import left it."""
 
     def __init__(self) -> None:
-        self._first = _state()
+        self._first, self._environment = _state(), _environment()
+        self._variable_was_set = False
+        sys.addaudithook(self._audit)  # Reading the whole environment takes longer than a small task does.
         self._changed: str | None = None
         self._looked_at = 0.0
 
@@ -23,7 +27,13 @@ class ProcessState:
         if self._changed is None and (now := time.monotonic()) - self._looked_at >= max_age:
             self._changed = next((name for name, value in _state().items() if value != self._first[name]), None)
             self._looked_at = now
+            if self._variable_was_set and _environment() != self._environment:
+                self._changed = self._changed or "environment"
         return self._changed
+
+    def _audit(self, event: str, arguments: tuple[Any, ...]) -> None:
+        if event in _SETS_A_VARIABLE and not os.fsdecode(arguments[0]).startswith("ONWARD_"):
+            self._variable_was_set = True
 
 
 def watch_folder() -> Callable[[], str | None]:
@@ -35,11 +45,15 @@ def watch_folder() -> Callable[[], str | None]:
 def _state() -> dict[str, object]:
     return {
         "working folder": _file("."),
-        "environment": {name: value for name, value in os.environ.items() if not name.startswith("ONWARD_")},
+        "environment": id(os.environ),
         "standard streams": (sys.stdin, sys.stdout, sys.stderr, _file(0), _file(1), _file(2)),
         "signal handlers": [signal.getsignal(each) for each in _SIGNALS],
         "alarm": sys.platform != "win32" and signal.getitimer(signal.ITIMER_REAL)[0] > 0,
     }
+
+
+def _environment() -> dict[str, str]:
+    return {name: value for name, value in os.environ.items() if not name.startswith("ONWARD_")}
 
 
 def _file(which: str | int) -> tuple[int, int] | None:

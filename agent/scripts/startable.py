@@ -11,6 +11,7 @@ import shutil
 import subprocess
 import sys
 from contextlib import suppress
+from functools import lru_cache
 
 # After any of these the shell may go on, or may have done something, although the first program is missing.
 _GOES_ON = re.compile(r"[;|\n`(]|(?<![&>])&(?!&)")
@@ -47,6 +48,7 @@ def unsafe_for_cmd(*ids: str) -> str | None:
     return None
 
 
+@lru_cache
 def _first_program(command: str) -> str | None:
     if _GOES_ON.search(command.strip()):
         return None
