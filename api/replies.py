@@ -40,11 +40,11 @@ def task(shown: Shown) -> dict[str, Any]:
         "id": of.id,
         "key": of.key,
         "status": of.status,
-        "message": shown.waits_for.message if shown.waits_for else _message(shown),
+        "message": shown.waits_for.message if shown.waits_for else own_message(of),
         "reason": shown.waits_for and shown.waits_for.code,
         "held": of.hold is not None and of.status not in FINAL,
         "purged": of.purged,
-        "archived": shown.archived is not None,
+        "archived": shown.archived,
         "imported_from": of.submitted.source if isinstance(of.submitted, Imported) else None,
         "version": of.version,
         **spec_values(plan),
@@ -109,12 +109,6 @@ def step(of: domain.Task, step: Step, now: datetime | None = None) -> dict[str, 
         fields["due_in"] = max((step.due_at - now).total_seconds(), 0)
     result = RawJson(step.result or NULL)
     return {"name": step.name, "type": step.type, "status": step.shown_status, "result": result, **fields}
-
-
-def _message(shown: Shown) -> str:
-    if shown.archived == "unread":
-        return f"It ended as {shown.task.status}. It is archived, and its content is not in this reply."
-    return own_message(shown.task)
 
 
 def _policy(policy: Policy) -> dict[str, Any]:

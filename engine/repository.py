@@ -1,7 +1,7 @@
 """Typed access to aggregates, for queries and commands alike."""
 
 from collections.abc import Sequence
-from typing import Literal, TypeVar
+from typing import TypeVar
 
 from msgspec import Struct
 
@@ -28,8 +28,8 @@ class Shown(Struct, frozen=True):
     rules: QueueSettings
     progress: str | None = None
     waits_for: Reason | None = None
-    archived: Literal["read", "unread"] | None = None
-    """If it is unread, `task` is only an outline."""
+    archived: bool = False
+    """If so, a command has only an outline of the task. A query reads all of it from the archive."""
 
 
 class Affected(Struct, frozen=True):

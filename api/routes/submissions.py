@@ -1,7 +1,6 @@
 """Making tasks."""
 
 import asyncio
-from contextlib import suppress
 from typing import Any
 
 from fastapi import APIRouter, Response
@@ -21,7 +20,7 @@ from ..auth import Operator, Submitter
 from ..bodies import reply
 from ..bulk import Result, checked
 from ..direct import DirectBulkRoute, DirectRoute
-from ..problems import refused_item
+from ..problems import HttpProblem, refused_item
 
 router = APIRouter(route_class=DirectRoute, tags=["Submitting"])
 bulk_router = APIRouter(route_class=DirectBulkRoute, tags=["Submitting"])
@@ -35,9 +34,12 @@ async def submit(body: Submission, context: Submitter) -> Response:
     submitted = await context.engine.run(submit_as(context.caller, body.id, spec_fields(body)))
     shown, engine = submitted.shown, context.engine
     if shown.archived:
-        with suppress(Gone, TimeoutError):
-            reading = engine.read_about(shown.task.id, show_task, engine.settings, shown.task.id)
+        reading = engine.read_about(shown.task.id, show_task, engine.settings, shown.task.id)
+        try:
             shown = await asyncio.wait_for(reading, _ARCHIVE_SECONDS)
+        except (Gone, TimeoutError):  # A reply with no content would pass for a task with no result.
+            detail = f"Task {shown.task.id} exists, and ended as {shown.task.status}. Its archive cannot be read now."
+            raise HttpProblem(503, "archive_unavailable", f"{detail} It will not run again. Try later.") from None
     return reply(replies.task(shown), 201 if submitted.is_new else 200)
 
 

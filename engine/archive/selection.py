@@ -95,7 +95,7 @@ def _tasks(
         if (cutoff := cutoffs.of(task.spec.queue)) and ended_before(task, cutoff) and _is_linked(rows[task.stream])
     ]
     kept = needed(db, tasks) | set(leases.tasks_with_one(db, [task.id for task in tasks]))
-    following = [(each.position, each.name) for each in webhooks.every(db) if each.tasks and not each.disabled_reason]
+    following = [(each.position, each.name) for each in webhooks.every(db) if each.tasks]
     told_to, webhook = min(following, default=(2**62, None))
     untold = {task.id for task in tasks if rows[task.stream][-1][0] > told_to}
     tasks = not_needed(

@@ -60,7 +60,7 @@ class Submit(Command[Affected]):
             submission.submit(existing, task_id, self.asked, rules, uow.clock.stamp(self.actor), uow.dependencies)
         )
         if isinstance(existing, ArchivedTask):
-            return Affected(Shown(existing.outline(), rules, archived="unread"))
+            return Affected(Shown(existing.outline(), rules, archived=True))
         return Affected(Shown(uow.task(task_id), rules) if existing is None else uow.shown(task_id), existing is None)
 
     def _queue_stream(self) -> str:

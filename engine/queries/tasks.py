@@ -122,7 +122,7 @@ def _shown(snapshot: DispatchSnapshot, tasks: Sequence[Task]) -> list[Shown]:
             snapshot.usage.rules(task.spec.queue),
             task.last_attempt and progress.get(task.last_attempt.attempt_id),
             snapshot.decisive(task),
-            "read" if snapshot.db.is_unpacked else None,
+            snapshot.db.is_unpacked,
         )
         for task in tasks
     ]

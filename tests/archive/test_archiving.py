@@ -194,9 +194,12 @@ def test_a_child_finds_its_parent_through_an_archived_resubmission(bench, folder
 
 
 def test_a_task_waits_until_its_webhook_has_heard_of_it(bench, folder):
-    bench.run(set_webhook("app", "http://127.0.0.1:9/", "standard", None, (), "ann", TaskSelection()))
-    done(bench, "a")
+    webhook = set_webhook("app", "http://127.0.0.1:9/", "standard", None, (), "ann", TaskSelection())
+    bench.run(webhook), done(bench, "a")
     assert "Webhook app" in next(bench.archiving(folder)).obstacle and live(bench) == ["a"]
+    sql(bench.url, "UPDATE onward_webhooks SET disabled_reason = 'it answered 410'")
+    assert "Webhook app" in next(bench.archiving(folder)).obstacle and live(bench) == ["a"]
+    bench.run(webhook)
     bench.run(endings.queue_news(bench.read(endings.news)[0]))
     assert bench.archive(folder) == 1
 

@@ -72,9 +72,10 @@ def test_an_archive_that_is_out_of_reach_stops_no_task_and_raises_an_alert(start
         shown.returncode == 1
         and f"ended as succeeded, and is archived, but cannot be read now. It is in {folder}" in shown.stderr
     )
-    repeat = server.client.submit("job", "secret of a", id="a")
-    assert (repeat.status, repeat.archived, repeat.purged) == ("succeeded", True, True)
-    assert server.onward("submit", "job", "--id", "a", "--payload", '"secret of a"', "--wait").returncode == 1
+    task = {"id": "a", "kind": "job", "payload": "secret of a"}
+    repeat = server.http.post("/v1/tasks", json=task)
+    assert repeat.status_code == 503 and "exists, and ended as succeeded" in repeat.json()["detail"]
+    assert [each.status for each in server.client.submit_many([task])] == [200]
     away.rename(folder)
     until_archived(server, "b"), until(lambda: not server.client.alerts().items)
 
