@@ -16,6 +16,7 @@ from django.db import close_old_connections, reset_queries
 from django.utils.module_loading import import_string
 
 from ..agent import Agent, Context
+from ..agent.handlers.function import returns_only_none
 from ..client import Client
 from ..protocol import limits
 from .backend import Backend
@@ -45,7 +46,9 @@ def agent_for(backend: Backend) -> Agent:
     for kind, task in tasks.items():
         policy = dict(settings.policies.get(kind, {}))
         if read_back := policy.get("verify"):
-            policy["verify"] = partial(_read_back, import_string(read_back))
+            if returns_only_none(function := import_string(read_back)):  # The wrapper would hide that from the agent.
+                raise ImproperlyConfigured(f"The read-back {read_back} never returns a value. Return the evidence.")
+            policy["verify"] = partial(_read_back, function)
         agent.task(kind, queue=task.queue_name, **policy)(_handler(backend, task))
     return agent
 

@@ -15,7 +15,7 @@ TASKS = {
             "token": os.environ["SUBMITTER_TOKEN"],
             "policies": {
                 "shop.tasks.flaky": {"idempotent": True, "retry": {"backoff": 0}},
-                "shop.tasks.note_once": {"verify": "shop.tasks.find_note"},
+                "shop.tasks.note_once": {"verify": os.environ.get("READ_BACK", "shop.tasks.find_note")},
             },
         },
     }

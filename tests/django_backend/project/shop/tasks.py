@@ -26,6 +26,10 @@ def note_once(text):
     return Note.objects.create(text=text).text
 
 
+def forgets_to_return(text):
+    find_note(text)
+
+
 def find_note(text):
     return Note.objects.filter(text=text).values("id").first()
 
