@@ -1,3 +1,4 @@
+import shlex
 from typing import Annotated, Any
 
 import typer
@@ -38,9 +39,8 @@ def set_webhook(
     chosen = wanted if tasks or any(wanted.values()) else None
     saved = server.client.set_webhook(name, target, format=format, secret=secret, types=types, tasks=chosen)
     server.exit_if_json(saved)
-    done = (
-        f"{name} sends {'tasks that end' if chosen else 'alerts'} to {saved.origin}. Try it with `onward webhook test`."
-    )
+    done = f"{name} sends {'tasks that end' if chosen else 'alerts'} to its URL on {saved.origin}."
+    done += f" Try it with `onward webhook test {shlex.quote(name)}`."
     if saved.secret:
         warn(f"{done}\nGive this signing secret to the receiver. It cannot be shown again.")
     say(saved.secret or done)

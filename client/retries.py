@@ -47,5 +47,5 @@ class Retries:
             error.was_sent, error.repeat_with = True, self._call.repeat_with or {}
             given = ", ".join(f"{name} {value}" for name, value in error.repeat_with.items())
             advice = f" It is safe to repeat if you give {given}." if given else ""
-            error.args = (f"{error} It may have been recorded.{advice}",)
+            error.args = (f"{error} The request may have been recorded.{advice}",)
         return error

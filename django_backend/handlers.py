@@ -16,7 +16,7 @@ from django.db import close_old_connections, reset_queries
 from django.utils.module_loading import import_string
 
 from ..agent import Agent, Context
-from ..agent.handlers.function import returns_only_none
+from ..agent.handlers.function import never_finds
 from ..client import Client
 from ..protocol import limits
 from .backend import Backend
@@ -46,8 +46,8 @@ def agent_for(backend: Backend) -> Agent:
     for kind, task in tasks.items():
         policy = dict(settings.policies.get(kind, {}))
         if read_back := policy.get("verify"):
-            if returns_only_none(function := import_string(read_back)):  # The wrapper would hide that from the agent.
-                raise ImproperlyConfigured(f"The read-back {read_back} never returns a value. Return the evidence.")
+            if never_finds(function := import_string(read_back)):  # The wrapper would hide that from the agent.
+                raise ImproperlyConfigured(f"The read-back {read_back} never returns evidence. Return what it finds.")
             policy["verify"] = partial(_read_back, function)
         agent.task(kind, queue=task.queue_name, **policy)(_handler(backend, task))
     return agent

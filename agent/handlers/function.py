@@ -24,20 +24,19 @@ def takes_context(parameter: inspect.Parameter) -> bool:
     return parameter.annotation in (Context, Context | None, "Context")
 
 
-def returns_only_none(function: object) -> bool:
-    """Whether its code surely has no `return` with a value."""
+def never_finds(function: object) -> bool:
+    """Whether a read-back's code surely returns nothing but None or False. Its author has forgotten a `return`."""
     while isinstance(function := inspect.unwrap(cast(Any, function)), partial):
         function = cast("partial[Any]", function).func
-    if not isinstance(code := getattr(function, "__code__", None), CodeType):
-        return False
-    gives_none: list[bool] = []
-    for before, each in pairwise(dis.get_instructions(code)):
-        if each.opname == "RETURN_CONST":  # Only Python 3.12 and 3.13 have it.
-            gives_none.append(each.argval is None)
-        elif each.opname == "RETURN_VALUE":
+    code = getattr(function if inspect.isroutine(function) else type(function).__call__, "__code__", None)
+    says_absent: list[bool] = []
+    for before, each in pairwise(dis.get_instructions(code) if isinstance(code, CodeType) else ()):
+        if each.opname in ("RETURN_CONST", "RETURN_VALUE"):  # Only Python 3.12 and 3.13 have the first.
+            given = each if each.opname == "RETURN_CONST" else before
             # A jump may bring another value, as in `return found or None`.
-            gives_none.append(before.opname == "LOAD_CONST" and before.argval is None and not each.is_jump_target)
-    return bool(gives_none) and all(gives_none)
+            is_constant = given is each or (given.opname == "LOAD_CONST" and not each.is_jump_target)
+            says_absent.append(is_constant and (given.argval is None or given.argval is False))
+    return bool(says_absent) and all(says_absent)
 
 
 class Bindable(Protocol):

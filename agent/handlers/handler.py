@@ -20,7 +20,7 @@ from ..attempt import BaseAttempt, LeftRunning, RunnerOf, failure, with_error
 from ..read_back import INTERRUPTED, Absent, CannotTell, Found, Reading, Verified
 from .context import Context, Steps
 from .errors import BadPayload, Reject, TaskError, describe, is_unwinding, traceback_of, ungrouped
-from .function import Bindable, Function, returns_only_none
+from .function import Bindable, Function, never_finds
 from .leftovers import Leftovers
 
 LEFTOVER_PATIENCE = 5.0
@@ -28,7 +28,7 @@ LEFTOVER_PATIENCE = 5.0
 _SUCCESS = Ending(outcome="succeeded")
 _ABANDONED = failure("Its agent has stopped.", "agent_stopped", "transient")
 _EMPTY = (NULL, "false", '""', "[]", "{}", "0")
-_NO_RETURN = "Its code has no return with a value, so it can never find the effect. Return the evidence."
+_NO_RETURN = "Its code returns nothing but None or False, so it can never find the effect. Return the evidence."
 
 
 Start = Callable[[Callable[[], None]], None]
@@ -114,7 +114,7 @@ class FunctionReader:
             return CannotTell(error.message, error)
         if value is None or value is False:
             doubt = f"It found nothing, but the {changed} of its process had changed. It must run in a new process."
-            is_forgotten = value is None and returns_only_none(self.function.plain)
+            is_forgotten = value is None and never_finds(self.function.plain)
             return CannotTell(doubt) if changed else Absent(_NO_RETURN if is_forgotten else None)
         try:
             evidence = Ending.of(outcome="succeeded", evidence=value).evidence

@@ -4,7 +4,7 @@ import os
 import signal
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from contextlib import suppress
 from typing import Any
 
@@ -15,25 +15,28 @@ _SIGNALS = sorted(signal.valid_signals() & set(signal.Signals))
 class ProcessState:
     """A worker's, as the module's import left it."""
 
-    def __init__(self) -> None:
-        self._first, self._environment = _state(), _environment()
-        self._variable_was_set = False
-        sys.addaudithook(self._audit)  # Reading the whole environment takes longer than a small task does.
+    def __init__(self, renewed: Collection[str]) -> None:
+        """`renewed` are the variables that the worker sets for each attempt."""
+        self._renewed = renewed
+        self._first, self._first_variables = _state(), dict(os.environ)
+        self._variables: dict[str, str | None] = {}
+        """Those that have been set or removed since. Reading all of them takes longer than a small task does."""
         self._changed: str | None = None
         self._looked_at = 0.0
+        sys.addaudithook(self._audit)
 
     def changed(self, max_age: float = 0) -> str | None:
         """Names a part that has been seen to differ. A look costs as much as a small async task does."""
         if self._changed is None and (now := time.monotonic()) - self._looked_at >= max_age:
             self._changed = next((name for name, value in _state().items() if value != self._first[name]), None)
             self._looked_at = now
-            if self._variable_was_set and _environment() != self._environment:
+            if any(value != self._first_variables.get(name) for name, value in self._variables.copy().items()):
                 self._changed = self._changed or "environment"
         return self._changed
 
     def _audit(self, event: str, arguments: tuple[Any, ...]) -> None:
-        if event in _SETS_A_VARIABLE and not os.fsdecode(arguments[0]).startswith("ONWARD_"):
-            self._variable_was_set = True
+        if event in _SETS_A_VARIABLE and (name := os.fsdecode(arguments[0])) not in self._renewed:
+            self._variables[name] = os.fsdecode(arguments[1]) if event == "os.putenv" else None
 
 
 def watch_folder() -> Callable[[], str | None]:
@@ -50,10 +53,6 @@ def _state() -> dict[str, object]:
         "signal handlers": [signal.getsignal(each) for each in _SIGNALS],
         "alarm": sys.platform != "win32" and signal.getitimer(signal.ITIMER_REAL)[0] > 0,
     }
-
-
-def _environment() -> dict[str, str]:
-    return {name: value for name, value in os.environ.items() if not name.startswith("ONWARD_")}
 
 
 def _file(which: str | int) -> tuple[int, int] | None:

@@ -57,6 +57,7 @@ if sys.platform == "win32":
 LINGER = 0.5
 """Seconds that what a handler leaves behind gets to end by itself."""
 _PIECE = 64 * 1024
+_OF_AN_ATTEMPT = ("ONWARD_TOKEN", "ONWARD_TASK_ID", "ONWARD_TASK_KEY", "ONWARD_ATTEMPT_ID")
 _SUCCESS = Ending(outcome="succeeded")
 
 
@@ -194,7 +195,8 @@ class _Worker:
                 with suppress(RuntimeError):
                     loop.call_soon_threadsafe(closed.set)
 
-        self._state = ProcessState()  # Not before, since the loop sets a signal handler.
+        # Not before, since the loop sets a signal handler.
+        self._state = ProcessState(renewed=() if self._begin.shared else _OF_AN_ATTEMPT)
         with watching(loop):
             threading.Thread(target=listen, name="onward-channel", daemon=True).start()
             await closed.wait()
@@ -214,8 +216,8 @@ class _Worker:
     async def _run(self, attempt: _Attempt) -> None:
         assignment, alone = attempt.assignment, not self._begin.shared
         if alone:
-            os.environ.update(ONWARD_TOKEN=assignment.token or "none", ONWARD_TASK_ID=assignment.id)
-            os.environ.update(ONWARD_TASK_KEY=assignment.key, ONWARD_ATTEMPT_ID=assignment.attempt_id)
+            values = (assignment.token or "none", assignment.id, assignment.key, assignment.attempt_id)
+            os.environ.update(zip(_OF_AN_ATTEMPT, values, strict=True))
         with closing(Leftovers(attempt)) as leftovers:
             try:
                 ending, left = await run_tracked(self._runners[assignment.kind], attempt, leftovers, LINGER)

@@ -9,6 +9,7 @@ import sys
 from pathlib import Path
 
 _PIPE = re.compile(r"(?<!\|)\|(?!\|)")
+_FOR_ANOTHER_SHELL = re.compile(r"""\b(?:(?:ba|da|k|z)?sh\s+-\w*c|ssh\s[^'"|]*)\s*(['"])(.*?)\1""", re.DOTALL)
 _NOTES = "pipelines"
 # DEBUG comes before each command, and EXIT after the last. A subshell needs an EXIT trap of its own.
 _WATCH = (
@@ -24,6 +25,11 @@ READER_LEFT = frozenset({141, 23})
 
 def has_pipeline(command: str) -> bool:
     return bool(_PIPE.search(command))
+
+
+def is_nested(command: str) -> bool:
+    """Whether it gives a pipeline to another shell, which is not watched."""
+    return any(has_pipeline(found[2]) for found in _FOR_ANOTHER_SHELL.finditer(command))
 
 
 def watched(command: str) -> str | None:

@@ -52,8 +52,8 @@ _COMPLAINED = (
     "To say that the effect is absent, exit with 1 and write nothing there."
 )
 _PIPELINE_UNSEEN = (
-    "Its command has a pipeline, and without bash the agent cannot see whether each part of it has worked. "
-    "Put it in a script that checks each status."
+    "Its command has a pipeline that runs in another shell, or with no bash. So the agent cannot see whether each "
+    "part of it has worked. Put it in a script that checks each status."
 )
 
 
@@ -197,7 +197,7 @@ class ScriptReader(ShellCommand):
         is_piped = pipelines.has_pipeline(command)
         watched = pipelines.watched(command) if is_piped else command
         super().__init__(watched or command, encoding=encoding, kill_after=kill_after)
-        self._doubt = None if watched else _PIPELINE_UNSEEN
+        self._doubt = None if watched and not pipelines.is_nested(command) else _PIPELINE_UNSEEN
 
     async def __call__(self, assignment: Assignment, attempt: Attempt, /) -> Reading:
         if problem := _unsafe_ids(assignment):
@@ -216,8 +216,7 @@ class ScriptReader(ShellCommand):
         if status is None:
             return INTERRUPTED
         if status == 0:
-            # `curl -s … | jq .` exits 0 and prints nothing when curl fails.
-            if (failures := failures - pipelines.READER_LEFT) and not output.start.strip():
+            if failures := failures - pipelines.READER_LEFT:  # `curl -s … | jq .` exits 0 when curl fails.
                 return CannotTell(errors.after(_pipeline_failed(failures)))
             return Found(_evidence(output.start))
         if status == 1 and not (output.shows_crash or errors.shows_crash):
@@ -230,7 +229,8 @@ class ScriptReader(ShellCommand):
 
 
 def _pipeline_failed(statuses: set[int]) -> str:
-    return f"A command before the end of its pipeline {describe_status(min(statuses))}."
+    failed = f"A command before the end of its pipeline {describe_status(min(statuses))}."
+    return f"{failed} If that means absent, as with grep, let that command come last."
 
 
 class _Answer(Transcript):

@@ -6,7 +6,7 @@ from types import MethodType
 import pytest
 
 from onward.agent import Agent, TryLater, Verified
-from onward.agent.handlers.function import returns_only_none
+from onward.agent.handlers.function import never_finds
 from onward.agent.read_back import Absent, Found
 from onward.client import RawJson
 from onward.protocol import limits
@@ -211,11 +211,11 @@ def test_none_permits_a_retry_unless_the_return_was_forgotten(reader, is_step):
         if not is_forgotten:
             assert (onward.wait("t").status, len(runs)) == ("succeeded", 2)
         elif is_step:  # Even its first run needs an answer.
-            assert "no return with a value" in onward.wait_until_suspended("t").message and not runs
+            assert "never find the effect" in onward.wait_until_suspended("t").message and not runs
         else:
             task = onward.wait("t")
             assert (task.status, len(runs)) == ("in_doubt", 1)
-            assert "no return with a value" in task.attempts[-1].error.message
+            assert "never find the effect" in task.attempts[-1].error.message
 
 
 @pytest.mark.parametrize("sort", ["def", "async def"])
@@ -227,6 +227,7 @@ def test_none_permits_a_retry_unless_the_return_was_forgotten(reader, is_step):
         ("for each in store: print(lambda: each)", True),
         ("with store: store.get(key)", True),
         ("try: store[key]\n except KeyError: return None\n finally: print()", True),
+        ("if key not in store: return False", True),
         ("return store.get(key)", False),
         ("return store.get(key) or None", False),
         ("return key and None", False),
@@ -240,12 +241,15 @@ def test_a_forgotten_return_is_found_in_the_code(sort, body, is_forgotten):
     exec(f"{sort} find(store, key):\n {body}", names := {})
     find = names["find"]
 
-    for each in (find, partial(find, {}), MethodType(find, {}), wraps(find)(lambda *given: find(*given))):
-        assert returns_only_none(each) == is_forgotten
+    callable_object = type("Finder", (), {"__call__": find})()
+    wrapper = wraps(find)(lambda *given: find(*given))
+
+    for each in (find, partial(find, {}), MethodType(find, {}), wrapper, callable_object):
+        assert never_finds(each) == is_forgotten
 
 
 def test_a_read_back_with_no_code_is_trusted():
-    assert not any(map(returns_only_none, ({}.get, partial({}.get, "key"), methodcaller("get", "key"))))
+    assert not any(map(never_finds, ({}.get, partial({}.get, "key"), methodcaller("get", "key"))))
 
 
 @pytest.mark.parametrize(
@@ -255,6 +259,9 @@ def test_a_read_back_with_no_code_is_trusted():
         ("if (exit 7) | grep post; then :; else echo no; exit 1; fi", True, "cannot tell"),
         ('post=$( (exit 7) | cat); [ -n "$post" ]', True, "cannot tell"),
         ("(exit 7) | cat", True, "cannot tell"),
+        ("(exit 7) | wc -l", True, "cannot tell"),
+        ("sh -c '(exit 7) | grep post'", True, "cannot tell"),
+        ("grep -E 'post|page' ran", True, "absent"),
         ("echo other | grep post", True, "absent"),
         ("cat missing | grep post", True, "absent"),
         ("yes post | grep -q post", True, "found"),

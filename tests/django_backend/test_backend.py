@@ -135,7 +135,7 @@ def test_it_enqueues_while_the_server_is_down_and_with_local_times(project, sqli
 
 def test_no_agent_starts_with_a_read_back_that_forgot_its_return(project):
     project.options["env"]["READ_BACK"] = "shop.tasks.forgets_to_return"
-    assert "forgets_to_return never returns a value" in project.manage("onward_agent", status=1).stderr
+    assert "forgets_to_return never returns evidence" in project.manage("onward_agent", status=1).stderr
 
 
 def test_it_does_not_need_the_classes_to_be_generic_as_only_the_backports_are():
