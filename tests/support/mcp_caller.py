@@ -6,7 +6,6 @@ from contextlib import ExitStack
 from anyio.from_thread import start_blocking_portal
 from mcp import Client, StdioServerParameters
 
-from . import mix
 from .history_checker import Ack
 from .servers import ONWARD
 
@@ -17,6 +16,10 @@ PREFIX = "mcp-"
 class McpCaller:
     def __init__(self, chaos):
         self.chaos, self.stack, self.answered = chaos, ExitStack(), 0
+        self.refusal = None
+
+    def __repr__(self):
+        return f"the MCP caller, whose last refusal was {self.refusal!r}"
 
     def connect(self, admin):
         admin.set_queue("default", retry={"backoff": 0.1, "max_backoff": 1})  # A tool's call cannot set these.
@@ -33,9 +36,11 @@ class McpCaller:
         number = random.randrange(self.answered) if is_repeat else self.answered
         task_id, kind = f"{PREFIX}{number}", KINDS[number % len(KINDS)]
         self.chaos.evidence.asked[task_id] = {"kind": kind, "queue": "default"}
-        arguments = {"id": str(number), "payload": mix.payload(task_id), "wait": 0}
+        arguments = {"id": str(number), "wait": 0}  # The ledger's handlers take no payload.
         answer = self.portal.call(self.host.call_tool, f"submit_{kind}", arguments)
-        if not answer.is_error:
+        if answer.is_error:
+            self.refusal = answer.content[0].text
+        else:
             self.chaos.evidence.acks.append(Ack(json.loads(answer.content[0].text)["id"], "Submitted"))
             self.answered += not is_repeat
 
