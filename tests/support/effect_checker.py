@@ -273,7 +273,8 @@ class Checker:
                 return
             work.rounds_before, work.entered = earlier.rounds_before + earlier.round - 1, set()
         else:
-            asked = self.evidence.asked.get(name.partition("@")[0])
+            # A tick's id begins with its schedule's name. So does that of its child, which is other work.
+            asked = self.evidence.asked.get(name if "parent" in data else name.partition("@")[0])
             if not asked and "parent" not in data:
                 self.found.append(f"unasked: nobody submitted {name}")
             work = self.tasks[name] = Work(name, asked or {"queue": "default", **data}, None)
