@@ -123,7 +123,8 @@ class Health:
 
     async def _why_slow(self) -> WriteFault:
         with suppress(TimeoutError):
-            return await asyncio.wait_for(asyncio.to_thread(self._database.why_slow), self._settings.write_patience / 2)
+            async with asyncio.timeout(self._settings.write_patience / 2):
+                return await asyncio.to_thread(self._database.why_slow)
         return WriteFault.UNREACHABLE
 
     def _refuse_unanswered(self, error: DatabaseUnavailable) -> None:

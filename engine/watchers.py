@@ -46,7 +46,8 @@ class Watchers:
                     return seen
                 del seen  # It may be megabytes, and there may be a thousand watchers.
                 with suppress(TimeoutError):
-                    await asyncio.wait_for(woken.wait(), min(left, self._tick) if poll else left)
+                    async with asyncio.timeout(min(left, self._tick) if poll else left):
+                        await woken.wait()
         finally:
             self._waiting[stream].remove(woken)
             if not self._waiting[stream]:

@@ -34,9 +34,9 @@ async def submit(body: Submission, context: Submitter) -> Response:
     submitted = await context.engine.run(submit_as(context.caller, body.id, spec_fields(body)))
     shown, engine = submitted.shown, context.engine
     if shown.archived:
-        reading = engine.read_about(shown.task.id, show_task, engine.settings, shown.task.id)
         try:
-            shown = await asyncio.wait_for(reading, _ARCHIVE_SECONDS)
+            async with asyncio.timeout(_ARCHIVE_SECONDS):
+                shown = await engine.read_about(shown.task.id, show_task, engine.settings, shown.task.id)
         except (Gone, TimeoutError):  # A reply with no content would pass for a task with no result.
             detail = f"Task {shown.task.id} exists, and ended as {shown.task.status}. Its archive cannot be read now."
             raise HttpProblem(503, "archive_unavailable", f"{detail} It will not run again. Try later.") from None

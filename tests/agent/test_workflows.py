@@ -184,7 +184,7 @@ def test_a_cancelled_await_does_not_return_while_its_step_is_at_work(agent):
     @agent.workflow("job")
     async def job(ctx):
         try:
-            await asyncio.wait_for(ctx.step("charge", slow), 0.02)
+            await asyncio.wait_for(ctx.step("charge", slow), 0.02)  # noqa: TID251
         except TimeoutError:
             order.append("gave up")
 
