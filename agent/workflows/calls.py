@@ -1,6 +1,6 @@
 """From the arguments of a handler's call to the request that it stands for."""
 
-from collections.abc import Callable, Generator, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Generator, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
@@ -40,6 +40,11 @@ def step(
             raise WorkflowError(f'Give step {name} a function, not its result, as in ctx.step("{name}", send, mail).')
         if verify is not None and not callable(verify):
             raise WorkflowError(f"verify takes the function that reads the target of step {name} back.")
+        if any(isinstance(each, Iterator | AsyncIterator) for each in (*args, *kwargs.values())):
+            raise WorkflowError(
+                f"Step {name} was given an iterator or an open file. A retry would find it used up, and a replay "
+                "cannot compare it. Give it a list or a path, or make it inside the step."
+            )
         declared = Declaration.of(**policy, verify=verify is not None or None)
         if not (check_arguments or declared.idempotent):
             raise WorkflowError(f"Step {name} is not idempotent, so it cannot have check_arguments=False.")

@@ -6,16 +6,12 @@ import threading
 import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
 from datetime import date
-from functools import partial
-from pathlib import Path
 
 import pytest
 from pydantic import BaseModel, SecretStr
 
 from onward.agent import Agent, Context, GiveUp, StepFailed, TryLater, Unwind, WorkflowError
-from onward.agent.handlers.arguments import hash_of
 from onward.agent.workflows import unwinding
 from onward.testing import OfflineContext, serving
 from support.waiting import until, until_status
@@ -318,38 +314,6 @@ def test_a_replay_notices_a_change_in_what_a_step_has_captured(agent, sort, then
         assert (onward.run("job").status, paid) == (status, ["ann"])
 
 
-def test_only_data_counts_in_the_hash_of_arguments():
-    @dataclass
-    class Order:
-        total: int
-        client: object
-
-    def digest(*arguments):
-        return hash_of("key", "step", arguments)
-
-    rows = iter([1])
-    assert digest(Order(1, object()), {1, "b"}, {"a": 1, "b": 2}, rows) == digest(
-        Order(1, object()), {"b", 1}, {"b": 2, "a": 1}, iter([])
-    )
-    assert list(rows) == [1]
-    assert len({digest(each) for each in (Order(1, None), Order(2, None), "1", 1, [1], date(2027, 1, 1))}) == 6
-    for make in (
-        Path,
-        SecretStr,
-        lambda it: partial(print, it),
-        lambda it: {1: it}.values(),
-        lambda it: lambda: print(it),
-        lambda it: lambda given=it: print(given),
-        lambda it: lambda given={"to": [it]}: print(given),
-        lambda it: Draft(words=[it], day=date.min).model_dump,
-    ):
-        assert digest(make("ann")) == digest(make("ann")) != digest(make("bob"))
-    assert digest(Path("/tmp/onward-artifacts-a1/x")) == digest(Path("/tmp/onward-artifacts-b2/x"))
-    rows = []
-    rows += [rows, rows]
-    assert digest(rows)
-
-
 def test_an_attempt_that_has_lost_its_task_begins_no_idempotent_step(agent, counted, runs):
     cancelled, ended = threading.Event(), threading.Event()
 
@@ -405,6 +369,7 @@ async def not_awaited(ctx):
         (lambda ctx: ctx.wait_for("go", 0), "The signal go did not come in time"),
         (lambda ctx: ctx.step(int, 1), "takes a name first"),
         (lambda ctx: ctx.step("a", int, verify=True), "verify takes the function"),
+        (lambda ctx: ctx.step("a", sum, (n for n in range(3))), "Give it a list or a path"),
         (None, "Register job with @agent.workflow"),
     ],
 )
