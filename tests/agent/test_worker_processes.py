@@ -391,6 +391,7 @@ def test_a_handler_that_changes_its_process_changes_it_for_no_later_task(start):
         "sys.stdout = io.TextIOWrapper(sys.stdout.buffer); print('buffered')",
         "os.close(1)",
         "signal.alarm(60)",
+        "os.umask(0o027)",
         "os.environ['ONWARD_URL'] = 'http://127.0.0.1:9'",
         "os.putenv('CUSTOMER', 'Ada')",
         "del os.environ['PATH']",
@@ -406,7 +407,7 @@ def test_a_handler_that_changes_its_process_changes_it_for_no_later_task(start):
     """)
     tasks = [jobs.run("harm", code) for code in (*harms, "os.environ['X'] = '1'; del os.environ['X']", "pass")]
     assert len({task.result for task in tasks}) == len(harms) + 1 and tasks[-1].result == tasks[-2].result
-    assert [jobs.log(task.id) for task in tasks] == ["", "", "buffered\n", *[""] * 8]
+    assert [jobs.log(task.id) for task in tasks] == ["", "", "buffered\n", *[""] * 9]
 
 
 @pytest.mark.parametrize("sort", ["def", "async def"])
