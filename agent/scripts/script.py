@@ -202,6 +202,12 @@ class ScriptReader(ShellCommand):
     async def __call__(self, assignment: Assignment, attempt: Attempt, /) -> Reading:
         if problem := _unsafe_ids(assignment):
             return CannotTell(problem)
+        reading = await self._read(attempt)
+        if isinstance(reading, Absent) and sys.platform == "win32":
+            return await self._read(attempt)  # There a process that another program has ended shows status 1 too.
+        return reading
+
+    async def _read(self, attempt: Attempt) -> Reading:
         output, errors = _Answer(self._encoding, attempt), _Answer(self._encoding, attempt)
         with ExitStack() as files:
             try:

@@ -44,6 +44,7 @@ class Windows:
         """Gives the agent's interpreter, which is not the launcher of its virtual environment."""
         command = ["wine", PYTHON, "-m", "onward.cli", "agent", "jobs:agent", "--run", f"script={SCRIPT}"]
         command += ["--name", name, "--secret", "licence"]
+        command += ["--run", f"post={SCRIPT}", "--verify", f"post={SCRIPT.replace('script.py', 'find.py')}"]
         log = self.folder / f"{name}.log"
 
         def has_joined():

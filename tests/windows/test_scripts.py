@@ -36,3 +36,9 @@ def test_a_script_can_submit_with_its_token_but_cannot_operate(windows):
     task = windows.run("script", {"do": "use token"})
     assert "exited with status 2" in task.attempts[-1].error.message
     assert [event.actor for event in windows.client.history("own").items] == [f"task/{task.key}"]
+
+
+def test_a_read_back_that_is_killed_does_not_mean_absent(windows):
+    task = windows.run("post", {"do": "fail"})
+    assert (task.status, task.evidence) == ("succeeded", "the post")
+    assert "[hidden]" not in windows.log(task.id)
