@@ -52,6 +52,7 @@ class Attempt(Struct, frozen=True):
     round: int = 1
     claimed_by: str = ""
     """The name of the agent's token."""
+    timeout: float | None = None
     started_at: datetime | None = None
     ended_at: datetime | None = None
     outcome: Ending | None = None

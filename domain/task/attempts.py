@@ -161,6 +161,15 @@ def may_upload(task: Task, attempt_id: str, now: datetime) -> Attempt:
     return attempt if is_recent else at_work(task, attempt_id)
 
 
+def awaits_uploads(task: Task, now: datetime) -> bool:
+    """Whether an attempt has reported after its timeout, so that its files may still be on their way."""
+    return any(
+        each.claimed_at + timedelta(seconds=each.timeout) <= each.report.at and now <= each.report.at + LATE_UPLOADS
+        for each in task.attempts
+        if each.timeout and each.report and not task.purged
+    )
+
+
 def check_progress(task: Task, attempt_id: str) -> None:
     attempt = at_work(task, attempt_id)
     if attempt is not task.last_attempt or task.status not in ("running", "in_doubt"):

@@ -164,9 +164,8 @@ def _claimed(task: Task, event: events.Claimed) -> Task:
         task = _declaring(task, event.declared)
     key = event.key or _format_1_key(task, task.policy.verify)
     number = len(task.attempts) + 1
-    attempt = Attempt(
-        number, event.attempt_id, event.agent, event.at, task.route, key, task.stage, task.round, event.actor
-    )
+    whose = number, event.attempt_id, event.agent, event.at
+    attempt = Attempt(*whose, task.route, key, task.stage, task.round, event.actor, task.policy.timeout)
     if_absent = task.if_absent or event.if_absent
     return replace(
         task, status="claimed", attempts=(*task.attempts, attempt), note=None, flag=None, if_absent=if_absent

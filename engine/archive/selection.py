@@ -11,6 +11,7 @@ from ...domain.dispatch.shared_reasons import LANE_PREFIX, SharedReason, lane_st
 from ...domain.retention import Cutoffs, not_needed
 from ...domain.schedules.ticks import TICK_PREFIX, Tick
 from ...domain.task.aggregate import Task, task_stream
+from ...domain.task.attempts import awaits_uploads
 from ...domain.task.purge import ended_before
 from ...projections import dependencies, lanes
 from ...projections import tasks as task_view
@@ -95,6 +96,7 @@ def _tasks(
         if (cutoff := cutoffs.of(task.spec.queue)) and ended_before(task, cutoff) and _is_linked(rows[task.stream])
     ]
     kept = needed(db, tasks) | set(leases.tasks_with_one(db, [task.id for task in tasks]))
+    kept.update(task.id for task in tasks if awaits_uploads(task, instant(db.now)))
     following = [(each.position, each.name) for each in webhooks.every(db) if each.tasks]
     told_to, webhook = min(following, default=(2**62, None))
     untold = {task.id for task in tasks if rows[task.stream][-1][0] > told_to}

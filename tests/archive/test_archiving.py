@@ -179,6 +179,15 @@ def test_what_is_still_needed_stays_and_holds_back_nothing_else(bench, folder):
     assert live(bench) == [] and bench.verify(folder).ok
 
 
+def test_a_task_stays_while_its_agent_may_still_send_files(bench, folder):
+    done(bench, "in-time", timeout=5)
+    late = bench.running("late", timeout=5)
+    bench.clock.advance(6), bench.finish(late), bench.clock.advance(3590)
+    assert (bench.archive(folder), live(bench)) == (1, ["late"])
+    bench.clock.advance(20)
+    assert bench.archive(folder) == 1
+
+
 def test_a_child_finds_its_parent_through_an_archived_resubmission(bench, folder):
     run = Run(bench, "parent")
     child = run.spawn("one", detached=True, kind="other", labels=("gpu",))
