@@ -1,8 +1,10 @@
 """The proxy and the certificates that the environment names for a URL."""
 
 import os
+import socket
 import ssl
-from functools import partial
+import threading
+from contextlib import suppress
 from ipaddress import ip_address, ip_network
 from typing import Any, NamedTuple
 from urllib.request import getproxies, proxy_bypass
@@ -52,23 +54,38 @@ class Outbound(NamedTuple):
 
 class _SocksTransport(httpx.HTTPTransport):
     def handle_request(self, request: httpx.Request) -> httpx.Response:
-        request.extensions["trace"] = partial(_limit_greeting, request)
+        request.extensions["trace"] = _GreetingLimit(request).trace
         return super().handle_request(request)
 
 
 class _AsyncSocksTransport(httpx.AsyncHTTPTransport):
     async def handle_async_request(self, request: httpx.Request) -> httpx.Response:
-        async def trace(event: str, info: dict[str, Any]) -> None:
-            _limit_greeting(request, event, info)
-
-        request.extensions["trace"] = trace
+        request.extensions["trace"] = _GreetingLimit(request).trace_async
         return await super().handle_async_request(request)
 
 
-def _limit_greeting(request: httpx.Request, event: str, info: dict[str, Any]) -> None:
-    """httpx reads a SOCKS proxy's greeting with no timeout. Its later reads give their own."""
-    if event.endswith("setup_socks5_connection.started"):
-        info["stream"].read = partial(info["stream"].read, timeout=request.extensions["timeout"]["connect"])
+class _GreetingLimit:
+    """httpx reads a SOCKS proxy's greeting with no timeout. Its later reads have one."""
+
+    def __init__(self, request: httpx.Request) -> None:
+        self._seconds: float | None = request.extensions["timeout"]["connect"]
+        self._timer: threading.Timer | None = None
+
+    def trace(self, event: str, info: dict[str, Any]) -> None:
+        if self._timer:
+            self._timer.cancel()
+        elif event.endswith("setup_socks5_connection.started") and self._seconds is not None:
+            self._timer = threading.Timer(self._seconds, _hang_up, [info["stream"].get_extra_info("socket")])
+            self._timer.daemon = True
+            self._timer.start()
+
+    async def trace_async(self, event: str, info: dict[str, Any]) -> None:
+        self.trace(event, info)
+
+
+def _hang_up(connection: socket.socket) -> None:
+    with suppress(OSError), connection.dup() as own:  # uvloop does not let its own socket be shut down.
+        own.shutdown(socket.SHUT_RDWR)
 
 
 def outbound(url: httpx.URL) -> Outbound:
