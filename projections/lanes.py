@@ -42,6 +42,7 @@ LANES = Table(
 UNTIL_WOKEN = 2**62
 
 _SLICE = 200
+_FEW = 50
 _IF_EARLIER = (
     "ON CONFLICT (id) DO UPDATE SET next_due = excluded.next_due, ready_at = excluded.ready_at "
     "WHERE onward_lanes.next_due IS NULL OR excluded.next_due < onward_lanes.next_due"
@@ -198,8 +199,10 @@ def top_priority(db: Connection, now: int) -> int | None:
     return db.value("SELECT max(priority) FROM onward_lanes WHERE gate = '' AND next_due <= ?", now)
 
 
-def ungated(db: Connection, limit: int) -> list[LaneRow]:
-    return _select(db, "WHERE gate = '' LIMIT ?", limit)
+def ungated_if_few(db: Connection) -> list[LaneRow] | None:
+    """All the lanes that have no gate, or None if they are too many to look through for each claim."""
+    found = _select(db, "WHERE gate = '' LIMIT ?", _FEW)
+    return found if len(found) < _FEW else None
 
 
 def every(db: Connection, queue: str | None = None) -> Iterator[LaneRow]:

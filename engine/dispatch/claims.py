@@ -93,11 +93,12 @@ class Claim(Command[list[Task]]):
             if is_cut and group_lanes.exist(uow.db):
                 found = search.with_rivals(usage, found)
             group, (fresh, has_more) = _candidates(uow, usage, found, wanted, passed_over)
-            tried = fresh[: fitting(weight(each.size, each.version) for each in fresh)]
-            if long := next((each for each in tried if _is_slow_to_load(uow, each)), None):
-                if long is tried[0] and not uow.load_a_slice(long.id):
+            if fresh and _is_slow_to_load(uow, fresh[0]):
+                if not uow.load_a_slice(fresh[0].id):
                     return False
-                tried = tried[: tried.index(long) or 1]
+                tried = fresh[:1]
+            else:
+                tried = _quick_to_load(uow, fresh)
             rivals = found if any(row.lane.grouped for row in group) else []
             left_lane, judged = self._claim(uow, usage, tried, taken, slowed, rivals)
             if taken.is_trial:
@@ -120,8 +121,7 @@ class Claim(Command[list[Task]]):
         """Only an agent that has just finished a task is likely to find a backlog."""
         uow.flush_for_dispatch()
         line = uow.read_ahead.next_in_line(uow.db, self.offer, uow.clock.now, max(self.limit - len(taken.tasks), 0))
-        line = list(takewhile(lambda each: not _is_slow_to_load(uow, each), line))
-        if (tried := line[: fitting(weight(each.size, each.version) for each in line)]) and taken.size < PAGE_BYTES:
+        if (tried := _quick_to_load(uow, line)) and taken.size < PAGE_BYTES:
             left_lane, judged = self._claim(uow, LimitUsage(uow.db, uow.clock.now, uow.look_up), tried, taken, (), ())
             if len(left_lane) < judged:
                 uow.read_ahead.give_up(uow.db, self.offer)
@@ -181,6 +181,12 @@ class Claim(Command[list[Task]]):
             uow.db, list(filter(uow.traffic.is_due, {lanes.lane_id(lane.flow) for lane in served})), uow.clock.now
         )
         return left_lane, judged
+
+
+def _quick_to_load(uow: UnitOfWork, candidates: Sequence[Candidate]) -> list[Candidate]:
+    """As many of the first as one commit should load together."""
+    some = candidates[: fitting(weight(each.size, each.version) for each in candidates)]
+    return list(takewhile(lambda each: not _is_slow_to_load(uow, each), some))
 
 
 def _is_slow_to_load(uow: UnitOfWork, candidate: Candidate) -> bool:

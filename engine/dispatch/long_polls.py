@@ -16,9 +16,6 @@ from .claims import Claim, note_presence
 from .lane_search import LaneSearch
 from .limits import LimitUsage
 
-_FEW_LANES = 50
-
-
 Served = dict[Claim, list[Task] | Unfinished | Forbidden]
 """A claim that is `Unfinished` goes on as a command of its own."""
 
@@ -57,8 +54,8 @@ class ServeWaiting(Command[Served]):
     def _hopeful(self, uow: UnitOfWork) -> Sequence[Claim]:
         """The claims that some lane might serve, found with one query however many agents are idle."""
         uow.flush_for_dispatch()
-        found = lanes.ungated(uow.db, _FEW_LANES) if uow.views_work else []
-        if len(found) < _FEW_LANES:
+        found = lanes.ungated_if_few(uow.db) if uow.views_work else []
+        if found is not None:
             due = [row.lane for row in found if row.next_due <= uow.clock.now]
         elif self.polling:
             return self.claims

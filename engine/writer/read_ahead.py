@@ -14,7 +14,6 @@ from ...store.times import micros
 MOST_WANTED = 20
 """A larger claim shares the cost of its search among enough tasks."""
 _LINE = 5 * MOST_WANTED
-_FEW_LANES = 50
 
 
 @dataclass(slots=True)
@@ -75,8 +74,7 @@ class ReadAhead:
 
     def _first_lanes(self, db: Connection, offer: Offer) -> tuple[int, ...]:
         if self._lanes is None:
-            found = lanes.ungated(db, _FEW_LANES)
-            self._lanes = {row.lane: row.id for row in found} if len(found) < _FEW_LANES else {}
+            self._lanes = {row.lane: row.id for row in lanes.ungated_if_few(db) or ()}
         matching = [lane for lane in self._lanes if not mismatches(lane, offer)]
         highest = max((lane.priority for lane in matching), default=0)
         first = [lane for lane in matching if lane.priority == highest]
