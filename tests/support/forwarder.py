@@ -2,7 +2,7 @@
 
 import socket
 import threading
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 
 
 class Forwarder:
@@ -13,10 +13,21 @@ class Forwarder:
         self.flowing = threading.Event()
         """While it is clear, no answer gets through, as if the client had stopped reading."""
         self.flowing.set()
+        self._asking = threading.Event()
+        self._asking.set()
         self._listener = socket.create_server(("127.0.0.1", 0))
         self.port = self._listener.getsockname()[1]
         self.url = f"postgresql://onward@127.0.0.1:{self.port}/postgres"
         threading.Thread(target=self._accept, daemon=True).start()
+
+    @contextmanager
+    def split(self):
+        """Nothing gets through, and no connection closes. What was sent meanwhile arrives afterwards."""
+        self._asking.clear(), self.flowing.clear()
+        try:
+            yield
+        finally:
+            self._asking.set(), self.flowing.set()
 
     def close(self):
         self.flowing.set()
@@ -32,16 +43,15 @@ class Forwarder:
         with client, suppress(OSError), socket.create_connection(("127.0.0.1", self.target)) as server:
             for each in (client, server):
                 each.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-            (requests := threading.Thread(target=_copy, args=(client, server), daemon=True)).start()
+            (requests := threading.Thread(target=_copy, args=(client, server, self._asking), daemon=True)).start()
             _copy(server, client, self.flowing)
             requests.join()
 
 
-def _copy(source, sink, gate=None):
+def _copy(source, sink, gate):
     with suppress(OSError):
         while data := source.recv(65536):
-            if gate:
-                gate.wait()
+            gate.wait()
             sink.sendall(data)
     _hang_up(source), _hang_up(sink)
 
