@@ -21,7 +21,7 @@ from pydantic_core import PydanticCustomError
 from ..domain import models
 from ..domain.json_text import deeper_than
 from ..domain.reply import Reply
-from ..domain.text import fold, near_miss, storable
+from ..domain.text import fold, near_miss, span, storable
 from . import limits
 from .wire import RawJson
 
@@ -183,6 +183,8 @@ def field_errors(errors: ValidationError | Iterable[Mapping[str, Any]]) -> list[
         if error["type"] == "unknown_field":
             path.append(error.get("ctx", {})["field"])
         message = _PLAINER.get(error["type"]) or str(error["msg"]).removeprefix("Value error, ")
+        if error.get("ctx", {}).get("le") == limits.MAX_SECONDS:
+            message = f"must be at most {span(limits.MAX_SECONDS)}"
         if error["type"] == "literal_error" and isinstance(given := error.get("input"), str):
             meant = near_miss(given[: limits.MAX_NAME], re.findall(r"'([^']+)'", message))
             message += f"; did you mean {meant}?" if meant else ""

@@ -65,7 +65,8 @@ class UnpackedTasks:
             places = catalog.locations(entry, self._location)
             return catalog.from_any(entry, places, lambda location, name: _scratch_copy(location, name, found))
         except ArchiveError as error:
-            where = f"It is in {entry.stored.location}/{entry.stored.name}{files.EVENTS}. {error}"
+            place = f"{entry.stored.location}/{entry.stored.name}"
+            where = str(error) if place in str(error) else f"It is in {place}{files.EVENTS}. {error}"
             advice = where if may_say_where else "An operator of the whole server can see more."
             raise Gone(f"{ended}, and is archived, but cannot be read now. {advice}", ended_as=task.status) from error
 

@@ -28,6 +28,7 @@ BAD_SUBMISSIONS = [
     (b"{}", "kind: is required"),
     (task(lables=["x"]), "lables: unknown field; did you mean labels?"),
     (task(retry={"max_atempts": 1}), "retry.max_atempts: unknown field; did you mean max_attempts?"),
+    (task(timeout=1e12), "timeout: must be at most 3660d"),
     *((task(id=bad), "id:") for bad in ("", " ", "a/b", "..", "a\0", "a\nb", "\ud800", "x" * 201, 1.5, True)),
     *((task(assignee=bad), "assignee:") for bad in ("", "  ", 7)),
     *((task(labels=bad), "labels") for bad in ("gpu", [""], [1], ["x"] * 33)),

@@ -301,8 +301,9 @@ def test_a_folder_that_has_gone_is_not_made_again(bench, folder):
     away = folder.rename(folder.with_name("unmounted"))
     with pytest.raises(ArchiveError, match="Cannot write"):
         bench.archive(folder)
-    with pytest.raises(Gone, match=f"It is in {folder}/"):
+    with pytest.raises(Gone, match="cannot be read now") as gone:
         bench.read_archived("a", repository.load_task, "a")
+    assert str(gone.value).count(f"{folder}/") == 1
     assert (live(bench), folder.exists(), bench.verify(away).ok) == (["b"], False, True)
     assert "cannot be read" in purge(bench, "a").refusals[0]
     assert purge(bench, "a", archive=str(away)).tasks == 1 and "of a" not in text_in(away)

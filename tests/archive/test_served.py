@@ -70,7 +70,7 @@ def test_an_archive_that_is_out_of_reach_stops_no_task_and_raises_an_alert(start
     shown = server.onward("show", "a")
     assert (
         shown.returncode == 1
-        and f"ended as succeeded, and is archived, but cannot be read now. It is in {folder}" in shown.stderr
+        and f"ended as succeeded, and is archived, but cannot be read now. {folder}" in shown.stderr
     )
     task = {"id": "a", "kind": "job", "payload": "secret of a"}
     repeat = server.http.post("/v1/tasks", json=task)
