@@ -208,10 +208,13 @@ def _until_unwound(run: Callable[[], None]) -> None:
 
 
 async def _without_exit(work: Coroutine[Any, Any, Any]) -> Any:
-    """asyncio lets these two stop the whole loop, with the other attempts in it."""
     try:
         return await work
-    except (SystemExit, KeyboardInterrupt) as error:
+    except Unwind:
+        if task := asyncio.current_task():  # It is no error, but asyncio would log it if nobody awaits the task.
+            task.add_done_callback(lambda done: done.cancelled() or done.exception())
+        raise
+    except (SystemExit, KeyboardInterrupt) as error:  # These would stop the loop, with the other attempts in it.
         raise RuntimeError(f"An asyncio task of the handler raised {error!r}.") from error
 
 
