@@ -11,6 +11,7 @@ import pytest
 from msgspec.structs import replace
 
 from onward.agent.scripts import script
+from onward.domain.access import Caller
 from onward.domain.dispatch import lanes
 from onward.domain.scopes import Scope
 from onward.domain.task import (
@@ -27,12 +28,14 @@ from onward.domain.task import (
 from onward.domain.task.actions import ACTIONS
 from onward.domain.workflow import changes, children, steps
 from onward.engine.dispatch.limits import LimitUsage
+from onward.engine.maintenance import endings
 from onward.engine.queries import survey
 from onward.engine.writer.unit_of_work import Access
 from onward.projections import projector, scopes, tasks
 from onward.relay import relay
 from onward.store.archive import files
-from support import simulation
+from onward.store.tables.tokens import TokenRow
+from support import mix, simulation
 from support.simulation import World
 from support.soak import sized
 from support.sql import sql
@@ -47,10 +50,13 @@ def test_the_promises_hold_through_storms(new_database, dialect):
         world = World(partial(new_database, dialect), seed)
         assert world.run(STEPS) == [], f"seed {seed}"
         faults, tasks, refills = faults + world.faults, tasks + len(world.task_ids), refills + world.refills
-        tried += world.evidence.tenants_tried
+        tried += world.evidence.tenants_tried + world.evidence.scoped_claims
     print(f"{dialect}: {tasks} tasks, {refills} refills, {faults.total()} faults: {dict(faults)}")
+    if "ONWARD_SEED" in os.environ:
+        return  # One seed need not meet all of the mix. Some archive nothing.
     assert len(+faults) >= 12 and faults["purge"] and faults["archived task"] and refills
-    assert tried["own"] and tried["foreign"]
+    assert tried["own"] and tried["foreign"] and all(tried[each] for each in mix.AGENT_TOKENS)
+    assert faults["token expired at work"]
 
 
 def test_a_seed_gives_the_same_history_again(new_database):
@@ -211,6 +217,32 @@ def the_relay_makes_up_ids(monkeypatch):
     monkeypatch.setattr(relay, "_submission", lambda task_id, body: real(f"row-{next(numbers)}", body))
 
 
+def an_agent_gets_any_queue(monkeypatch):
+    monkeypatch.setattr(Scope, "narrowed", lambda *given, real=Scope.narrowed: real(*given) | {"queues": frozenset()})
+
+
+def an_agent_gets_any_kind(monkeypatch):
+    monkeypatch.setattr(Scope, "narrowed", lambda *given, real=Scope.narrowed: real(*given) | {"kinds": frozenset()})
+
+
+def a_scoped_agent_keeps_its_plain_name(monkeypatch):
+    monkeypatch.setattr(Caller, "agent_name", lambda self, given: given)
+
+
+def a_token_never_expires(monkeypatch):
+    monkeypatch.setattr(TokenRow, "ended_by", lambda self, now: None)
+
+
+def a_purge_forgets_copies_of_a_new_payload(monkeypatch):
+    real = purge.relatives
+    monkeypatch.setattr(purge, "relatives", lambda task: {} if task.plan.tags else real(task))
+
+
+def a_webhook_hears_of_no_cancel(monkeypatch):
+    real = endings.ended_as
+    monkeypatch.setattr(endings, "ended_as", lambda kind, status: None if kind == "Cancelled" else real(kind, status))
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("plant", "kind"),
@@ -242,6 +274,12 @@ def the_relay_makes_up_ids(monkeypatch):
         (a_resubmission_swaps_an_approved_payload, "swapped"),
         (restore_holds_all_that_has_stages, "needless"),
         (the_relay_makes_up_ids, "unasked"),
+        (an_agent_gets_any_queue, "outside"),
+        (an_agent_gets_any_kind, "outside"),
+        (a_scoped_agent_keeps_its_plain_name, "name"),
+        (a_token_never_expires, "expired"),
+        (a_purge_forgets_copies_of_a_new_payload, "kept"),
+        (a_webhook_hears_of_no_cancel, "webhook"),
     ],
 )
 def test_the_checker_catches_a_planted_fault(new_database, monkeypatch, plant, kind):

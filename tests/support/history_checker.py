@@ -9,7 +9,8 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from .effect_checker import FINAL, check_effects
-from .scope_checker import check_scopes
+from .mix import payload
+from .scope_checker import check_agents, check_scopes
 from .sql import sql
 
 MAY_FOLLOW = {
@@ -58,6 +59,10 @@ class Evidence:
     """What tenants were told."""
     tenants_tried: Counter = field(default_factory=Counter)
     """How many of those answers the checker has found to be about a tenant's `own` task, or a `foreign` one."""
+    scoped_claims: Counter = field(default_factory=Counter)
+    """How many claims the checker has found for each of the agents' scopes."""
+    expiries: dict = field(default_factory=dict)
+    """By a token's name, the last time of the log at which it may act."""
     ledger: list = field(default_factory=list)
     asked: dict = field(default_factory=dict)
     """Each submission, by its id or its schedule's name."""
@@ -130,6 +135,17 @@ def abandon(database_url, evidence, backup_position):
     evidence.acks, evidence.sightings, evidence.answers = [], [], []
 
 
+def contents_of(database_url, task_id):
+    """Its steps' result, and each payload that it has had. A new payload has a tag, which outlasts a purge."""
+    owners = {task_id}
+    for _, stream, _, kind, *_, data in whole_log(database_url):
+        if stream == f"task/{task_id}" and kind == "Submitted":
+            owners.update(data.get("tags") or [re.sub(r"~\d+$", "", task_id)])
+        elif stream == f"task/{task_id}" and kind == "Amended":
+            owners.update(data.get("changes", {}).get("tags", ()))
+    return sorted(map(payload, owners))
+
+
 def unnamed_copies(database_url, content, named):
     """After a purge: the streams that still hold the content, and that the purge did not name."""
     rows = sql(database_url, f"SELECT stream FROM onward_events WHERE content LIKE '%{content}%' ORDER BY 1")
@@ -163,7 +179,7 @@ def _check_log(database_url, evidence):
     rows = sql(database_url, f"SELECT id, replace(status, 'suspended', 'pending'), version FROM {EVERY_TASK}")
     tasks, logged, found = _replay(log)
     found += [f"lost: {ack} was acknowledged, and is not in the log" for ack in evidence.acks if ack not in logged]
-    found += _steps_back(evidence.sightings, tasks) + check_scopes(log, evidence)
+    found += _steps_back(evidence.sightings, tasks) + check_scopes(log, evidence) + check_agents(log, evidence)
     replayed = {(name, task.status, task.version) for name, task in tasks.items()}
     found += [f"view: {row} is in only one of the view and a replay" for row in replayed ^ set(rows)]
     events = [(stream[5:] if stream.startswith("task/") else None, kind, data) for _, stream, _, kind, *_, data in log]

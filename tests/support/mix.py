@@ -22,6 +22,11 @@ TENANTS = {
     "cove": {"role": "operator", "id_prefix": "t", "queues": ["narrow"]},
 }
 """Their tokens. The scopes overlap, so that some tasks are kept from a tenant by only the prefix, group or queue."""
+AGENT_TOKENS = {
+    "some_queues": {"queues": ["default", "harmless"]},
+    "some_kinds": {"kinds": ["careful", "safe", "post", "flow"]},
+}
+"""The scopes of some agents. A token has one of these names, which a dash and a number may follow."""
 HANDLERS = {
     "plain": {},
     "careful": {"idempotent": False},

@@ -1,9 +1,12 @@
-"""Checks that no tenant has seen or changed a task outside its scope. It imports nothing of Onward."""
+"""Checks that no token has reached outside its scope, or acted after it expired. It imports nothing of Onward."""
 
 from collections import Counter
 from typing import NamedTuple
 
-from .mix import TENANTS
+from .mix import AGENT_TOKENS, TENANTS
+
+GRACE = 1_000_000
+"""For so many microseconds, a server may honour a token that has expired."""
 
 
 class Answer(NamedTuple):
@@ -45,4 +48,26 @@ def check_scopes(log, evidence):
             if answer.status not in ((403, 409, 422) if answer.verb == "submit" else (404,)):
                 found.append(f"scope: {answer} is about a task outside the scope")
     evidence.tenants_tried += tried
+    return found
+
+
+def check_agents(log, evidence):
+    """An agent runs only what it has claimed, so its claims are judged: by the queue, and by the stage's kind."""
+    found, first, stage = [], {}, {}
+    for _, stream, version, kind, at, actor, data in log:
+        if at > evidence.expiries.get(actor, at) + GRACE:
+            found.append(f"expired: {actor} caused {kind} in {stream} after it had expired")
+        if version == 1:
+            first[stream], stage[stream] = data, data.get("stage")
+        if data.get("next_stage") and not data.get("out_of_rounds"):
+            stage[stream] = data["next_stage"]["name"]
+        if kind == "Claimed" and (scope := AGENT_TOKENS.get(name := actor.partition("-")[0])):
+            evidence.scoped_claims[name] += 1
+            task, agent = first[stream], data["agent"]
+            own = next((each for each in task.get("stages", ()) if stage[stream] in (None, each["name"])), {})
+            place = {"queues": task.get("queue", "default"), "kinds": own.get("kind") or task["kind"]}
+            if any(place[field] not in allowed for field, allowed in scope.items()):
+                found.append(f"outside: {agent} claimed {stream}, which has {place}")
+            if not agent.endswith(f"@{actor}"):
+                found.append(f"name: the agent {agent} is not named after its token {actor}")
     return found

@@ -11,6 +11,7 @@ from onward.domain.task import attempts
 from onward.domain.task.policy import Declaration
 from onward.engine.commands.attempts import Heartbeat, Start
 from onward.engine.dispatch.claims import Claim, Refill
+from onward.engine.writer.unit_of_work import Access
 from onward.protocol import work
 
 from . import mix
@@ -26,10 +27,12 @@ SLOTS = 4
 class Agent:
     """It runs nothing until a start is acknowledged, and repeats each request until it is answered."""
 
-    def __init__(self, name, world):
-        self.name, self.world, self.handlers = name, world, dict(world.handlers)
+    def __init__(self, name, world, caller=ADMIN):
+        self.given_name, self.name, self.caller = name, caller.acting_as(name), caller
+        self.world, self.handlers = world, dict(world.handlers)
         self.declared = {kind: Declaration(**each) for kind, each in self.handlers.items() if each}
-        self.offer = offer(name, verifies=[kind for kind, each in self.handlers.items() if each.get("verify")])
+        verifies = [kind for kind, each in self.handlers.items() if each.get("verify")]
+        self.offer = offer(self.name, **routes._offered(work.Offering.of(verifies=verifies), caller))
         self.held, self.refilling, self.paused_for = {}, set(), 0
         self.process, self.lacks = f"{world.random.getrandbits(32):x}", None
         """`lacks` is a kind whose script this process cannot start."""
@@ -39,12 +42,13 @@ class Agent:
         if self.paused_for:
             self.paused_for -= 1
             return
-        world.send(Heartbeat(self.name, list(self.held), slots=SLOTS, process=self.process), self._told_to_stop)
+        self._send(Heartbeat(self.name, list(self.held), slots=SLOTS, process=self.process), self._told_to_stop)
         if len(self.held) < SLOTS:
-            world.send(self._claim(SLOTS - len(self.held), world.random.random() < 0.5), self._claimed)
+            self._send(self._claim(SLOTS - len(self.held), world.random.random() < 0.5), self._claimed)
         for attempt_id, (given, state) in list(self.held.items()):
             if state == "claimed":
-                world.send(Start(given.id, attempt_id, ADMIN), lambda reply, a=attempt_id: self._started(a, reply))
+                start = Start(given.id, attempt_id, self.caller)
+                self._send(start, lambda reply, a=attempt_id: self._started(a, reply))
             elif state == "started" and given.step_scope:
                 self.held[attempt_id] = (given, Replay(given, world))
             elif isinstance(state, Replay):
@@ -58,23 +62,36 @@ class Agent:
                 self.refilling.add(attempt_id)
                 refill = Refill(self.name, [attempt_id], self._claim(1) if len(self.held) <= SLOTS else None)
                 finish = self._finish(given, state)
-                world.send_together([finish, refill], lambda replies, a=attempt_id: self._refilled(a, *replies))
+                self._send_together([finish, refill], lambda replies, a=attempt_id: self._refilled(a, *replies))
             elif attempt_id not in self.refilling:
-                world.send(self._finish(given, state), lambda reply, a=attempt_id: self._reported(a, reply))
+                self._send(self._finish(given, state), lambda reply, a=attempt_id: self._reported(a, reply))
 
     def stop(self):
         """As in a deployment: it ends its work, and says so once."""
         for given, state in self.held.values():
             if state == "running" or isinstance(state, Replay):
                 self._note("wrote", given) if state == "running" and self.world.random.random() < 0.5 else None
-                self.world.send(self._finish(given, failure(type="agent_stopped")), lambda _: None)
+                self._send(self._finish(given, failure(type="agent_stopped")), lambda _: None)
         self.held = {}
 
+    def restarted(self, caller=None):
+        return Agent(self.given_name, self.world, caller or self.caller)
+
+    def _send(self, command, on_reply):
+        self._send_together([command], lambda replies: on_reply(*replies))
+
+    def _send_together(self, commands, on_replies):
+        """As the API does, it puts all but a plain claim under the token's scope."""
+        scope = self.caller.scope
+        for command in commands:
+            command.access = Access(scope, is_agent=True) if scope and not isinstance(command, Claim) else None
+        self.world.send_together(commands, on_replies, self.caller.name if scope else None)
+
     def _claim(self, limit, start_safe=False):
-        return Claim(self.offer, limit, self.name, SLOTS, start_safe, self.declared, process=self.process)
+        return Claim(self.offer, limit, self.caller.name, SLOTS, start_safe, self.declared, process=self.process)
 
     def _finish(self, given, ending):
-        return routes._finish(given.id, work.Finish.of(attempt_id=given.attempt_id, **ending), ADMIN)
+        return routes._finish(given.id, work.Finish.of(attempt_id=given.attempt_id, **ending), self.caller)
 
     def _run(self, given):
         random = self.world.random

@@ -57,7 +57,8 @@ class Application:
         commands, replies = [Submit(each.id, spec_fields(each), "ann") for each in tasks], []
         progress = Progress(commands)
         while progress.todo:
-            self.world.commit(self.random.choice(self.world.servers), [(commands, replies.extend, progress, True)], [])
+            request = (commands, replies.extend, progress, True, None)
+            self.world.commit(self.random.choice(self.world.servers), [request], [])
         if not replies:
             raise Unavailable("The reply was lost.")
         return Results(

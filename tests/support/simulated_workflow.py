@@ -95,7 +95,7 @@ class Replay:
             self.world.target.write(step.key)
         if how in ("failed", "refused") and not step.verify:
             self._note("failed", step.name, step.key, number)
-        result = [mix.payload(self.key), self.given.attempt_id]
+        result = [mix.payload(self.given.id), self.given.attempt_id]
         ending = {"outcome": how, "result": result} if how == "succeeded" else failure(**ERRORS[how])
         return read_after(self.world.target, step, how, ending)
 

@@ -33,11 +33,12 @@ from onward.store import log
 from onward.store.database import DatabaseUnavailable
 
 from . import mix
-from .history_checker import EVERY_TASK, Ack, Evidence, Sighting, abandon, check, unnamed_copies
+from .history_checker import EVERY_TASK, Ack, Evidence, Sighting, abandon, check, contents_of, unnamed_copies
 from .simulated_agent import Agent
 from .simulated_application import Application
 from .simulated_target import Target
 from .simulated_tenants import send_as_tenant
+from .simulated_tokens import AgentTokens
 from .sql import sql
 from .tenants import Tenants
 from .workbench import ADMIN, Workbench
@@ -76,9 +77,10 @@ class World:
         # Each deployment changes what one kind declares, and is never undone.
         self.deployments = [("safe", {}), ("plain", {"idempotent": True}), ("script", {"verify": True})]
         self.random.shuffle(self.deployments)
-        self.agents = [Agent(f"agent-{number}", self) for number in range(4)]
         self.task_ids, self.orders, self.stormy, self.refills, self.backup = [], [], True, 0, None
-        self.imports = []
+        self.imports, self.tokens = [], AgentTokens(self, seed)
+        callers = [ADMIN, ADMIN, *map(self.tokens.issue, mix.AGENT_TOKENS)]
+        self.agents = [Agent(f"agent-{number}", self, caller) for number, caller in enumerate(callers)]
         for name, settings in mix.QUEUES.items():
             self.bench.configure(name, **settings)
             for group, limits in mix.GROUPS.get(name, {}).items():
@@ -132,10 +134,10 @@ class World:
     def send(self, command, on_reply):
         self.send_together([command], lambda replies: on_reply(*replies))
 
-    def send_together(self, commands, on_replies):
+    def send_together(self, commands, on_replies, token=None):
         if not self._happens("lost request", 0.05):
             copies = 2 if self._happens("repeated request", 0.03) else 1
-            self.in_flight += [(commands, on_replies, Progress(commands), False) for _ in range(copies)]
+            self.in_flight += [(commands, on_replies, Progress(commands), False, token) for _ in range(copies)]
 
     def acknowledge(self, task, event, attempt_id=None):
         self.evidence.acks.append(Ack(task.id, event, attempt_id))
@@ -146,27 +148,37 @@ class World:
     def _step(self):
         self.bench.clock.advance(self.random.uniform(0.1, 0.6))
         self.send(reap_leases(), lambda _: None)
+        self._renew_tokens()
         for each in (*self.agents, self.application):
             each.act()
         self.random.shuffle(self.in_flight)
         late = self.random.randint(0, len(self.in_flight) // 3) if self.stormy else 0
         self.in_flight, arriving = self.in_flight[:late], self.in_flight[late:]
+        arriving = [each for each in arriving if self.tokens.admits(each[4], is_under_way=each[3])]
         half = self.random.randint(0, len(arriving))
         for server, requests in zip(self.servers, (arriving[:half], arriving[half:]), strict=True):
             self.commit(server, requests, self.in_flight)
+
+    def _renew_tokens(self):
+        for index, agent in enumerate(self.agents):
+            if self.tokens.is_due_for_renewal(name := agent.caller.name):
+                self.faults["token expired at work"] += bool(agent.held) and self.tokens.has_expired(name)
+                self.agents[index] = agent.restarted(self.tokens.issue(name.partition("-")[0]))
 
     def commit(self, server, requests, unfinished):
         self.database.failing = next(
             (when for when in ("before", "after") if self._happens(f"failure {when} a commit", 0.04)), None
         )
         requests = sorted(requests, key=lambda each: each[0][-1].reads_tables)  # The order in which they end.
-        results = iter(server.commit([command for _, _, progress, _ in requests for command in progress.todo.values()]))
-        for commands, on_replies, progress, self.took_turns in requests:
+        results = iter(
+            server.commit([command for _, _, progress, *_ in requests for command in progress.todo.values()])
+        )
+        for commands, on_replies, progress, self.took_turns, token in requests:
             progress.note(results)
             replies = progress.results
             if progress.todo:
                 self.faults["unfinished request"] += 1
-                unfinished.append((commands, on_replies, progress, True))
+                unfinished.append((commands, on_replies, progress, True, token))
                 continue
             for each in replies:
                 if isinstance(each, Exception) and not isinstance(each, Refusal | DatabaseUnavailable):
@@ -224,15 +236,14 @@ class World:
             purge_all(self.bench.database, OfSchedule(mix.SCHEDULE), None, "ann", preview=False)
         ended = f"SELECT id FROM {EVERY_TASK} WHERE finished_at IS NOT NULL AND id NOT LIKE '%@%' ORDER BY id"
         if self.eraser.random() < 0.08 and (found := sql(self.bench.url, ended)):
-            (task_id,) = self.eraser.choice(found)
+            # Chance alone would seldom pick one of the few that were given a new payload.
+            renewed = {_key(each) for each, order in self.orders if "changes" in order}
+            rare = [each for each in found if _key(each[0]) in renewed] if self.eraser.random() < 0.3 else []
+            (task_id,) = self.eraser.choice(rare or found)
             report = purge_all(self.bench.database, task_id, None, "ann", preview=False)
             self.faults["purge"] += 1
-            # A resubmission with a new payload is no copy, so a purge need not name its original.
-            renewed = {
-                _key(each) for each, order in self.orders if order["action"] == "resubmit" and "changes" in order
-            }
-            if _key(task_id) not in renewed:
-                self.evidence.broken += unnamed_copies(self.bench.url, mix.payload(_key(task_id)), report.remaining)
+            for content in contents_of(self.bench.url, task_id):
+                self.evidence.broken += unnamed_copies(self.bench.url, content, report.remaining)
 
     def _purge_again(self):
         """As `verify` asks, where a restore has lost a purge that had reached the archive."""
@@ -278,14 +289,14 @@ class World:
         if self._happens("paused agent", 0.04):
             self.agents[index].paused_for = self.random.randint(3, 25)
         if self._happens("restarted agent", 0.02):
-            self.agents[index] = Agent(self.agents[index].name, self)
+            self.agents[index] = self.agents[index].restarted()
         if self._happens("missing script", 0.03):
             self.agents[index].lacks = self.random.choice(mix.KINDS)
         if self.deployments and self._happens("deployment", 0.02):
             self.handlers.update([self.deployments.pop()])
             for agent in self.agents:
                 agent.stop()
-            self.agents = [Agent(agent.name, self) for agent in self.agents]
+            self.agents = [agent.restarted() for agent in self.agents]
         if self._happens("restarted server", 0.03):
             self.servers[index % 2] = self._server()
         if self._happens("clock jump", 0.02):
