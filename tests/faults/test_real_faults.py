@@ -31,7 +31,11 @@ def survive(chaos, tasks, faults):
     print(f"{sum(each.what == 'wrote' for each in chaos.evidence.ledger)} effects, {len(broken)} broken promises")
     print(f"answers to tenants: {dict(chaos.evidence.tenants_tried)}, forms that acted: {chaos.console.done}")
     print(f"{chaos.application.rows} rows for the relay")
+    of_django = {task_id for task_id, asked in chaos.evidence.asked.items() if "django" in asked["kind"]}
+    ran = of_django & {each.task for each in chaos.evidence.ledger}
+    print(f"{len(of_django)} tasks from Django, of which {len(ran)} ran; scoped claims: {chaos.evidence.scoped_claims}")
     assert broken[:20] == []
+    assert ran and chaos.evidence.scoped_claims
     assert statuses["succeeded"] > 0.3 * tasks
     assert events.keys() >= {"Reviewed", "Resolved", "Resubmitted", "Released", "DependenciesChanged", "TickFired"}
     assert events.keys() >= {"StepFinished", "StepResolved", "Suspended", "Signalled", "ChildChanged", "Archived"}

@@ -23,6 +23,7 @@ from .effect_checker import Entry, StepEntry
 from .history_checker import Ack, Evidence, Sighting, abandon, check, whole_log
 from .mcp_caller import McpCaller
 from .real_application import RealApplication
+from .real_django import RealDjango
 from .real_tenants import RealTenants
 from .servers import ONWARD
 from .soak import sized
@@ -56,6 +57,7 @@ class Chaos:
     """`url` reaches the database directly. With a `cluster`, it is that PostgreSQL."""
 
     AGENTS = 2
+    """Those with the admin's token. One more has a token with a scope."""
 
     def __init__(self, servers, url, folder, cluster=None, seed=0):
         self.servers, self.url, self.cluster, self.random = servers, url, cluster, Random(seed)
@@ -63,7 +65,8 @@ class Chaos:
         self.agents, self.allowed, self.submitted = [], 0, 0
         self.stopping, self.operating, self.folder = threading.Event(), True, folder
         self.application, self.console = RealApplication(self, TIMING), ConsoleOperator(self)
-        self.guests = [RealTenants(self, TIMING), self.application, self.console, McpCaller(self)]
+        self.django = RealDjango(self)
+        self.guests = [RealTenants(self, TIMING), self.application, self.console, McpCaller(self), self.django]
         """Those with a token of their own, which a restore loses. Each can `connect`, `act` and `close`, and
         `is_done` once it has done enough to count."""
         works = [self._submit, self._observe, self._operate, *map(self._as_guest, self.guests)]
@@ -82,7 +85,8 @@ class Chaos:
         self.evidence.asked[mix.SCHEDULE] = mix.work(self.random, TIMING)
         client.set_schedule(mix.SCHEDULE, "*/3 * * * * *", self.evidence.asked[mix.SCHEDULE], overlap="allow")
         with ExitStack() as stack:
-            self.agents += (self._agent(index) for index in range(self.AGENTS))
+            self._make_the_agents_token()
+            self.agents += (self.start_agent(index) for index in range(self.AGENTS + 1))
             stack.callback(lambda: [(each.kill(), each.wait()) for each in self.agents])
             for guest in self.guests:
                 stack.callback(guest.close)
@@ -104,12 +108,16 @@ class Chaos:
             with self._between_turns():
                 self.operating = False
             until(self.application.has_delivered_all, 120)
+            until(self.django.has_delivered_all, 120)
             client.remove_schedule(mix.SCHEDULE)
             until(lambda: not self._ids(AT_WORK), 300, "all to settle")
             self._note_the_end()
             self.evidence.broken += self.application.wrong_messages()
-        self.evidence.ledger = [_entry(*line.split()) for line in self.ledger.read_text().splitlines()]
+        self.read_ledger()
         return check(self.url, self.evidence)
+
+    def read_ledger(self):
+        self.evidence.ledger = [_entry(*line.split()) for line in self.ledger.read_text().splitlines()]
 
     def kill_a_server(self):
         server = self.random.choice(self.servers)
@@ -119,7 +127,7 @@ class Chaos:
     def kill_an_agent(self):
         index = self.random.randrange(len(self.agents))
         self.agents[index].kill(), self.agents[index].wait()
-        self.agents[index] = self._agent(index)
+        self.agents[index] = self.start_agent(index)
 
     def kill_a_relay(self):
         """A few times, so that some kill comes between a row's submission and its deletion."""
@@ -127,6 +135,7 @@ class Chaos:
             with suppress(AssertionError):  # The rows may all have gone.
                 until(lambda: not self.application.has_delivered_all(), 0.5)
             self.application.kill_a_relay(self.random)
+        self.django.kill_its_agent()
 
     def kill_workers(self):
         """Each of an agent's workers, and one of the processes that start and watch them."""
@@ -136,7 +145,9 @@ class Chaos:
             with suppress(psutil.Error):
                 found = psutil.process_iter(["cmdline"])
                 forked = [each for each in found if "fork_server" in " ".join(each.info["cmdline"] or ())]
-                return [each for each in forked if each.environ().get("LEDGER") == str(self.ledger)]
+                ours = [each for each in forked if each.environ().get("LEDGER") == str(self.ledger)]
+                # Django's agent is slow to start, and an agent exits if its first worker dies while it loads.
+                return [each for each in ours if "SITE" not in each.environ()]
 
         for _ in range(3):
             processes = until(lambda: (found := family()) and len(found) >= 2 and found, what="a worker")
@@ -175,6 +186,7 @@ class Chaos:
         with self._between_turns():
             for guest in self.guests:
                 guest.close()
+            self.agents[-1].kill(), self.agents[-1].wait()  # Its token will be lost.
             for each in self.servers:
                 each.kill()
             abandon(self.url, self.evidence, position)
@@ -188,6 +200,8 @@ class Chaos:
             for each in self.servers:
                 each.start()
             server.client.resume_schedule(mix.SCHEDULE)
+            self._make_the_agents_token()
+            self.agents[-1] = self.start_agent(self.AGENTS)
             for guest in self.guests:
                 guest.connect(server.client)
 
@@ -310,14 +324,22 @@ class Chaos:
         for agent in self.agents:
             agent.terminate(), agent.wait()
 
-    def _agent(self, index):
+    def _make_the_agents_token(self):
+        """The agent names its kinds and no queues, so only the server keeps it within this scope."""
+        scope = mix.AGENT_TOKENS["some_queues"]
+        self.agents_token = self.servers[0].client.create_token("some_queues", "agent", **scope).token
+
+    def agent_environment(self, server):
+        places = {"PYTHONPATH": Path(__file__).parents[1], "LEDGER": self.ledger, "TARGET": self.folder / "target"}
+        return server.environment | {name: os.fspath(path) for name, path in places.items()}
+
+    def start_agent(self, index):
         script, server = Path(__file__).with_name("ledger_agent.py"), self.servers[index % len(self.servers)]
         quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
         # Every second agent runs its handlers in its own process, and the others in workers.
         command = [sys.executable, "-P", script] if index % 2 else [*ONWARD, "agent", "support.ledger_agent:agent"]
-        places = {"PYTHONPATH": script.parents[1], "LEDGER": self.ledger, "TARGET": self.folder / "target"}
-        environment = server.environment | {name: os.fspath(path) for name, path in places.items()}
-        return subprocess.Popen(command, env=environment, **quiet)
+        token = {"ONWARD_TOKEN": self.agents_token} if index == self.AGENTS else {}
+        return subprocess.Popen(command, env=self.agent_environment(server) | token, **quiet)
 
     def _ids(self, condition):
         final = "status IN ('succeeded', 'failed', 'cancelled', 'reaped')"
