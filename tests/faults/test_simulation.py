@@ -244,6 +244,7 @@ def a_webhook_hears_of_no_cancel(monkeypatch):
 
 
 @pytest.mark.slow
+@pytest.mark.timeout(600)  # A rare fault shows only after many seeds.
 @pytest.mark.parametrize(
     ("plant", "kind"),
     [
