@@ -100,7 +100,13 @@ class Server(uvicorn.Server):
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
         self._engine.begin_closing()
+        asyncio.get_running_loop().call_later(self._engine.settings.write_patience, self._give_up_on_database)
         deadline = time.monotonic() + _GRACE_SECONDS
         while self._sockets.under_way and time.monotonic() < deadline:
             await asyncio.sleep(0.01)
         await super().shutdown(sockets)
+
+    def _give_up_on_database(self) -> None:
+        """The process cannot exit while a thread waits for the database. This repeats until the loop has ended."""
+        self._engine.database.hang_up()
+        asyncio.get_running_loop().call_later(self._engine.settings.tick, self._give_up_on_database)

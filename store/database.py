@@ -148,6 +148,9 @@ class Database(ABC):
     @abstractmethod
     def close(self) -> None: ...
 
+    def hang_up(self) -> None:  # noqa: B027 - no call to SQLite waits without end
+        """Make the transactions that are under way in other threads fail, even if the database does not answer."""
+
     def follow_primary(self) -> None:  # noqa: B027 - one file has no standby
         """From now on read only from the primary, as a server must. A command such as `export` may use a standby."""
 

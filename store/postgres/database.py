@@ -1,5 +1,6 @@
 """PostgreSQL: any number of servers, and one log to a schema. A transaction pooler can sit in between."""
 
+import socket
 from collections.abc import Callable, Generator, Sequence
 from contextlib import contextmanager, suppress
 
@@ -52,6 +53,7 @@ class Postgres(Database):
         self._primary_only = False
         self._position = 0
         """The latest that this server has seen of the log's head."""
+        self._in_use: set[Raw] = set()
         self._readers = self._pool(max_size=8)
         self._writers = self._pool(max_size=3)
         self._notifier = Notifier(self._connect, self._schema)
@@ -70,6 +72,14 @@ class Postgres(Database):
         begin = (*self._reading, f"SELECT {_ROLE}, {_NOW}" + f", {FROM_HEAD}" * self._primary_only)
         with self._transaction(self._readers, begin) as (db, _):
             yield db
+
+    def hang_up(self) -> None:
+        for raw in self._in_use.copy():
+            with (
+                suppress(OSError, psycopg.Error),
+                socket.fromfd(raw.fileno(), socket.AF_INET, socket.SOCK_STREAM) as line,
+            ):
+                line.shutdown(socket.SHUT_RDWR)
 
     def follow_primary(self) -> None:
         self._primary_only = True
@@ -109,14 +119,18 @@ class Postgres(Database):
                 self._reconnect()
             raise
         finally:
-            db.end()
-            pool.putconn(raw)
+            self._end(pool, raw, db)
+
+    def _end(self, pool: ConnectionPool[Raw], raw: Raw, db: PostgresConnection) -> None:
+        db.end()
+        self._in_use.discard(raw)
+        pool.putconn(raw)
 
     def _begin(
         self, pool: ConnectionPool[Raw], begin: Sequence[str], pipelined: bool, retry: bool = True
     ) -> tuple[Raw, PostgresConnection, str]:
         with translated:
-            raw = pool.getconn()
+            self._in_use.add(raw := pool.getconn())
         if pipelined and not raw.own_pipeline:
             # Behind a pooler a session is not ours to keep, so nothing is prepared in it.
             raw.own_pipeline = Pipeline(raw, prepare=not self._behind_pooler)
@@ -133,8 +147,7 @@ class Postgres(Database):
                 self._position = db.head[0] if db.head[0] < seen else max(db.head[0], self._position)
             return raw, db, role
         except StoreError as error:
-            db.end()
-            pool.putconn(raw)
+            self._end(pool, raw, db)
             if not isinstance(error, DatabaseUnavailable):
                 raise
             if error.fault is WriteFault.LOCKED:
