@@ -16,7 +16,7 @@ from ..task.policy import Budget
 from . import events
 from .events import STEP_CONTENT, StepStatus
 from .journal import Journal, Signal, Step, Suspension
-from .steps import as_task, begun, renewed
+from .steps import as_task, begun, renewed, with_other_arguments
 from .waits import SIGNAL_ALERT_AFTER
 
 
@@ -144,7 +144,7 @@ def _resolved(task: Task, event: events.StepResolved) -> Task:
     decided = Decided(task.place._replace(step=step.name), event.outcome, None, event.actor)
     task = replace(task, decisions=(*task.decisions, decided))
     if step.is_disputed:
-        step = renewed(step) if event.outcome == "retry" else replace(step, arguments=step.other_arguments)
+        step = renewed(step) if event.outcome == "retry" else with_other_arguments(step)
         step = replace(step, is_disputed=False)
     step = replace(step, reason=f"Resolved as {event.outcome} by {event.actor}.", due_at=None, if_absent=None)
     if event.outcome == "retry":

@@ -46,6 +46,8 @@ class Step(Struct, frozen=True):
     is_disputed: bool = False
     """A replay cannot use its record. It is in doubt, and keeps its `status` for when that is settled."""
     other_arguments: str | None = None
+    has_changed_arguments: bool = False
+    """A person has accepted other arguments for it."""
 
     tries: int = 0
     unreported: tuple[tuple[str, int], ...] = ()

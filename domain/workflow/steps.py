@@ -25,6 +25,10 @@ _OTHER_ARGUMENTS = (
     "A replay gave it other arguments than it had. If it is the same work, resolve it as succeeded. If it is other "
     "work, retry does that under a new key."
 )
+_EVER_OTHER_ARGUMENTS = (
+    "A replay gave it other arguments again. They may hold something that differs each time, such as the time or a "
+    "service's own state. If it is the same work, resolve it as succeeded, and they are not compared again."
+)
 _UNFIT = (
     "It has succeeded, but its result does not fit its function's return type; the task's log says how. Resolve it as "
     "succeeded with a result that fits. Or mend the handler, and resolve it as succeeded with none."
@@ -114,8 +118,17 @@ def doubt_of_arguments(task: Task, step: Step, arguments: str | None, stamp: Sta
     matters = step.is_over or step.effect.may_have_happened
     if step.shown_status == "in_doubt" or not (matters and arguments and step.arguments) or arguments == step.arguments:
         return []
-    header = following(task, stamp)
-    return [StepDoubted(**header, name=step.name, reason=_OTHER_ARGUMENTS, is_disputed=True, arguments=arguments)]
+    header, reason = following(task, stamp), _EVER_OTHER_ARGUMENTS if step.has_changed_arguments else _OTHER_ARGUMENTS
+    return [StepDoubted(**header, name=step.name, reason=reason, is_disputed=True, arguments=arguments)]
+
+
+def with_other_arguments(step: Step) -> Step:
+    """A person says that it is the same work. The second time ends the check, or the task might never get past it."""
+    if step.other_arguments == step.arguments:
+        return step
+    return replace(
+        step, arguments=None if step.has_changed_arguments else step.other_arguments, has_changed_arguments=True
+    )
 
 
 def doubt_of_result(task: Task, stamp: Stamp, attempt_id: str, name: str) -> list[Event]:

@@ -222,6 +222,15 @@ def test_other_arguments_ask_a_person_and_other_work_gets_a_new_key(bench):
     assert other.status == "running" and other.effect.key not in keys
 
 
+def test_arguments_that_differ_on_each_replay_are_not_compared_after_two_answers(bench):
+    (run := Run(bench, "t")).do("pay", "paid", "at 1")
+    for arguments, words in (("at 2", "than it had"), ("at 3", "not compared again")):
+        assert words in run.start("pay", arguments).reason
+        run.suspend("pay"), settle(bench, "t", "succeeded", "pay")
+        run = Run(bench)
+    assert (step := run.start("pay", "at 4")).shown_status == "succeeded" and step.tries == 1
+
+
 def test_a_result_that_cannot_be_stored_is_a_doubt_and_no_failure(bench, monkeypatch):
     monkeypatch.setattr(steps, "MAX_SIZE", 10)
     run = Run(bench, "t")
