@@ -1,22 +1,22 @@
 """The hash by which a replay notices that a step has other arguments than it had."""
 
-import inspect
+import io
 import json
+import os
 import re
 import sys
-from collections.abc import Callable, ItemsView, Iterator, KeysView, Mapping, Sequence, ValuesView
+from collections.abc import AsyncIterator, Callable, ItemsView, Iterator, KeysView, Mapping, Sequence, ValuesView
 from contextlib import suppress
 from dataclasses import fields, is_dataclass
-from datetime import date, time, timedelta
+from datetime import date, time, timedelta, tzinfo
 from decimal import Decimal
 from enum import Enum
 from fractions import Fraction
-from functools import lru_cache, partial
+from functools import partial
 from hashlib import blake2b
 from ipaddress import IPv4Address, IPv6Address
-from itertools import chain
 from pathlib import PurePath
-from types import CellType, FunctionType, MethodType, ModuleType, SimpleNamespace
+from types import FunctionType, MethodType, ModuleType, SimpleNamespace
 from typing import Any, cast
 from uuid import UUID
 
@@ -24,12 +24,14 @@ from pydantic import AnyUrl, BaseModel, Secret, SecretBytes, SecretStr
 
 from ...protocol import limits
 from ...protocol.wire import RawJson
+from .services import Surroundings, is_a_client
 
 _SECRETS = (Secret, SecretStr, SecretBytes)
 _WRITTEN_OUT = (
     date,
     time,
     timedelta,
+    tzinfo,
     Decimal,
     Fraction,
     complex,
@@ -42,13 +44,21 @@ _WRITTEN_OUT = (
 )
 _OF_ONE_ATTEMPT = re.compile(r"onward-artifacts-\w+|onward-workers-\w+[/\\]\w+")
 """In the path of `artifact_dir`."""
-_OF_A_CLIENT = ("close", "aclose", "__enter__", "__aenter__")
+_OBJECTS_DEEP = 8
+_ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+")
+
+
+class UsedUp(Exception):
+    """The arguments hold an iterator or an open file."""
 
 
 def hash_of(key: str, name: str, arguments: object, handler: object = None) -> str:
-    """The task's key and the step's name are the salt. A value that is not data, such as a client, does not count."""
-    data = _Reader(lambda secret: secret.get_secret_value(), handler).data(arguments)
-    return blake2b(json.dumps([key, name, data]).encode(), digest_size=16).hexdigest()
+    """The task's key and the step's name are the salt. A client does not count. Raises `UsedUp`."""
+    reader = _Reader(lambda secret: secret.get_secret_value(), handler)
+    data = reader.data(arguments)
+    if reader.has_iterator:
+        raise UsedUp
+    return _digest([key, name, data])
 
 
 def holds_a_secret(value: object) -> bool:
@@ -61,17 +71,15 @@ def holds_a_secret(value: object) -> bool:
 class _Reader:
     """Finds the data in a value. Pydantic's conversion would use up an iterator, and would keep the order of a set."""
 
-    def __init__(self, reveal: Callable[[Any], object], handler: Any = None) -> None:
-        self._reveal = reveal
-        handler = inspect.unwrap(getattr(handler, "func", handler))
-        self._inside = f"{getattr(handler, '__qualname__', '')}.<locals>."
-        self._package = (getattr(handler, "__module__", None) or "").partition(".")[0]
-        self._globals: dict[str, object] = getattr(handler, "__globals__", {})
-        self._cells: tuple[CellType, ...] = getattr(handler, "__closure__", None) or ()
-        """The variables around the handler. Like a module's, they outlive an attempt, and may be caches."""
+    def __init__(self, reveal: Callable[[Any], object], handler: object = None) -> None:
+        self._reveal, self._around = reveal, Surroundings(handler)
+        self._objects: dict[tuple[int, int], tuple[object, str | None]] = {}
+        """By id and depth, since objects may form a dense graph."""
+        self._open_objects = 0
+        self.has_iterator = False
 
     def data(self, value: Any, within: tuple[int, ...] = ()) -> object:
-        if id(value) in within or len(within) > limits.MAX_JSON_DEPTH:
+        if id(value) in within or len(within) > limits.MAX_JSON_DEPTH or value is os.environ:
             return None
         within = (*within, id(value))
         value = self._reveal(value) if isinstance(value, _SECRETS) else _unwrapped(value)
@@ -92,36 +100,66 @@ class _Reader:
             return [each for each in captured if each is not None] or None
         if isinstance(value, MethodType):
             owner = value.__self__
-            return self.data(owner, within) if _is_a_value(owner) or self._is_own_record(owner) else None
-        if hasattr(type(cast(object, value)), "__array__"):  # NumPy, pandas and their like.
-            with suppress(TypeError, RuntimeError):
-                return self.data(value.__array__().tolist(), within)
-        return self.data(_attributes(value) or None, within) if self._is_own_record(value) else None
-
-    def _is_own_record(self, held: object) -> bool:
-        """One that the handler finds around it, also as in `services.gateway`, is taken for a service."""
-        if not _is_a_record(type(held), self._package):
-            return False
-        around = list(self._globals.values())
-        for cell in self._cells:
-            with suppress(ValueError):
-                around.append(cell.cell_contents)
-        holders = [each for each in around if type(each) is ModuleType or _is_a_record(type(each), self._package)]
-        inside = (each for holder in holders for each in list(getattr(holder, "__dict__", {}).values()))
-        return not any(each is held for each in chain(around, inside))
+            return self.data(owner, within) if _is_a_value(owner) else self._object(owner)
+        return self._object(value)
 
     def _captured(self, function: FunctionType) -> Iterator[object]:
-        """What a lambda, or a function that the handler has defined, takes in place of arguments."""
-        if function.__name__ != "<lambda>" and not function.__qualname__.startswith(self._inside):
+        """What a lambda or an inner function takes in place of arguments."""
+        is_inner = "<locals>" in function.__qualname__
+        if function.__name__ != "<lambda>" and (not is_inner or self._around.holds(function)):
             return
         yield from (*(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values())
         for cell in function.__closure__ or ():
             with suppress(ValueError):  # Its variable has no value yet.
-                if not any(cell is each for each in self._cells) or _is_a_value(cell.cell_contents):
+                if not self._around.has_cell(cell) or _is_a_value(cell.cell_contents):
                     yield cell.cell_contents
+
+    def _object(self, held: object) -> str | None:
+        place = id(held), self._open_objects
+        if place not in self._objects and self._open_objects < _OBJECTS_DEEP:
+            state = self._state(held)
+            self._open_objects += 1
+            data = self.data(state)
+            self._open_objects -= 1
+            self._objects[place] = held, None if data is None else _digest(data)
+        return self._objects.get(place, (held, None))[1]
+
+    def _state(self, held: Any) -> object:
+        """What stands for an object that is not plain data."""
+        kind = cast(type, held.__class__)  # A lazy object gives the class of what it wraps.
+        is_own, is_nested = self._around.is_own(kind), self._open_objects > 0
+        if isinstance(held, type | ModuleType) or (kind.__module__.startswith("onward.") and not is_own):
+            return None
+        if hasattr(kind, "__array__"):  # NumPy, pandas and their like.
+            with suppress(TypeError, RuntimeError):
+                values = held if hasattr(kind, "tolist") else held.__array__()
+                return values.tolist(), *(getattr(held, name) for name in ("axes", "name") if hasattr(kind, name))
+        if identity := _identity(held, is_own):
+            return identity
+        if self._around.holds(held):
+            return self._around.name_of(held)
+        self.has_iterator |= not is_nested and _gets_used_up(held)
+        if is_a_client(held):
+            return None
+        if not is_own and kind.__eq__ is not object.__eq__:
+            return _ADDRESS.sub("", str(held))
+        # Inside another object, a library's is more likely its machinery, such as a logger.
+        return (_attributes(held) or None) if is_own or not is_nested else None
+
+
+def _digest(data: object) -> str:
+    return blake2b(json.dumps(data).encode(), digest_size=16).hexdigest()
+
+
+def _gets_used_up(held: object) -> bool:
+    if isinstance(held, io.IOBase):
+        return not held.closed and held.readable()
+    return not hasattr(held, "execute") and isinstance(held, Iterator | AsyncIterator)  # A cursor is used again.
 
 
 def _unwrapped(value: Any) -> Any:
+    if _is_mapped(value):
+        return _identity(value, True) or _attributes(value)
     if isinstance(value, Enum | RawJson):
         return value.value
     if isinstance(value, BaseModel):
@@ -142,21 +180,22 @@ def _is_a_value(held: object) -> bool:
     return is_frozen or isinstance(held, (str, bytes, int, float, tuple, frozenset, Enum, BaseModel, *_WRITTEN_OUT))
 
 
-@lru_cache(maxsize=1024)
-def _is_a_record(kind: type, package: str) -> bool:
-    """Whether it is a class of the user's own, and no client. What a library's object holds can change at any time."""
-    top, path = kind.__module__.partition(".")[0], getattr(sys.modules.get(kind.__module__), "__file__", None) or ""
-    is_of_a_library = top in sys.stdlib_module_names or top == "onward" or "-packages" in path
-    is_own = top in (package, "__main__") or not is_of_a_library
-    return is_own and not any(hasattr(kind, name) for name in _OF_A_CLIENT) and not issubclass(kind, type)
+def _is_mapped(held: object) -> bool:
+    return hasattr(type(held), "__mapper__") and "sqlalchemy" in sys.modules
 
 
-def _attributes(record: object) -> dict[str, object]:
-    """The public ones. A row of a database counts by its id alone, since steps may change the rest."""
-    state: Any = object.__getstate__(record)
-    own, in_slots = cast("tuple[Any, Any]", state) if isinstance(state, tuple) else (state, None)
-    found: dict[str, object] = {**(own or {}), **(in_slots or {})}
-    for name in ("pk", "id"):
-        if (identity := getattr(record, name, None)) is not None and _is_a_value(identity):
-            return {name: identity}
+def _identity(held: object, is_own: bool) -> object:
+    """A row of a database counts by its key alone, since steps may change the rest."""
+    if _is_mapped(held) and (key := sys.modules["sqlalchemy"].inspect(held).identity):
+        return key
+    for name in ("pk", "id") if is_own else ("pk",) if hasattr(held.__class__, "pk") else ():
+        if (value := getattr(held, name, None)) is not None and _is_a_value(value):
+            return (value,)
+    return None
+
+
+def _attributes(held: object) -> dict[str, object]:
+    """The public ones."""
+    slots = (name for kind in type(held).__mro__ for name in vars(kind).get("__slots__", ()))
+    found = {name: getattr(held, name, None) for name in slots} | dict(getattr(held, "__dict__", {}))
     return {name: each for name, each in found.items() if not name.startswith("_")}

@@ -1,6 +1,6 @@
 """From the arguments of a handler's call to the request that it stands for."""
 
-from collections.abc import AsyncIterator, Callable, Generator, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
@@ -10,7 +10,7 @@ from ...client import tracing
 from ...protocol.fields import field_errors
 from ...protocol.submissions import Declaration, Submission
 from ...protocol.workflows import Sleep, Spawn, StepStart, Wait
-from ..handlers.arguments import hash_of
+from ..handlers.arguments import UsedUp, hash_of
 from ..handlers.errors import WorkflowError
 from .step_function import StepFunction
 
@@ -40,17 +40,12 @@ def step(
             raise WorkflowError(f'Give step {name} a function, not its result, as in ctx.step("{name}", send, mail).')
         if verify is not None and not callable(verify):
             raise WorkflowError(f"verify takes the function that reads the target of step {name} back.")
-        if any(isinstance(each, Iterator | AsyncIterator) for each in (*args, *kwargs.values())):
-            raise WorkflowError(
-                f"Step {name} was given an iterator or an open file. A retry would find it used up, and a replay "
-                "cannot compare it. Give it a list or a path, or make it inside the step."
-            )
         declared = Declaration.of(**policy, verify=verify is not None or None)
         if not (check_arguments or declared.idempotent):
             raise WorkflowError(f"Step {name} is not idempotent, so it cannot have check_arguments=False.")
-        arguments = hash_of(scope, name, [function, args, kwargs], handler) if check_arguments else None
+        arguments = hash_of(scope, name, [function, args, kwargs], handler)
         work = StepFunction(name, function, args, kwargs)
-        start = StepStart.of(name=name, policy=declared, arguments=arguments)
+        start = StepStart.of(name=name, policy=declared, arguments=arguments if check_arguments else None)
     return Plan(start, declared, work, verify and work.read_back(verify))
 
 
@@ -80,3 +75,8 @@ def _checked(call: str, name: object) -> Generator[None]:
         yield
     except ValidationError as error:
         raise WorkflowError(f"An argument of {call} {name} is wrong. {field_errors(error)[0]}") from None
+    except UsedUp:
+        raise WorkflowError(
+            f"An argument of {call} {name} holds an iterator or an open file. A retry would find it used up, and a "
+            "replay cannot compare it. Give it a list or a path, or make it inside a step."
+        ) from None

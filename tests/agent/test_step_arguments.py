@@ -1,6 +1,8 @@
 """What counts when a replay compares a step's arguments with those on record."""
 
+import argparse
 import logging
+import os
 import sqlite3
 import threading
 from contextlib import closing
@@ -9,12 +11,15 @@ from datetime import date
 from functools import partial
 from pathlib import Path
 
+import httpx
 import msgspec
 import pytest
 from pydantic import BaseModel, SecretStr
+from sqlalchemy import create_engine
+from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column, sessionmaker
 
 from onward.agent import Agent
-from onward.agent.handlers.arguments import hash_of
+from onward.agent.handlers.arguments import UsedUp, hash_of
 from onward.testing import serving
 
 
@@ -55,13 +60,51 @@ class Array:
         return memoryview(self._name.encode())
 
 
+class Labelled(Array):
+    axes = property(lambda self: [self._name])
+
+    def tolist(self):
+        return [10]
+
+
 def row(name):
     with closing(sqlite3.connect(":memory:")) as db:
         db.row_factory = sqlite3.Row
         return db.execute("SELECT ?", [name]).fetchone()
 
 
-GATEWAY, SERVICES = Party("first"), Party("services", mail=Party("first"))
+class Base(DeclarativeBase):
+    pass
+
+
+class User(Base):
+    __tablename__ = "users"
+    login: Mapped[str] = mapped_column(primary_key=True)
+    paid: Mapped[str] = mapped_column(default="")
+
+
+def stored(login, paid="", **options):
+    Base.metadata.create_all(engine := create_engine("sqlite://"))
+    with sessionmaker(engine, **options)() as session:
+        session.add(user := User(login=login, paid=paid))
+        session.commit()
+    engine.dispose()
+    return user
+
+
+def inner_function(name):
+    def send():
+        return name
+
+    return send
+
+
+class Gateway(Party):
+    pass
+
+
+GATEWAY, SERVICES = Gateway("first"), Party("services", mail=Party("first"))
+REGIONS = {"ann": Party("same"), "bob": Party("same")}
 
 
 def renamed(service, name):
@@ -76,7 +119,11 @@ def digest(*arguments):
 @pytest.mark.parametrize(
     "make",
     [
-        *(Path, SecretStr, Order, Party, Slotted, Array, row),
+        *(Path, SecretStr, Order, Party, Slotted, Array, Labelled, row, stored, inner_function, httpx.URL),
+        lambda it: httpx.Request("POST", f"https://example.com/{it}"),
+        lambda it: argparse.Namespace(to=it),
+        lambda it: Session("same", id=it),
+        lambda it: REGIONS[it].pay,
         lambda it: partial(print, it),
         lambda it: {1: it}.values(),
         lambda it: lambda: print(it),
@@ -97,7 +144,9 @@ def test_other_data_gives_another_hash(make):
     "make",
     [
         Session,
-        logging.Logger,
+        lambda it: Party("same", log=logging.Logger(it)),
+        lambda it: stored("same", paid=it, expire_on_commit=it == "ann"),
+        lambda it: renamed(REGIONS["ann"], it).pay,
         lambda it: Order(1, client=Session(it)),
         lambda it: Session(it).pay,
         lambda it: Party("same", _cache=it),
@@ -116,11 +165,22 @@ def test_types_count_and_the_order_of_a_set_does_not():
     assert len({digest(each) for each in (Order(1), "1", 1, [1], date(2027, 1, 1))}) == 5
 
 
-def test_hashing_uses_nothing_up_and_ends_on_a_cycle():
-    rows, party = iter([1]), Party("ann")
-    party.partner = party
-    assert digest([rows], party) != digest([rows], Party("bob"))
-    assert list(rows) == [1]
+def test_a_dense_graph_is_read_once():
+    parties = [Party(n) for n in range(25)]
+    for each in parties:
+        each.partners = parties[:]
+    before, parties[-1].name = digest(parties), "other"
+    assert digest(parties) != before
+
+
+@pytest.mark.parametrize("hold", [lambda it: it, lambda it: {"rows": [it]}, lambda it: lambda: list(it)])
+def test_what_a_retry_would_find_used_up_is_refused_unread(hold):
+    with open(__file__) as file, open(os.devnull, "w") as log, closing(sqlite3.connect(":memory:")) as db:
+        for rows in (iter(["a"]), (each for each in "a"), file):
+            with pytest.raises(UsedUp):
+                digest(hold(rows))
+            assert next(rows)
+        assert digest(hold(log), os.environ) == digest(hold(db.cursor()), None)
 
 
 def test_a_replay_that_finds_objects_in_another_order_pays_nobody_else():
