@@ -67,7 +67,7 @@ class Authenticator:
             return credentials.stepper(*ids)
         if caller := ids and await self._engine.read(attempt_access.caller_of, *ids):
             return caller
-        raise HttpProblem(401, "unauthorized", "The token is that of an attempt which is not running.")
+        raise HttpProblem(401, "unauthorized", "The token's attempt is not running, or its agent's token has ended.")
 
 
 def bearer_hash(scope: Scope) -> str:

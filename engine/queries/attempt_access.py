@@ -11,6 +11,8 @@ from ..repository import load_dependencies, load_tasks
 
 def caller_of(db: Connection, task_id: str, attempt_id: str) -> Caller | None:
     for task in load_tasks(db, [task_id]):
+        if tokens.ended_among(db, [each.claimed_by for each in task.attempts[-1:]]):
+            return None
         known = agents.read(db, [task.attempts[-1].agent]) if task.attempts else []
         limit = tokens.scope_of(db, task.attempts[-1].claimed_by) if task.attempts else None
         return credentials.caller_for(task, attempt_id, known[0].offer.queues if known else None, limit)

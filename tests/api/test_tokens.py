@@ -61,3 +61,13 @@ def test_a_long_poll_whose_token_is_revoked_gets_no_task(server):
         server.client.submit("job", id="a")
         assert (claim.result(), server.types("a")) == (403, ["Submitted"])
     assert "key" in server.client.why("a").reasons[0].message
+
+
+def test_an_attempts_token_ends_with_its_agents(server):
+    server.client.submit("job", id="t", idempotent=True)
+    with Client(server.url, server.client.create_token("key", "agent").token) as agent:
+        [item] = agent.claim("bob", start_idempotent=True).items
+    with Client(server.url, item.token) as attempt:
+        assert attempt.submit("job", id="before").status == "pending"
+        server.client.revoke_token("key")
+        assert [status_of(lambda: attempt.submit("job")), status_of(lambda: attempt.get("t"))] == [401, 401]
