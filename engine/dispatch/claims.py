@@ -14,7 +14,7 @@ from ...domain.task import attempts
 from ...domain.task.aggregate import Task
 from ...domain.task.attempts import refill_id
 from ...domain.task.policy import Declaration
-from ...projections import dependencies, group_lanes, lanes
+from ...projections import dependencies, lanes
 from ...projections.lanes import Candidate, LaneRow
 from ...store.log import PAGE_BYTES, fitting, weight
 from ...store.tables import agents, leases, traffic
@@ -90,7 +90,7 @@ class Claim(Command[list[Task]]):
             if not found:
                 return not search.cut_short
             is_cut = len(found) >= max(wanted, _LANES_AT_ONCE)
-            if is_cut and group_lanes.exist(uow.db):
+            if is_cut and uow.read_ahead.has_groups(uow.db):
                 found = search.with_rivals(usage, found)
             group, (fresh, has_more) = _candidates(uow, usage, found, wanted, passed_over)
             if fresh and _is_slow_to_load(uow, fresh[0]):

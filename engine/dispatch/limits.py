@@ -33,6 +33,7 @@ class LimitUsage:
         self._db = db
         self._now = now
         self._look_up = look_up
+        self._queues: dict[str, Queue | None] = {}
         self._rates: dict[str, tuple[int, int | None]] = {}
         self._held: dict[str, int] = {}
         self._taken = Counter[str]()
@@ -40,7 +41,9 @@ class LimitUsage:
         self._taken_by_group = Counter[tuple[str, str]]()
 
     def queue(self, name: str) -> Queue | None:
-        return usable_queue(self._look_up(queue_stream(name)))
+        if name not in self._queues:
+            self._queues[name] = usable_queue(self._look_up(queue_stream(name)))
+        return self._queues[name]
 
     def rules(self, name: str) -> QueueSettings:
         queue = self.queue(name)

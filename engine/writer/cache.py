@@ -96,6 +96,8 @@ class AggregateCache:
 
     def keep(self, committed: Mapping[str, Found | None], head: log.Head) -> None:
         for stream, found in committed.items():
+            if found is None and stream in self._held:
+                continue
             if self._workflows:
                 self._workflows.pop(stream, None)
             if isinstance(found, Task) and found.version >= _LONG_HISTORY and _entries(found) and not found.purged:

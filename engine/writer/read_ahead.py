@@ -6,7 +6,8 @@ from dataclasses import dataclass
 
 from ...domain.dispatch.lanes import Lane, Offer, lane_of, mismatches
 from ...domain.task.aggregate import Task
-from ...projections import dependencies, lanes
+from ...domain.task.events import WAITING
+from ...projections import dependencies, group_lanes, lanes
 from ...projections.lanes import Candidate
 from ...store.database import Connection
 from ...store.times import micros
@@ -27,21 +28,27 @@ class ReadAhead:
     def __init__(self, now: int) -> None:
         self.since = now
         self._has_dependencies: bool | None = None
+        self._has_groups: bool | None = None
         self._forget_lanes()
 
     def forget(self) -> None:
-        self.since, self._has_dependencies = 0, True
+        self.since, self._has_dependencies, self._has_groups = 0, True, True
         self._forget_lanes()
 
     def _forget_lanes(self) -> None:
         self._lanes: dict[Lane, int] | None = None
         """All that have no gate. Empty if there are too many."""
+        self._lane_count: int | None = None
         self._lines: dict[tuple[int, ...], _Line] = {}
         self._latest_due = 0
 
     def follow(self, before: Task | None, after: Task) -> None:
         if not self._has_dependencies and dependencies.DEPENDENCIES.basis(after):
             self._has_dependencies = True
+        if after.spec.group:
+            self._has_groups = True
+        if after.status in WAITING:
+            self._lane_count = None
         if not self._lanes:
             return
         for line in self._lines.values() if before else ():
@@ -55,6 +62,18 @@ class ReadAhead:
         if self._has_dependencies is None:
             self._has_dependencies = dependencies.exist(db)
         return self._has_dependencies
+
+    def has_groups(self, db: Connection) -> bool:
+        """False only if it is certain that no task of a group waits."""
+        if self._has_groups is None:
+            self._has_groups = group_lanes.exist(db)
+        return self._has_groups
+
+    def lane_count(self, db: Connection, at_most: int) -> int:
+        """It may include lanes that have emptied since."""
+        if self._lane_count is None:
+            self._lane_count = lanes.count(db, at_most)
+        return self._lane_count
 
     def next_in_line(self, db: Connection, offer: Offer, now: int, wanted: int) -> list[Candidate]:
         """The oldest due tasks of the highest priority that the offer matches, whether or not their lanes are open.

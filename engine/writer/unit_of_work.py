@@ -138,7 +138,7 @@ class UnitOfWork:
     @cached_property
     def sorting_effort(self) -> int:
         """Of a search that finds more lanes than it asked for. The database sorts them, and may have to sort all."""
-        return lanes.count(self.db, self.settings.budget * _LANES_TO_AN_EFFORT) // _LANES_TO_AN_EFFORT
+        return self.read_ahead.lane_count(self.db, self.settings.budget * _LANES_TO_AN_EFFORT) // _LANES_TO_AN_EFFORT
 
     @property
     def is_spent(self) -> bool:
