@@ -5,7 +5,7 @@ import json
 import os
 import re
 import sys
-from collections.abc import AsyncIterator, Callable, ItemsView, Iterator, KeysView, Mapping, Sequence, ValuesView
+from collections.abc import AsyncIterator, ItemsView, Iterator, KeysView, Mapping, Sequence, ValuesView
 from contextlib import suppress
 from dataclasses import fields, is_dataclass
 from datetime import date, time, timedelta, tzinfo
@@ -54,8 +54,7 @@ class UsedUp(Exception):
 
 def hash_of(key: str, name: str, arguments: object, handler: object = None) -> str:
     """The task's key and the step's name are the salt. A client does not count. Raises `UsedUp`."""
-    reader = _Reader(lambda secret: secret.get_secret_value(), handler)
-    data = reader.data(arguments)
+    data = (reader := _Reader(handler)).data(arguments)
     if reader.has_iterator:
         raise UsedUp
     return _digest([key, name, data])
@@ -63,26 +62,29 @@ def hash_of(key: str, name: str, arguments: object, handler: object = None) -> s
 
 def holds_a_secret(value: object) -> bool:
     """Pydantic writes one as stars."""
-    found: list[object] = []
-    _Reader(found.append).data(value)
-    return bool(found)
+    (reader := _Reader(None, rows_by_key=False)).data(value)
+    return reader.has_secret
 
 
 class _Reader:
     """Finds the data in a value. Pydantic's conversion would use up an iterator, and would keep the order of a set."""
 
-    def __init__(self, reveal: Callable[[Any], object], handler: object = None) -> None:
-        self._reveal, self._around = reveal, Surroundings(handler)
+    def __init__(self, handler: object, rows_by_key: bool = True) -> None:
+        self._around, self._rows_by_key = Surroundings(handler), rows_by_key
         self._objects: dict[tuple[int, int], tuple[object, str | None]] = {}
         """By id and depth, since objects may form a dense graph."""
         self._open_objects = 0
-        self.has_iterator = False
+        self.has_iterator = self.has_secret = False
 
     def data(self, value: Any, within: tuple[int, ...] = ()) -> object:
         if id(value) in within or len(within) > limits.MAX_JSON_DEPTH or value is os.environ:
             return None
         within = (*within, id(value))
-        value = self._reveal(value) if isinstance(value, _SECRETS) else _unwrapped(value)
+        if isinstance(value, _SECRETS):
+            self.has_secret, value = True, cast(Any, value).get_secret_value()
+        elif self._rows_by_key and _is_mapped(value):
+            value = _identity(value, True) or _attributes(value)
+        value = _unwrapped(value)
         if isinstance(value, (str, *_WRITTEN_OUT)):
             return _OF_ONE_ATTEMPT.sub("", str(cast(object, value)))
         if isinstance(value, int | float | None):
@@ -154,12 +156,10 @@ def _digest(data: object) -> str:
 def _gets_used_up(held: object) -> bool:
     if isinstance(held, io.IOBase):
         return not held.closed and held.readable()
-    return not hasattr(held, "execute") and isinstance(held, Iterator | AsyncIterator)  # A cursor is used again.
+    return issubclass(type(held), Iterator | AsyncIterator) and not hasattr(held, "execute")  # A cursor is used again.
 
 
 def _unwrapped(value: Any) -> Any:
-    if _is_mapped(value):
-        return _identity(value, True) or _attributes(value)
     if isinstance(value, Enum | RawJson):
         return value.value
     if isinstance(value, BaseModel):
@@ -181,7 +181,7 @@ def _is_a_value(held: object) -> bool:
 
 
 def _is_mapped(held: object) -> bool:
-    return hasattr(type(held), "__mapper__") and "sqlalchemy" in sys.modules
+    return "sqlalchemy" in sys.modules and hasattr(type(held), "__mapper__")
 
 
 def _identity(held: object, is_own: bool) -> object:

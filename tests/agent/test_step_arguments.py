@@ -16,10 +16,10 @@ import msgspec
 import pytest
 from pydantic import BaseModel, SecretStr
 from sqlalchemy import create_engine
-from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column, sessionmaker
+from sqlalchemy.orm import DeclarativeBase, Mapped, MappedAsDataclass, mapped_column, sessionmaker
 
 from onward.agent import Agent
-from onward.agent.handlers.arguments import UsedUp, hash_of
+from onward.agent.handlers.arguments import UsedUp, hash_of, holds_a_secret
 from onward.testing import serving
 
 
@@ -163,6 +163,15 @@ def test_what_may_differ_in_an_honest_replay_does_not_count(make):
 def test_types_count_and_the_order_of_a_set_does_not():
     assert digest({1, "b"}, {"a": 1, "b": 2}) == digest({"b", 1}, {"b": 2, "a": 1})
     assert len({digest(each) for each in (Order(1), "1", 1, [1], date(2027, 1, 1))}) == 5
+
+
+def test_a_secret_is_found_in_a_row_that_counts_by_its_key():
+    class Login(MappedAsDataclass, Base):
+        __tablename__ = "logins"
+        id: Mapped[int] = mapped_column(primary_key=True)
+        password: SecretStr
+
+    assert holds_a_secret(Login(1, SecretStr("a"))) and not holds_a_secret(Login(1, "a"))
 
 
 def test_a_dense_graph_is_read_once():
