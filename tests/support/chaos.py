@@ -99,8 +99,8 @@ class Chaos:
                 self._under_load(tasks * number // len(faults))
                 fault(self)
                 self.faults[fault.__name__] += 1
-            backlog = f"({AT_WORK} OR held_by IS NOT NULL)"
-            until(lambda: self.submitted == tasks and len(self._ids(backlog)) < 50, 300, "the backlog to end")
+            until(lambda: self.submitted == tasks, 300, "the last submissions")
+            self._until_fewer_than(50, f"({AT_WORK} OR held_by IS NOT NULL)")
             # The operator gets few turns while the database is down, and chance alone may leave out a kind of order.
             until(self._has_each_kind_of_order, 120, "the operator to give each kind of order")
             for guest in self.guests:
@@ -110,7 +110,7 @@ class Chaos:
             until(self.application.has_delivered_all, 120)
             until(self.django.has_delivered_all, 120)
             client.remove_schedule(mix.SCHEDULE)
-            until(lambda: not self._ids(AT_WORK), 300, "all to settle")
+            self._until_fewer_than(1, AT_WORK)
             self._note_the_end()
             self.evidence.broken += self.application.wrong_messages()
         self.read_ledger()
@@ -238,6 +238,11 @@ class Chaos:
     def _has_each_kind_of_order(self):
         with suppress(*DatabaseError):
             return {row[3] for row in whole_log(self.url)} >= {"Reviewed", "Resolved", "Released"}
+
+    def _until_fewer_than(self, few, condition):
+        """A slow machine may take as long as it needs, but the backlog must keep shrinking."""
+        while (left := len(self._ids(condition))) >= few:
+            until(lambda left=left: len(self._ids(condition)) < left, 300, f"a backlog of {left} to shrink")
 
     def _under_load(self, allowed):
         """Lets more tasks in, and returns once agents are at work on them."""
